@@ -1,0 +1,1 @@
+"""Relax molecular conformers in batches."""

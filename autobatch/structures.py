@@ -1,0 +1,45 @@
+"""One input structure, as every part of the library sees it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+
+
+@dataclass(slots=True, eq=False)
+class Structure:
+    """A molecule, slab or crystal, with everything its input said about it."""
+
+    index: int
+    """Position in its input, from 0."""
+    numbers: Ints
+    positions: Floats
+    """(N, 3), Å."""
+    cell: Floats = field(default_factory=lambda: np.zeros((3, 3)))
+    pbc: Bools = field(default_factory=lambda: np.zeros(3, dtype=bool))
+    charge: int | None = None
+    spin: int | None = None
+    """Multiplicity. Like the charge, None until the input or the checks state it."""
+    fixed: Bools | None = None
+    """(N, 3), true where a coordinate may not move; None when all are free."""
+    constraints: list[Any] = field(default_factory=list)
+    """The input's ASE constraints, which go back into the output."""
+    info: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+    """The `data` of an ASE database row."""
+    flags: tuple[str, ...] = ()
+    rejection: str | None = None
+    """Why it cannot be relaxed, with the remedy."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def periodic(self) -> bool:
+        return bool(self.pbc.any())

@@ -1,0 +1,1 @@
+"""The `relax` command: parse, call the library, render."""
