@@ -1,0 +1,99 @@
+"""One quasi-Newton step for a whole bucket: learn from the last step, then take the next."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.linalg import cross, vecdot
+
+from autobatch.optimize.chart import Chart, Tangent, largest_norm
+from autobatch.optimize.lbfgs import FIRST_RADIUS, History, next_radius, powell_damped
+from autobatch.optimize.progress import Phase, Progress
+from autobatch.optimize.rows import Rows, where_rows
+from autobatch.optimize.wilson import Factor
+
+RETREAT = 0.25
+"""The share of a bad step that is tried in its place."""
+
+
+@dataclass
+class Descent(Rows):
+    """What is known in one set of coordinates, and goes when they are rebuilt."""
+
+    chart: Chart
+    history: History
+    values: Tensor
+    """(B, Q) The coordinates where the last step began."""
+    gradient: Tensor
+    """(B, Q) The gradient there."""
+    share: Tensor
+    """(B,) How much of the Newton step was taken; zero before the first."""
+    length: Tensor
+    radius: Tensor
+    turning: Tensor
+    """(B,) Whether the structure may translate and rotate as a whole."""
+    strays: Tensor
+    """(B,) How many steps could not be followed."""
+    outgrown: Tensor
+    """(B,) Whether the trial geometry needs new coordinates."""
+
+    @classmethod
+    def starting(cls, chart: Chart, turning: Tensor) -> Self:
+        zero = torch.zeros_like(turning, dtype=torch.float64)
+        vector = zero.new_zeros(len(zero), chart.width)
+        history, radius = History.empty(vector), zero + FIRST_RADIUS
+        return cls(chart, history, vector, vector, zero, zero, radius, turning, zero, zero.bool())
+
+    def advance(self, progress: Progress) -> Tensor:
+        """The next trial geometry, (B, N, 3), one step from the last good one."""
+        tangent = self.chart.at(progress.positions)
+        was_turning = self.turning
+        gradient = tangent.gradient(self.driving_forces(progress))
+        self.learn(tangent, gradient, progress, comparable=self.turning == was_turning)
+
+        step = tangent.newton_step(gradient, self.history)
+        length = tangent.length(step)
+        self.share = (self.radius / length).clamp(max=1.0)
+        self.values, self.gradient, self.length = tangent.values, gradient, self.share * length
+        arrival = tangent.follow(self.share[:, None] * step)
+        self.strays, self.outgrown = self.strays + arrival.astray, arrival.outgrown
+        moves = self.chart.free & arrival.positions.isfinite()
+        return torch.where(moves, arrival.positions, progress.positions)
+
+    def learn(
+        self, tangent: Tangent, gradient: Tensor, progress: Progress, comparable: Tensor
+    ) -> None:
+        step = tangent.since(self.values)
+        stepped, retreating = self.share > 0, progress.phase == Phase.RETREATING
+        usable = stepped & comparable & ~retreating
+        expected = -self.share[:, None] * self.gradient
+        self.history.append(step, powell_damped(step, gradient - self.gradient, expected), usable)
+
+        slopes = vecdot(step, self.gradient), vecdot(step, gradient)
+        radius = next_radius(self.radius, self.length, *slopes, progress.rise)
+        radius = torch.where(usable, radius, self.radius)
+        self.radius = torch.where(retreating & stepped, RETREAT * self.length, radius)
+
+    def driving_forces(self, progress: Progress) -> Tensor:
+        """The forces to follow: without net force and torque, until little else is left.
+
+        A network that is not quite invariant would otherwise turn the molecule at every step.
+        """
+        forces = progress.forces * self.chart.free
+        rigid = rigid_part(forces, progress.positions, progress.real)
+        self.turning = self.turning | (largest_norm(forces - rigid) < 0.5 * largest_norm(rigid))
+        return where_rows(self.turning, forces, forces - rigid)
+
+
+def rigid_part(forces: Tensor, positions: Tensor, real: Tensor) -> Tensor:
+    """The projection of forces, (B, N, 3), on translations and rotations."""
+    real = real[..., None]
+    count = real.sum(dim=1, keepdim=True)
+    arms = (positions - (positions * real).sum(dim=1, keepdim=True) / count) * real
+    inertia = -arms.mT @ arms
+    # The floor stands in for the missing moment of a linear molecule or an atom.
+    inertia.diagonal(dim1=1, dim2=2).add_(arms.square().sum(dim=(1, 2))[:, None] + 1e-8)
+    torque = cross(arms, forces).sum(dim=1, keepdim=True)
+    spin = Factor(torch.linalg.cholesky_ex(inertia).L, real[:, :1]).solve(torque)
+    return forces.sum(dim=1, keepdim=True) / count * real + cross(spin, arms)

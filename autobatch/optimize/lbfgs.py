@@ -1,0 +1,84 @@
+"""The quasi-Newton memory and the trust radius, in whatever coordinates they are given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular, vecdot
+
+from autobatch.optimize.rows import Rows, where_rows
+
+MEMORY = 40
+LEAST_CURVATURE = 0.2
+"""One step may lower the curvature along itself to this share of what was expected."""
+
+FIRST_RADIUS = 0.3
+SMALLEST_RADIUS = 0.02
+LARGEST_RADIUS = 0.6
+CLEAR_RISE = 0.02
+"""eV. A smaller rise may be rounding, or forces that are not quite the energy's gradient."""
+
+
+@dataclass
+class History(Rows):
+    """The last M steps in Q coordinates, oldest first. A pair of zeros stands for no step."""
+
+    steps: Tensor
+    """(B, M, Q) s: changes of the coordinates."""
+    responses: Tensor
+    """(B, M, Q) y: changes of the gradient."""
+
+    @classmethod
+    def empty(cls, like: Tensor) -> Self:
+        shape = (len(like), MEMORY, like.shape[1])
+        return cls(like.new_zeros(shape), like.new_zeros(shape))
+
+    def append(self, step: Tensor, response: Tensor, usable: Tensor) -> None:
+        usable = usable & (vecdot(step, response) > 1e-16)
+        self.steps = torch.cat([self.steps[:, 1:], where_rows(usable, step, 0.0)[:, None]], 1)
+        self.responses = torch.cat(
+            [self.responses[:, 1:], where_rows(usable, response, 0.0)[:, None]], 1
+        )
+
+    def newton_step(self, gradient: Tensor, first_guess: Callable[[Tensor], Tensor]) -> Tensor:
+        """−H g, (B, Q), where `first_guess` applies the inverse Hessian that H starts from.
+
+        Each loop of the two-loop recursion is a substitution in the upper triangle of S Yᵀ.
+        """
+        s, y, g = self.steps, self.responses, gradient[..., None]
+        overlap = s @ y.mT
+        curvature = overlap.diagonal(dim1=1, dim2=2)
+        curvature.masked_fill_(curvature == 0, 1.0)
+        alpha = solve_triangular(overlap, s @ g, upper=True)
+        guess = first_guess((g - y.mT @ alpha)[..., 0])[..., None]
+        excess = solve_triangular(overlap.mT, curvature[..., None] * alpha - y @ guess, upper=False)
+        return -(guess + s.mT @ excess)[..., 0]
+
+
+def powell_damped(step: Tensor, response: Tensor, expected: Tensor) -> Tensor:
+    """The response, mixed with the expected one until its curvature is safely positive.
+
+    Dropping such a pair would leave the model too stiff just where the surface is flat or curves
+    down, and a rotor would creep off its barrier.
+    """
+    found, modelled = vecdot(step, response), vecdot(step, expected)
+    too_soft = (found < LEAST_CURVATURE * modelled) & (modelled > 0)
+    share = torch.where(too_soft, (1 - LEAST_CURVATURE) * modelled / (modelled - found), 1.0)
+    return torch.lerp(expected, response, share[:, None])
+
+
+def next_radius(
+    radius: Tensor, length: Tensor, slope_before: Tensor, slope_after: Tensor, rise: Tensor
+) -> Tensor:
+    """The trust radius after a step of `length` that raised the energy by `rise`; all (B,).
+
+    The gain is judged by the slopes at the step's two ends, since near a minimum a float32 energy
+    is all noise while the forces are still good.
+    """
+    gain = -(slope_before + slope_after) / 2
+    uphill = (gain < 0) | (rise > CLEAR_RISE)
+    held_back = (length > 0.8 * radius) & (gain > -0.3 * slope_before)
+    radius = torch.where(uphill, length / 2, torch.where(held_back, 1.5 * radius, radius))
+    return radius.clamp(SMALLEST_RADIUS, LARGEST_RADIUS)

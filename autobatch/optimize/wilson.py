@@ -1,0 +1,90 @@
+"""Wilson's B matrix, dq/dx, kept as each coordinate's few non-zeros."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+
+@dataclass
+class Wilson:
+    """The rows of several families of coordinates, followed by those of the 3N Cartesians."""
+
+    atoms: Sequence[Tensor]
+    """For each family, (B, T, k)."""
+    derivatives: Sequence[Tensor]
+    """For each family, (B, T, k, 3)."""
+    free: Tensor
+    """(B, N, 3)"""
+
+    def times(self, displacement: Tensor) -> Tensor:
+        """B x: (B, N, 3) to (B, Q)."""
+        changes = [
+            (derivatives * at_atoms(displacement, atoms)).sum(dim=(2, 3))
+            for atoms, derivatives in zip(self.atoms, self.derivatives, strict=True)
+        ]
+        return torch.cat([*changes, displacement.flatten(1)], dim=1)
+
+    def transposed_times(self, vector: Tensor) -> Tensor:
+        """Bᵀ v: (B, Q) to (B, N, 3)."""
+        *parts, cartesian = self.split(vector)
+        total = cartesian.unflatten(1, (-1, 3)).clone()
+        for atoms, derivatives, part in zip(self.atoms, self.derivatives, parts, strict=True):
+            pulls = (derivatives * part[..., None, None]).flatten(1, 2)
+            total.scatter_add_(1, atoms.flatten(1)[..., None].expand_as(pulls), pulls)
+        return total
+
+    def metric(self, stiffness: Tensor) -> Tensor:
+        """P = Bᵀ K B, (B, 3N, 3N), with what is not free cut loose from the rest."""
+        rows, n, _ = self.free.shape
+        *parts, cartesian = self.split(stiffness)
+        blocks = stiffness.new_zeros(rows, n * n, 9)
+        for atoms, derivatives, part in zip(self.atoms, self.derivatives, parts, strict=True):
+            a, b = atom_pairs(atoms.shape[2], atoms.device)
+            left = derivatives.index_select(2, a) * part[..., None, None]
+            outer = (left[..., None] * derivatives.index_select(2, b)[..., None, :]).view(
+                rows, -1, 9
+            )
+            where = (atoms.index_select(2, a) * n + atoms.index_select(2, b)).view(rows, -1, 1)
+            blocks.scatter_add_(1, where.expand_as(outer), outer)
+        half = blocks.view(rows, n, n, 3, 3).transpose(2, 3).reshape(rows, 3 * n, 3 * n)
+        metric = half + half.mT
+        # No internal coordinate feels a translation, which fixes each atom's own block.
+        by_atom = metric.view(rows, n, 3, n, 3)
+        by_atom.diagonal(dim1=1, dim2=3).sub_(by_atom.sum(dim=1).transpose(2, 3))
+        free = self.free.flatten(1)
+        metric *= free[:, None] & free[..., None]
+        metric.diagonal(dim1=1, dim2=2).add_(cartesian)
+        return metric
+
+    def factorised(self, stiffness: Tensor) -> "Factor":
+        # A failed factorisation spoils its own row only, and the step's checks catch it there.
+        return Factor(torch.linalg.cholesky_ex(self.metric(stiffness)).L, self.free)
+
+    def split(self, vector: Tensor) -> Sequence[Tensor]:
+        return vector.split([*(a.shape[1] for a in self.atoms), 3 * self.free.shape[1]], dim=1)
+
+
+@dataclass
+class Factor:
+    lower: Tensor
+    """(B, 3N, 3N) The Cholesky factor of P."""
+    free: Tensor
+
+    def solve(self, forces: Tensor) -> Tensor:
+        """P⁻¹ f on the free coordinates, (B, N, 3)."""
+        half = solve_triangular(self.lower, (forces * self.free).flatten(1)[..., None], upper=False)
+        return solve_triangular(self.lower.mT, half, upper=True).reshape(forces.shape)
+
+
+def at_atoms(vectors: Tensor, atoms: Tensor) -> Tensor:
+    """(B, T, k, 3) from (B, N, 3)."""
+    return vectors.gather(1, atoms.flatten(1)[..., None].expand(-1, -1, 3)).view(*atoms.shape, 3)
+
+
+@cache
+def atom_pairs(k: int, device: torch.device) -> tuple[Tensor, ...]:
+    return torch.triu_indices(k, k, 1, device=device).unbind()
