@@ -27,6 +27,8 @@ from autobatch.optimize.wilson import Wilson, at_atoms
 from autobatch.structures import Bools, Floats, Ints
 
 GAUSS_NEWTON_ITERATIONS = 3
+DAMPING = 0.05
+CONTACT = 0.03
 SHORTEST_LINK = -0.3
 """Å from the covalent length. A link squeezed further gets no stiffer."""
 STRAIGHT_STEP = 0.05
@@ -47,6 +49,8 @@ class Blueprint(NamedTuple):
     torsions: Springs
     bonded: Bools
     """For each pair."""
+    apart: Bools
+    """For each pair, whether its atoms belong to different fragments."""
     axis: Floats
     """(·, 3) For each bend: zero for an angle, and x, y and z in turn for a linear one."""
     layout: Layout | None
@@ -60,7 +64,7 @@ class Blueprint(NamedTuple):
         i, j = all_pairs(len(numbers)).T
         layout = internal_layout(len(numbers), len(bends.atoms), len(torsions.atoms))
         pairs = pair_springs(numbers, topology)
-        return cls(pairs, bends, torsions, topology.bonded[i, j], axis, layout)
+        return cls(pairs, bends, torsions, topology.bonded[i, j], topology.fragment[i] != topology.fragment[j], axis, layout)
 
 
 @dataclass
@@ -90,6 +94,7 @@ class Internals(Chart):
     bends: Family
     torsions: Family
     bonded: Tensor
+    apart: Tensor
     axis: Tensor
     linear: Tensor
 
@@ -102,6 +107,7 @@ class Internals(Chart):
             Family.of([b.bends for b in blueprints], layout.bends, free.device),
             Family.of([b.torsions for b in blueprints], layout.torsions, free.device),
             upload(padded([b.bonded for b in blueprints], layout.pairs), free.device),
+            upload(padded([b.apart for b in blueprints], layout.pairs), free.device),
             axis,
             axis.any(dim=-1),
         )
@@ -138,7 +144,10 @@ class Internals(Chart):
         # A distance may change by more, the further its atoms are from touching.
         gap = vector_norm(links[0][:, :, 0], dim=-1) - self.pairs.covalent[..., 0]
         weights = [1 / gap.clamp(min=1.0), torch.ones_like(bends), defined, ones / CARTESIAN_REACH]
-        stiffness = [pairs, bends, torsions * defined, ones * CARTESIAN]
+        contact = (pairs * self.apart)[..., None].expand(-1, -1, 2).flatten(1)
+        grip = torch.zeros_like(positions[..., 0]).scatter_add_(1, self.pairs.atoms.flatten(1), contact)
+        cartesian = (CARTESIAN + CONTACT * grip).repeat_interleave(3, dim=1)
+        stiffness = [pairs, bends, torsions * defined, cartesian]
         return torch.cat(stiffness, dim=1), torch.cat(weights, dim=1)
 
     def outgrown(self, distances: Tensor, bends: Tensor) -> Tensor:
@@ -183,7 +192,7 @@ class InternalTangent(Tangent):
         for _ in range(GAUSS_NEWTON_ITERATIONS):
             values, wilson = self.chart.measure(positions)
             pull = wilson.transposed_times(self.stiffness * self.wrapped(target - values))
-            positions = positions + wilson.factorised(self.stiffness).solve(pull)
+            positions = positions + wilson.factorised(self.stiffness, DAMPING).solve(pull)
 
         values, _ = self.chart.measure(positions)
         arrived = self.strain(self.wrapped(target - values)) <= self.strain(step) + 1e-14

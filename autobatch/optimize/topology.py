@@ -26,6 +26,8 @@ class Topology:
     """(N, N)"""
     degree: Ints
     """(N,) Bonds of each atom."""
+    fragment: Ints
+    """(N,) The lowest atom that each is connected to."""
     angles: Ints
     """(·, 3) Those that are not linear."""
     linear: Ints
@@ -49,7 +51,7 @@ class Topology:
         impropers = impropers_at(np.flatnonzero(degree == 3), neighbours)
         if len(linear):
             dihedrals, impropers = (well_defined(positions, t) for t in (dihedrals, impropers))
-        return cls(bonded, degree, triples[~is_linear], linear, dihedrals, impropers)
+        return cls(bonded, degree, fragments(bonded), triples[~is_linear], linear, dihedrals, impropers)
 
 
 @lru_cache(maxsize=128)
@@ -61,10 +63,19 @@ def all_pairs(n: int) -> Ints:
 def neighbour_table(bonded: Bools, degree: Ints) -> Ints:
     """(N, width) Each atom's neighbours, then −1. An overcrowded atom has none."""
     listed = degree * (degree <= MOST_NEIGHBOURS)
-    filled = np.arange(max(listed.max(), 3)) < listed[:, None]
+    filled = np.arange(int(listed.max(initial=3))) < listed[:, None]
     table = np.full(filled.shape, -1)
     table[filled] = np.nonzero(bonded & (listed > 0)[:, None])[1]
     return table
+
+
+def fragments(bonded: Bools) -> Ints:
+    i, j = np.nonzero(bonded)
+    label = np.arange(len(bonded))
+    while (label[i] != label[j]).any():
+        np.minimum.at(label, label[i], label[j])
+        label = label[label[label]]
+    return label
 
 
 def bonded_triples(neighbours: Ints) -> Ints:

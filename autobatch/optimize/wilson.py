@@ -60,9 +60,11 @@ class Wilson:
         metric.diagonal(dim1=1, dim2=2).add_(cartesian)
         return metric
 
-    def factorised(self, stiffness: Tensor) -> "Factor":
+    def factorised(self, stiffness: Tensor, damping: float = 0.0) -> "Factor":
+        metric = self.metric(stiffness)
+        metric.diagonal(dim1=1, dim2=2).add_(damping)
         # A failed factorisation spoils its own row only, and the step's checks catch it there.
-        return Factor(torch.linalg.cholesky_ex(self.metric(stiffness)).L, self.free)
+        return Factor(torch.linalg.cholesky_ex(metric).L, self.free)
 
     def split(self, vector: Tensor) -> Sequence[Tensor]:
         return vector.split([*(a.shape[1] for a in self.atoms), 3 * self.free.shape[1]], dim=1)
