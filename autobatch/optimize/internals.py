@@ -17,6 +17,7 @@ from autobatch.optimize.lbfgs import History
 from autobatch.optimize.rows import Rows, padded, upload, where_rows
 from autobatch.optimize.stiffness import (
     CARTESIAN,
+    GRIP,
     Springs,
     bend_springs,
     pair_springs,
@@ -28,7 +29,6 @@ from autobatch.structures import Bools, Floats, Ints
 
 GAUSS_NEWTON_ITERATIONS = 3
 DAMPING = 0.05
-CONTACT = 0.03
 SHORTEST_LINK = -0.3
 """Å from the covalent length. A link squeezed further gets no stiffer."""
 STRAIGHT_STEP = 0.05
@@ -64,7 +64,15 @@ class Blueprint(NamedTuple):
         i, j = all_pairs(len(numbers)).T
         layout = internal_layout(len(numbers), len(bends.atoms), len(torsions.atoms))
         pairs = pair_springs(numbers, topology)
-        return cls(pairs, bends, torsions, topology.bonded[i, j], topology.fragment[i] != topology.fragment[j], axis, layout)
+        return cls(
+            pairs,
+            bends,
+            torsions,
+            topology.bonded[i, j],
+            topology.fragment[i] != topology.fragment[j],
+            axis,
+            layout,
+        )
 
 
 @dataclass
@@ -145,8 +153,10 @@ class Internals(Chart):
         gap = vector_norm(links[0][:, :, 0], dim=-1) - self.pairs.covalent[..., 0]
         weights = [1 / gap.clamp(min=1.0), torch.ones_like(bends), defined, ones / CARTESIAN_REACH]
         contact = (pairs * self.apart)[..., None].expand(-1, -1, 2).flatten(1)
-        grip = torch.zeros_like(positions[..., 0]).scatter_add_(1, self.pairs.atoms.flatten(1), contact)
-        cartesian = (CARTESIAN + CONTACT * grip).repeat_interleave(3, dim=1)
+        grip = torch.zeros_like(positions[..., 0]).scatter_add_(
+            1, self.pairs.atoms.flatten(1), contact
+        )
+        cartesian = (CARTESIAN + GRIP * grip).repeat_interleave(3, dim=1)
         stiffness = [pairs, bends, torsions * defined, cartesian]
         return torch.cat(stiffness, dim=1), torch.cat(weights, dim=1)
 

@@ -127,7 +127,10 @@ class Optimizer:
             self._add(layout, bucket.select(staying, self.device))
         if moving.any():
             self._rebuild(bucket, report, np.flatnonzero(moving))
-        return [(int(roster.tickets[r]), outcome(roster, report, r)) for r in np.flatnonzero(done)]
+        return [
+            (int(roster.tickets[r]), outcome(roster, report, r))
+            for r in np.flatnonzero(done).tolist()
+        ]
 
     def _rebuild(self, bucket: Bucket, report: Report, rows: Ints) -> None:
         old = bucket.roster

@@ -51,7 +51,9 @@ class Topology:
         impropers = impropers_at(np.flatnonzero(degree == 3), neighbours)
         if len(linear):
             dihedrals, impropers = (well_defined(positions, t) for t in (dihedrals, impropers))
-        return cls(bonded, degree, fragments(bonded), triples[~is_linear], linear, dihedrals, impropers)
+        return cls(
+            bonded, degree, fragments(bonded), triples[~is_linear], linear, dihedrals, impropers
+        )
 
 
 @lru_cache(maxsize=128)
