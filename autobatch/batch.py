@@ -1,9 +1,9 @@
-"""Many structures as flat tensors on one device: what a potential evaluates."""
+"""Many structures as flat tensors on one device: what a potential reads, and its answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -111,3 +111,22 @@ class Batch:
     def owner(self) -> Tensor:
         """(A,) The row of the structure that each atom belongs to."""
         return self.upload(np.repeat(np.arange(len(self)), self.sizes))
+
+
+class Prediction(NamedTuple):
+    energies: Tensor
+    """(B,) float64, eV."""
+    forces: Tensor
+    """(A, 3) float64, eV/Å."""
+    edges: Tensor | None = None
+    """(B,) The neighbour edges each structure had, where the potential lists them."""
+
+    @classmethod
+    def unknown(cls, batch: Batch) -> "Prediction":
+        """NaN throughout, to be filled part by part."""
+        forces = torch.full_like(batch.positions, torch.nan)
+        return cls(forces.new_full((len(batch),), torch.nan), forces)
+
+    def fill(self, batch: Batch, rows: Ints, part: "Prediction") -> None:
+        self.energies[batch.upload(rows)] = part.energies
+        self.forces[batch.atoms_of(rows)] = part.forces

@@ -43,3 +43,9 @@ class Structure:
     @property
     def periodic(self) -> bool:
         return bool(self.pbc.any())
+
+
+def water() -> Structure:
+    """For trying a potential on something that hardly any potential refuses."""
+    positions = np.array([[0, 0, 0.12], [0, 0.76, -0.48], [0, -0.76, -0.48]])
+    return Structure(0, np.array([8, 1, 1]), positions, charge=0, spin=1)

@@ -1,0 +1,1 @@
+"""Energies and forces for a batch: ORB, D3, SevenNet, xTB and any ASE calculator."""

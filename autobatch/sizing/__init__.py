@@ -1,0 +1,1 @@
+"""How much each structure costs, and how much fits in a batch."""

@@ -1,0 +1,73 @@
+"""`autobatch.relax`: the same job, from `Atoms` to `Atoms`."""
+
+import warnings
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+from ase import Atoms
+
+from autobatch.errors import InputError
+from autobatch.events import Event, Notice
+from autobatch.io.atoms import from_atoms, to_atoms
+from autobatch.job import Job
+from autobatch.potentials.models import Model, choose_model
+from autobatch.potentials.weights import find_weights
+from autobatch.provenance import Provenance
+from autobatch.results import Record
+from autobatch.settings import Settings
+from autobatch.structures import Structure
+
+
+def relax(
+    structures: Iterable[Atoms], model: str | None = None, **settings: Any
+) -> Iterator[Atoms]:
+    """Relax `structures`, and yield a relaxed copy of each, in order.
+
+    `model` and `settings` are the options of `relax run`, with underscores: `fmax=0.02`,
+    `d3=False`, `config="orbmol"`. Each result has its energy and forces, and the `relax_` keys in
+    its `info`. Settings are checked at once; the structures are read as they are needed.
+    """
+    if isinstance(structures, Atoms | str):
+        raise InputError("relax takes an iterable of ase.Atoms, such as [atoms]")
+    config = settings.pop("config", None)
+    chosen = Settings.layered(config and str(config), settings | {"model": model})
+    return _relaxed(structures, choose_model(chosen), chosen)
+
+
+def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Iterator[Atoms]:
+    weights = _warning_of(find_weights(model, settings.weights))
+    job = Job(model, weights, settings)
+    provenance = Provenance.of("python", model.label, weights, settings)
+    _warning_of(job.load())
+    early: dict[int, Record] = {}
+    due = 0
+    for step in job.relax(_sized(images, job)):
+        early.update((record.structure.index, record) for record in step.finished)
+        while due in early:
+            yield to_atoms(early.pop(due), provenance)
+            due += 1
+
+
+def _sized(images: Iterable[Atoms], job: Job) -> Iterator[tuple[Structure, float]]:
+    for structures, costs in job.scale(_read(images)):
+        _warning_of(job.survey.notices())
+        _warning_of(job.probe())
+        yield from zip(structures, costs, strict=True)
+
+
+def _read(images: Iterable[Atoms]) -> Iterator[Structure]:
+    for index, atoms in enumerate(images):
+        if not isinstance(atoms, Atoms):
+            raise InputError(f"structure {index} is a {type(atoms).__name__}, not an ase.Atoms")
+        yield from_atoms(index, atoms)
+
+
+def _warning_of(events: Iterator[Event] | Generator[Event, None, Any]) -> Any:
+    """Run a stage to its end, with its notices as Python warnings, and return what it returns."""
+    while True:
+        try:
+            event = next(events)
+        except StopIteration as end:
+            return end.value
+        if isinstance(event, Notice) and event.warning:
+            warnings.warn(event.text, stacklevel=3)

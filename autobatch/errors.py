@@ -1,0 +1,28 @@
+"""The errors a user can mend. Anything else that escapes the library is a bug."""
+
+
+class RelaxError(Exception):
+    """A setting, input, model or output that cannot be used; the message names cause and remedy."""
+
+
+class SettingsError(RelaxError, ValueError):
+    """An unknown setting, or a value it cannot take."""
+
+
+class InputError(RelaxError):
+    """An input that cannot be read."""
+
+
+class ModelError(RelaxError):
+    """A potential that cannot be loaded, or that has stopped working for every structure."""
+
+
+class OutputError(RelaxError):
+    """An output or journal that cannot be written, or must not be replaced."""
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's exception, short enough for a message or a record."""
+    text = " ".join(str(error).split())
+    text = text if len(text) <= 200 else text[:200] + "..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

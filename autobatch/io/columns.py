@@ -1,0 +1,162 @@
+"""The atom lines of an XYZ frame, as named per-atom arrays."""
+
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase.data import atomic_numbers, chemical_symbols
+from numpy.typing import NDArray
+
+type Arrays = dict[str, NDArray[Any]]
+
+_TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_FORTRAN = str.maketrans({"D": "e", "d": "e", "\u2212": "-", "_": "!"})
+
+
+class Damage(Exception):
+    """What is wrong with a frame, and in which of its atom lines; -1 is the comment line."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        self.row, self.cause = row, cause
+
+
+class Column(NamedTuple):
+    name: str
+    kind: str
+    """S, R, I or L: text, real, integer or logical."""
+    width: int
+
+
+PLAIN = (Column("species", "S", 1), Column("pos", "R", 3))
+
+
+@lru_cache(maxsize=64)
+def parse_properties(text: str) -> tuple[Column, ...]:
+    if not re.fullmatch(r"(?:[^:]+:[SRIL]:[1-9]\d{0,3}:)+", text + ":"):
+        raise Damage(-1, f"Properties={text[:60]} is not a list of NAME:TYPE:COLUMNS")
+    fields = iter(text.split(":"))
+    columns = tuple(Column(name, next(fields), int(next(fields))) for name in fields)
+    if len({column.name for column in columns}) < len(columns):
+        raise Damage(-1, "Properties names a column twice")
+    if PLAIN[1] not in columns or not {PLAIN[0], Column("Z", "I", 1)} & set(columns):
+        raise Damage(-1, "Properties must include species:S:1 and pos:R:3")
+    return columns
+
+
+def parse_atoms(lines: list[str], declared: tuple[Column, ...] | None) -> Arrays:
+    """The arrays `numbers` and `pos`, and any others that the lines hold."""
+    if declared in (None, PLAIN) and (arrays := _parse_clean(lines)):
+        return arrays
+    rows = [line.split() for line in lines]
+    width = sum(column.width for column in declared or PLAIN)
+    for row, words in enumerate(rows):
+        if len(words) < width or (declared and len(words) > width):
+            wanted = f"{width} columns" if declared else "an element and three coordinates"
+            raise Damage(row, f"expected {wanted}, found {lines[row].strip()[:40]!r}")
+    arrays, start = {}, 0
+    for column in declared or PLAIN:
+        arrays[column.name] = _convert([row[start : start + column.width] for row in rows], column)
+        start += column.width
+    if any(len(row) > width for row in rows):
+        arrays["extra_columns"] = _extras([row[width:] for row in rows])
+    return _with_numbers(arrays)
+
+
+def _parse_clean(lines: list[str]) -> Arrays | None:
+    """Nearly every frame is symbols and three decimals, and takes no Python per atom."""
+    text = "".join(lines)
+    words = text.split()
+    if len(words) != 4 * len(lines) or "_" in text:
+        return None
+    try:
+        numbers = np.fromiter(map(atomic_numbers.__getitem__, words[::4]), np.int64, len(lines))
+        del words[::4]
+        positions = np.fromiter(map(float, words), np.float64, len(words))
+    except (KeyError, ValueError):
+        return None
+    return {"numbers": numbers, "pos": positions.reshape(-1, 3)}
+
+
+def _convert(rows: list[list[str]], column: Column) -> NDArray[Any]:
+    convert, dtype, wanted = _KINDS[column.kind]
+    values = []
+    for row, words in enumerate(rows):
+        for word in words:
+            try:
+                values.append(convert(word))
+            except (KeyError, ValueError, OverflowError):
+                raise Damage(row, f"{word[:40]!r} is not {wanted}") from None
+    return np.array(values, dtype).reshape((-1, column.width) if column.width > 1 else -1)
+
+
+def _real(word: str) -> float:
+    return float(word.replace("*^", "e").translate(_FORTRAN))
+
+
+_KINDS: dict[str, tuple[Any, type, str]] = {
+    "S": (str, str, "text"),
+    "R": (_real, np.float64, "a number"),
+    "I": (lambda word: np.int64(int(word)), np.int64, "a whole number"),
+    "L": (lambda word: _TRUTH[word.lower()], bool, "T or F"),
+}
+
+
+def _extras(rows: list[list[str]]) -> NDArray[Any]:
+    """Columns that a plain XYZ file does not name: numbers if they can be, or else text."""
+    if len({len(row) for row in rows}) == 1:
+        try:
+            return _convert(rows, Column("", "R", len(rows[0])))
+        except Damage:
+            pass
+    return np.array([",".join(row) or "-" for row in rows])
+
+
+def _with_numbers(arrays: Arrays) -> Arrays:
+    labels = arrays.pop("species" if "species" in arrays else "Z")
+    numbers = np.array([_element(row, str(word)) for row, word in enumerate(labels)], np.int64)
+    if "Z" in arrays and not np.array_equal(arrays.pop("Z"), numbers):
+        raise Damage(0, "the columns species and Z name different elements")
+    if any(str(w).capitalize() not in atomic_numbers and not str(w).isdecimal() for w in labels):
+        arrays.setdefault("label", labels)
+    return arrays | {"numbers": numbers}
+
+
+def _element(row: int, word: str) -> int:
+    """From a symbol in any case, an atomic number, or a label such as C12."""
+    if word.isdecimal() and len(word) < 4 and int(word) < len(chemical_symbols):
+        return int(word)
+    label = re.fullmatch(r"([A-Za-z]{1,2})(?:[\d_(:]\S*)?", word)
+    symbol = label[1].capitalize() if label else ""
+    symbol = {"D": "H", "T": "H"}.get(symbol, symbol)
+    if symbol not in atomic_numbers:
+        raise Damage(row, f"{word[:40]!r} is not an element")
+    return int(atomic_numbers[symbol])
+
+
+def fits_a_column(name: str, values: Any, atoms: int) -> bool:
+    if not isinstance(values, np.ndarray) or not 0 < values.ndim < 3 or len(values) != atoms:
+        return False
+    if (
+        not re.fullmatch(r"[\w.-]+", name)
+        or name in ("species", "pos", "Z")
+        or 0 in values.shape[1:]
+    ):
+        return False
+    words = values.dtype.kind == "U" and all(word.split() == [word] for word in values.flat)
+    return words or values.dtype.kind in "biuf"
+
+
+def format_atoms(arrays: Arrays) -> tuple[str, str]:
+    """The value of `Properties`, and the atom lines."""
+    properties, formats, cells = [], [], []
+    for name, values in arrays.items():
+        kind = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S"}[values.dtype.kind]
+        width = values.shape[1] if values.ndim == 2 else 1
+        properties.append(f"{name}:{kind}:{width}")
+        style = {"species": "%-2s", "pos": "%16.10f", "forces": "%14.8f"}.get(name, "%8s")
+        formats += [style] * width
+        shown = np.where(values, "T", "F") if kind == "L" else values
+        cells += shown.reshape(len(values), width).T.tolist()
+    line = " ".join(formats) + "\n"
+    return ":".join(properties), "".join([line % row for row in zip(*cells, strict=True)])

@@ -1,0 +1,136 @@
+"""The comment line of an XYZ frame: extended XYZ's keys, or free text that may state a charge.
+
+ASE's parser turns bare words into keys, `007` into 7 and `charge 0` into a cation, and strips
+SMILES of brackets and backslashes. Here text stays text, and is written so that ASE agrees.
+"""
+
+import json
+import re
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from autobatch.io.conventions import SPELLINGS
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_VALUE = rf"""({_QUOTED}|'[^']*'|\{{[^{{}}]*\}}|\[[-+\d\s.,eETF\[\]]*\]|\S+)(?!\S)"""
+_PAIR = re.compile(rf"(?<!\S)([A-Za-z_][\w.-]*)={_VALUE}")
+_EXTENDED_PAIR = re.compile(rf'(?<!\S)({_QUOTED}|[^\s="]+)\s*=(?:\s+(?![^\s="]+=))?{_VALUE}')
+_EXTENDED = re.compile(r"(?<!\S)(?:Properties|Lattice)\s*=", re.IGNORECASE)
+_STATE = re.compile(
+    rf"(?<![\w-])({'|'.join(SPELLINGS)})\s*[:=]?\s*([-+]?\d+(?:\.\d+)?)([-+](?!\d))?(?![\w/])",
+    re.IGNORECASE,
+)
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
+# Without a point or a signed exponent, 1e10 is more often an identifier than a number.
+_DECIMAL = re.compile(r"[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]\d+|nan|inf)")
+_TRUTH = {"T": True, "F": False, "True": True, "False": False, "true": True, "false": False}
+_TRUTH |= {"TRUE": True, "FALSE": False}
+_PLAIN = re.compile(r"[\w.+:;,/@-]+")
+
+
+def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    """The line's keys, with any free text under `comment`, and the charge and spin in that text."""
+    extended = _EXTENDED.search(line) is not None
+    pieces = (_EXTENDED_PAIR if extended else _PAIR).split(line)
+    words = " ".join(" ".join(pieces[::3]).split())
+    info: dict[str, Any] = {}
+    for key, text in zip(pieces[1::3], pieces[2::3], strict=True):
+        key = _unquoted(key)
+        value = _unquoted(text) if key == "comment" and "_JSON" not in text else _value(text)
+        if key.lower() in SPELLINGS and isinstance(value, str) and _STATE.match(f"{key}={text}"):
+            words += f" {key}={text}"  # such as `charge=1,`: a sentence, not a key
+        elif key in info:
+            words += f" {key}={text}"
+        else:
+            info[key] = value
+    if not words:
+        return info, []
+    text = words.strip() if extended else line.strip()
+    info["comment"] = f"{info['comment']} {text}" if extended and "comment" in info else text
+    return info, [(key, sign + number) for key, number, sign in _STATE.findall(words)]
+
+
+def _unquoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if "\\" in text else text[1:-1]
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def _value(written: str) -> Any:
+    text = _unquoted(written)
+    if text.startswith("_JSON "):
+        return _from_json(text)
+    listed = written[0] in "[{" and any(mark in text for mark in " ,")
+    words = (re.sub(r"[][{}]", " ", text) if listed else text).replace(",", " ").split()
+    values = [_scalar(word) for word in words[: 1 if words and _scalar(words[0]) is None else None]]
+    if not values or None in values or (len(values) == 1 and "," in text):
+        return text
+    if len({isinstance(value, bool) for value in values}) > 1:
+        return text
+    if len(values) == 1:
+        return values[0]
+    rows = text.count("[") - 1 if written.startswith("[[") else 0
+    return np.reshape(values, (rows, -1) if rows and len(values) % rows == 0 else -1)
+
+
+def _scalar(word: str) -> Any:
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    return float(word) if _DECIMAL.fullmatch(word) else _TRUTH.get(word)
+
+
+def _from_json(text: str) -> Any:
+    try:
+        value = json.loads(text.removeprefix("_JSON "))
+    except (ValueError, RecursionError):
+        return text
+    try:
+        array = np.array(value)
+    except ValueError:  # ragged
+        return value
+    return array if isinstance(value, list) and array.dtype.kind in "bif" else value
+
+
+def format_comment(info: dict[str, Any]) -> str:
+    return " ".join(f"{_quoted(str(key))}={_quoted(_text(key, v))}" for key, v in info.items())
+
+
+def _text(key: str, value: Any) -> str:
+    if isinstance(value, str):
+        as_written = key == "comment" or not _looks_typed(value)
+        if as_written and value.strip() and value.isprintable() and not value.startswith("_JSON"):
+            return value
+    elif isinstance(value, bool | np.bool_):
+        return "T" if value else "F"
+    elif isinstance(value, Real):
+        return str(int(value)) if isinstance(value, Integral) else repr(float(value))
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "bif":
+        is_vector = value.ndim == 1 and len(value) > 1
+        if is_vector:
+            return " ".join(_text(key, item) for item in value.tolist())
+    return "_JSON " + json.dumps(value, default=_plain)
+
+
+def _looks_typed(text: str) -> bool:
+    """Whether ASE would take this text for numbers or truth values."""
+    try:
+        for word in text.replace(",", " ").split():
+            if word not in _TRUTH:
+                float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return value.todict() if hasattr(value, "todict") else repr(value)
+
+
+def _quoted(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,111 @@
+"""What every reader does with its keys: find charge, spin and fixed atoms, retire results."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from autobatch.structures import Structure
+
+SPELLINGS = {
+    **dict.fromkeys(("charge", "total_charge", "total_charge_e", "chrg"), "charge"),
+    **dict.fromkeys(("spin", "mult", "multiplicity", "spin_multiplicity"), "spin"),
+}
+RESULTS = frozenset(
+    (
+        "energy",
+        "free_energy",
+        "energies",
+        "forces",
+        "force",
+        "stress",
+        "stresses",
+        "virial",
+        "dipole",
+    )
+)
+"""Names under which a reader of our output would take old values for new ones."""
+RESULT_KEYS = frozenset(
+    f"relax_{name}"
+    for name in ("index", "status", "reason", "flags", "evaluations", "fmax", "model", "job")
+)
+
+
+def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
+    """Complete a structure that was just read. `stated` adds keys found outside its `info`."""
+    _read_state(structure, [*structure.info.items(), *structure.data.items(), *stated])
+    if structure.constraints:
+        _read_constraints(structure)
+    ours = "relax_job" in structure.info
+    for values in (structure.info, structure.arrays, structure.data):
+        for name in [name for name in values if name in RESULTS or name in RESULT_KEYS]:
+            stale = values.pop(name)
+            if name in RESULTS and not ours:
+                values[f"input_{name}"] = stale
+    return structure
+
+
+def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
+    found: dict[str, dict[int, str]] = {"charge": {}, "spin": {}}
+    for key, value in keys:
+        if quantity := SPELLINGS.get(str(key).lower()):
+            if np.size(value) == len(structure) > 1:
+                continue  # one value per atom, not the total
+            number = _whole(value)
+            if number is None:
+                structure.rejection = (
+                    f"{key}={value} is not a whole number; correct it in the input"
+                )
+                return
+            found[quantity][number] = f"{key}={value}"
+    for values in found.values():
+        if len(values) > 1:
+            both = " and ".join(values.values())
+            structure.rejection = f"{both} contradict each other; keep one in the input"
+            return
+    structure.charge, structure.spin = (next(iter(values), None) for values in found.values())
+    if structure.arrays and not structure.periodic:
+        _read_ase_state(structure)
+
+
+def _read_ase_state(structure: Structure) -> None:
+    """ASE's own convention, which its calculators follow: the sums of two per-atom arrays."""
+    charge, unpaired = (
+        _whole(np.round(structure.arrays[name].sum(), 2)) if name in structure.arrays else None
+        for name in ("initial_charges", "initial_magmoms")
+    )
+    if structure.charge is None and charge:
+        structure.charge = charge
+    if structure.spin is None and unpaired:
+        structure.spin = abs(unpaired) + 1
+
+
+def _whole(value: Any) -> int | None:
+    if isinstance(value, np.ndarray | list) and np.size(value) == 1:
+        value = np.ravel(value)[0]
+    if isinstance(value, bool) or not isinstance(value, Real | str):
+        return None
+    try:
+        number = float(value)
+    except ValueError:
+        return None
+    return round(number) if abs(number) < 1e6 and abs(number - round(number)) < 1e-6 else None
+
+
+def _read_constraints(structure: Structure) -> None:
+    structure.fixed = np.zeros((len(structure), 3), dtype=bool)
+    for constraint in structure.constraints:
+        kind = type(constraint).__name__
+        if not holds_coordinates(constraint):
+            structure.rejection = (
+                f"the constraint {kind} is not supported, only FixAtoms and FixCartesian; remove it"
+            )
+        elif ((constraint.index >= len(structure)) | (constraint.index < -len(structure))).any():
+            structure.rejection = f"{kind} names an atom that does not exist; correct it"
+        else:
+            structure.fixed[constraint.index] |= np.asarray(getattr(constraint, "mask", True), bool)
+
+
+def holds_coordinates(constraint: Any) -> bool:
+    return type(constraint).__name__ in ("FixAtoms", "FixCartesian")

@@ -1,0 +1,151 @@
+"""One model on one device, taken through the passes: read, check, scale, probe, relax."""
+
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from autobatch.budgeting import Budgeting
+from autobatch.checks import check
+from autobatch.errors import SettingsError
+from autobatch.evaluator import Evaluator
+from autobatch.events import Event, Step, Waiting
+from autobatch.memory import HostMemory, memory_of
+from autobatch.meter import Meter, Pass
+from autobatch.optimize import Optimizer
+from autobatch.potentials.loading import Loaded, load
+from autobatch.potentials.models import Family, Model
+from autobatch.potentials.sevennet import as_trained
+from autobatch.results import Outcome, Record, Status
+from autobatch.scheduler import Candidate, Scheduler
+from autobatch.settings import Precision, Scaler, Settings
+from autobatch.sizing.budget import Budget, Turns
+from autobatch.sizing.probe import Probe
+from autobatch.sizing.scalers import passes, scalers
+from autobatch.structures import Floats, Structure, water
+from autobatch.survey import Kind, Survey
+
+PASS_ORDER = ("read", "scale", "load", "probe", "estimate", "relax", "write")
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index, cards = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    if index >= cards:
+        found = f"only cuda:0 to cuda:{cards - 1}" if cards else "no CUDA device"
+        raise SettingsError(f"--device {name}: torch finds {found} on this machine")
+    return torch.device("cuda", index)
+
+
+class Job:
+    def __init__(self, model: Model, weights: Path | None, settings: Settings) -> None:
+        if weights is not None and model.family is Family.SEVENNET:
+            model = as_trained(model, weights)
+        self.model, self.weights, self.settings = model, weights, settings
+        # The few tensors of a serial potential's optimiser are not worth a card's latency.
+        device = choose_device(settings.device)
+        self.device = device if model.batched or settings.device != "auto" else torch.device("cpu")
+        self.meter = Meter(self.device, memory_of(self.device))
+        on_host = self.device.type == "cpu"
+        self.host_meter = self.meter if on_host else Meter(torch.device("cpu"), HostMemory())
+        self.survey = Survey(model, settings, self.device)
+        self.budget = Budget() if model.batched else Turns()
+        self.loaded: Loaded | None = None
+        self.probes: list[Probe] = []
+        self._host_room = float("inf")
+
+    @property
+    def passes(self) -> list[Pass]:
+        found = self.host_meter.passes | self.meter.passes
+        return [found[name] for name in PASS_ORDER if name in found]
+
+    @property
+    def _ready(self) -> Loaded:
+        assert self.loaded is not None, "load comes before probe and relax"
+        return self.loaded
+
+    def start(self) -> Iterator[Event]:
+        """Start Warp, which would otherwise count toward the first scaler pass."""
+        if self.settings.scales_with is Scaler.N_EDGES:
+            yield Waiting("Starting Warp (its kernels compile on first use)")
+            with self.meter.span("load"):
+                scalers([water()], Scaler.N_EDGES, self.model.cutoff, self.device)
+
+    def checked(self, structures: Iterable[Structure]) -> Iterator[Structure]:
+        return (check(structure, self.model, self.settings) for structure in structures)
+
+    def scale(self, structures: Iterable[Structure]) -> Iterator[tuple[list[Structure], Floats]]:
+        """Read, check and size the structures, one bounded pass at a time."""
+        runs = passes(self.checked(structures), self.settings.max_atoms_per_pass)
+        while True:
+            with self.host_meter.span("read"):
+                run = next(runs, None)
+            if run is None:
+                return
+            with self.meter.span("scale"), self.meter.span(f"pass {self.survey.passes + 1}"):
+                costs = self.survey.add(run)
+            yield run, costs
+
+    def load(self) -> Iterator[Event]:
+        with self.meter.span("load"):
+            self.loaded = yield from load(self.model, self.weights, self.settings, self.meter)
+
+    def probe(self) -> Iterator[Event]:
+        """Find a budget for each kind of structure surveyed so far that has none yet."""
+        with self.meter.span("probe"):
+            if not self.model.batched:
+                return
+            units = self.survey.units_per_edge
+            budgeting = Budgeting(self._ready, self._optimizer, self.settings, self.meter, units)
+            if not self.meter.memory.recovers:
+                self._host_room = self.meter.memory.free() / budgeting.bytes_for(1.0)
+            for periodic, kind in self.survey.kinds.items():
+                if kind.count and periodic not in self.budget.limits:
+                    self.budget.limits[periodic] = yield from budgeting.limit_for(kind)
+            self.probes += budgeting.probes
+
+    def relax(self, work: Iterable[tuple[Structure, float]]) -> Iterator[Step]:
+        """Relax checked structures, each with its cost. Their kinds must have been probed."""
+        triaged = (self._triage(structure, cost) for structure, cost in work)
+        return self._scheduler(self.settings.max_steps).run(triaged)
+
+    def _triage(self, structure: Structure, cost: float) -> Candidate | Record:
+        if structure.rejection is not None:
+            return Record(structure, Outcome(Status.REJECTED, structure.rejection))
+        if cost > self._host_room:
+            # Trying it would get the whole job killed.
+            reason = "it would need more memory than this machine has free; use a larger machine"
+            return Record(structure, Outcome(Status.FAILED, reason))
+        return Candidate(structure, cost)
+
+    def seconds_per_round(self, kind: Kind) -> float:
+        """The time to evaluate and step every structure of a kind once, from a sample of them."""
+        limit = self.budget.limits.get(kind.sample[0].structure.periodic, 0.0)
+        copies = max(int(min(limit, kind.cost) / sum(c.cost for c in kind.sample)), 1)
+        work = [self._triage(*candidate) for candidate in kind.sample] * copies
+        with self.meter.span("estimate"), self.meter.aside():
+            list(self._scheduler(max_steps=1).run(work[:1]))  # first calls are slow
+            start = time.perf_counter()
+            steps = list(self._scheduler(max_steps=2).run(work))
+            seconds = time.perf_counter() - start
+        costs = dict(kind.sample)
+        records = [record for step in steps for record in step.finished]
+        done = sum(costs[structure] * outcome.evaluations for structure, outcome in records)
+        return seconds * kind.cost / done if done else 0.0
+
+    def _scheduler(self, max_steps: int | None) -> Scheduler:
+        potential, mixed = self._ready.potential, self._ready.precision is Precision.MIXED
+        evaluator = Evaluator(potential, self.budget, self.meter.memory, self.settings.fmax)
+        new_optimizer = partial(self._optimizer, max_steps)
+        return Scheduler(evaluator, new_optimizer, self.budget, self.meter, mixed)
+
+    def _optimizer(self, max_steps: int | None = None) -> Optimizer:
+        return Optimizer(
+            fmax=self.settings.fmax,
+            max_steps=max_steps,
+            coordinates=self.settings.coordinates.value,
+            device=self.device,
+        )

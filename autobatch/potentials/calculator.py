@@ -1,0 +1,96 @@
+"""Potentials that take one structure at a time: any ASE calculator, and GFN2-xTB."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from autobatch.batch import Batch, Prediction
+from autobatch.errors import ModelError, one_line
+from autobatch.meter import Meter
+
+
+class OneAtATime:
+    """Evaluates a batch in a loop. A structure's calculator, and so its wavefunction, is kept
+    from one step to the next, unless all structures share one calculator and have to take turns."""
+
+    def __init__(self, calculator_for: Callable[[Atoms], Any], shared: bool, meter: Meter) -> None:
+        self._calculator_for = calculator_for
+        self._shared = shared
+        self._meter = meter
+        self._warm: dict[int, Any] = {}
+
+    def __call__(self, batch: Batch, rough: bool = False) -> Prediction:
+        tickets = batch.tickets.tolist()
+        self._warm = {ticket: self._warm[ticket] for ticket in tickets if ticket in self._warm}
+        with self._meter.span("model"):
+            energies, forces = zip(*map(self._evaluate, tickets, _images(batch)), strict=True)
+        return Prediction(batch.upload(np.array(energies)), batch.upload(np.concatenate(forces)))
+
+    def _evaluate(self, ticket: int, atoms: Atoms) -> tuple[float, np.ndarray]:
+        warm = self._warm.pop(ticket, None)  # a calculation that fails leaves nothing to go on from
+        if self._shared:
+            self._warm.clear()
+        atoms.calc = self._calculator_for(atoms) if warm is None else warm
+        # Forces first: calculators that compute only what is asked give the energy along with them.
+        forces = np.array(atoms.get_forces(), dtype=np.float64).reshape(len(atoms), 3)
+        energy = float(atoms.get_potential_energy())
+        self._warm[ticket] = atoms.calc
+        return energy, forces
+
+
+def _images(batch: Batch) -> list[Atoms]:
+    numbers, positions = (
+        np.split(values.cpu().numpy(), batch.offsets[1:-1])
+        for values in (batch.numbers, batch.positions)
+    )
+    states = zip(batch.charge.tolist(), batch.spin.tolist(), strict=True)
+    return [
+        Atoms(numbers=z, positions=x, cell=cell, pbc=pbc, info={"charge": charge, "spin": spin})
+        for z, x, cell, pbc, (charge, spin) in zip(
+            numbers, positions, batch.cell.cpu().numpy(), batch.pbc, states, strict=True
+        )
+    ]
+
+
+def xtb_calculator(atoms: Atoms) -> Any:
+    from tblite.ase import TBLite
+
+    charge, spin = atoms.info["charge"], atoms.info["spin"]
+    return TBLite(method="GFN2-xTB", charge=charge, multiplicity=spin, accuracy=0.1, verbosity=0)
+
+
+def users_calculator(name: str) -> Callable[[Atoms], Any]:
+    """Call MODULE:CALLABLE once, as it may load a model, and reset it for each structure."""
+    module, _, attribute = name.partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        make: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
+        calculator = make()
+    except Exception as error:
+        raise ModelError(f"--calculator {name} cannot be loaded ({one_line(error)})") from error
+    if not hasattr(calculator, "get_forces"):
+        kind = type(calculator).__name__
+        raise ModelError(f"--calculator {name} must return an ASE calculator, not {kind}")
+
+    def afresh(atoms: Atoms) -> Any:
+        # ASE's cache ignores `info`, so an ion would be handed the neutral molecule's result.
+        _forget(calculator)
+        return calculator
+
+    return afresh
+
+
+def _forget(calculator: Any) -> None:
+    if hasattr(calculator, "reset"):
+        calculator.reset()
+    elif hasattr(calculator, "results"):
+        calculator.atoms, calculator.results = None, {}
+    for summand in getattr(getattr(calculator, "mixer", None), "calcs", ()):
+        _forget(summand)

@@ -1,0 +1,71 @@
+"""D3(BJ) dispersion with PBE's parameters, two-body, on alchemiops."""
+
+import numpy as np
+import torch
+from ase.units import Bohr, Hartree
+
+from autobatch import kernels
+from autobatch.batch import Batch, Prediction
+from autobatch.errors import ModelError
+from autobatch.neighbours import Edges, all_pairs, find_edges, needs_search
+from autobatch.potentials.weights import package_folder
+
+PBE = {"s6": 1.0, "s8": 0.7875, "a1": 0.4289, "a2": 4.4407}
+FADE_FROM, CUTOFF = 18.0, 22.0
+"""Å. A hard cutoff would leave a crystal's forces up to 2% off the gradient of its energy."""
+
+
+class D3:
+    def __init__(self, device: torch.device) -> None:
+        folder = package_folder("orb_models")
+        if folder is None:
+            raise ModelError("D3 reads its tables from orb-models, which is not installed")
+        path = folder / "forcefield/inference/dftd3_parameters.pt"
+        tables = torch.load(path, map_location=device, weights_only=True)
+        names = {"covalent_radii": "rcov", "r4r2": "r4r2"}
+        names |= {"c6_reference": "c6ab", "coord_num_ref": "cn_ref"}
+        self._tables = {k: kernels.view(tables[v].float(), "float32") for k, v in names.items()}
+
+    def __call__(self, batch: Batch) -> Prediction:
+        """Molecules over all their pairs; crystals and very large systems up to the cutoff."""
+        cut = needs_search(batch)
+        if not cut.any():
+            return self._over(all_pairs(batch), fade=(0.0, 0.0))
+        if cut.all():
+            return self._over(find_edges(batch, CUTOFF), fade=(FADE_FROM, CUTOFF))
+        whole = Prediction.unknown(batch)
+        for rows in (np.flatnonzero(cut), np.flatnonzero(~cut)):
+            whole.fill(batch, rows, self(batch.select(rows)))
+        return whole
+
+    def _over(self, pairs: Edges, fade: tuple[float, float]) -> Prediction:
+        batch, view = pairs.batch, kernels.view
+
+        def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+            return torch.zeros(shape, dtype=dtype, device=batch.device)
+
+        atoms = len(batch.numbers)
+        energies, forces = zeros(len(batch)), zeros(atoms, 3)
+        if len(pairs):
+            kernels.alchemiops("interactions.dispersion").dftd3_pbc(
+                positions=view(batch.positions / Bohr, "vec3d"),
+                numbers=view(batch.numbers.int(), "int32"),
+                batch_idx=view(batch.owner.int(), "int32"),
+                cell=view(batch.cell / Bohr, "mat33d"),
+                idx_j=view(pairs.receivers.int(), "int32"),
+                neighbor_ptr=view(pairs.starts().int(), "int32"),
+                unit_shifts=view(pairs.shifts, "vec3i"),
+                s5_smoothing_on=fade[0] / Bohr,
+                s5_smoothing_off=fade[1] / Bohr,
+                energy=view(energies, "float32"),
+                forces=view(forces, "vec3f"),
+                virial=view(zeros(len(batch), 3, 3), "mat33f"),
+                coord_num=view(zeros(atoms), "float32"),
+                dE_dCN=view(zeros(atoms), "float32"),
+                cartesian_shifts=view(zeros(len(pairs), 3, dtype=torch.float64), "vec3d"),
+                wp_dtype=kernels.warp().float64,
+                device=str(batch.device),
+                **self._tables,
+                **PBE,
+            )
+        return Prediction(energies.double() * Hartree, forces.double() * (Hartree / Bohr))

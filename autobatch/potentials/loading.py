@@ -1,0 +1,138 @@
+"""From a model and its checkpoint to a potential that is ready on a device."""
+
+import importlib.metadata
+import warnings
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from autobatch.batch import Batch
+from autobatch.errors import ModelError, one_line
+from autobatch.events import Event, Notice, Waiting
+from autobatch.meter import Meter
+from autobatch.neighbours import find_edges
+from autobatch.potentials.calculator import OneAtATime, users_calculator, xtb_calculator
+from autobatch.potentials.d3 import D3
+from autobatch.potentials.interface import Corrected, GraphPotential, Network, Potential
+from autobatch.potentials.models import FLOAT32_FMAX, Family, Model
+from autobatch.potentials.orb_checkpoint import OrbCheckpoint
+from autobatch.potentials.orb_fast import FastOrb
+from autobatch.potentials.orb_stock import StockOrb
+from autobatch.potentials.sevennet import SevenNet
+from autobatch.potentials.weights import cache_folder
+from autobatch.provenance import digest
+from autobatch.settings import Precision, Settings
+from autobatch.structures import Structure
+
+AGREEMENT = 2e-4
+"""eV and eV/Å. How closely the fast ORB code must match orb-models' own on a new checkpoint."""
+
+EDGE_BYTES = {"fast": 70_000, "stock": 110_000, "sevennet": 170_000}
+"""A generous guess at a float32 evaluation's memory, for the jobs too small to probe."""
+
+
+@dataclass
+class Loaded:
+    potential: Potential
+    code: str
+    """Which code evaluates the model: `fast` or `stock` for ORB, otherwise the model's family."""
+    precision: Precision = Precision.FLOAT64
+    network: Network | None = None
+
+    @property
+    def edge_bytes(self) -> int:
+        return EDGE_BYTES.get(self.code, 0) * (2 if self.precision is Precision.FLOAT64 else 1)
+
+
+def load(
+    model: Model, weights: Path | None, settings: Settings, meter: Meter
+) -> Generator[Event, None, Loaded]:
+    yield Waiting(f"Loading {model.label}")
+    if weights is not None:
+        loaded = yield from _load_network(model, weights, settings, meter)
+    elif model.family is Family.XTB:
+        loaded = Loaded(OneAtATime(xtb_calculator, False, meter), model.family.value)
+    else:
+        loaded = Loaded(OneAtATime(users_calculator(model.name), True, meter), model.family.value)
+    if model.d3:
+        yield Waiting("Loading D3 (its kernels compile on first use)")
+        dispersion = D3(meter.device)
+        dispersion(specimen(meter.device))
+        loaded.potential = Corrected(loaded.potential, dispersion, meter)
+    return loaded
+
+
+def _load_network(
+    model: Model, weights: Path, settings: Settings, meter: Meter
+) -> Generator[Event, None, Loaded]:
+    network: Network
+    if model.family is Family.SEVENNET:
+        with warnings.catch_warnings(action="ignore"):
+            network, code, precision = (
+                SevenNet(weights, meter.device),
+                "sevennet",
+                Precision.FLOAT32,
+            )
+    else:
+        precision = _orb_precision(settings, meter.device)
+        dtype = torch.float64 if precision is Precision.FLOAT64 else torch.float32
+        network = yield from _load_orb(model, weights, meter.device, dtype)
+        code = "fast" if isinstance(network, FastOrb) else "stock"
+    potential = GraphPotential(network, model.cutoff, model.nearest, meter)
+    return Loaded(potential, code, precision, network)
+
+
+def _orb_precision(settings: Settings, device: torch.device) -> Precision:
+    if settings.precision in (Precision.FLOAT32, Precision.FLOAT64):
+        return settings.precision
+    if settings.fmax < FLOAT32_FMAX:
+        return Precision.FLOAT64
+    has_tf32 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return Precision.MIXED if has_tf32 and settings.max_steps != 0 else Precision.FLOAT32
+
+
+def _load_orb(
+    model: Model, weights: Path, device: torch.device, dtype: torch.dtype
+) -> Generator[Event, None, Network]:
+    checkpoint = OrbCheckpoint.read(weights, model)
+    if not (model.direct or model.electrostatics):
+        versions = "-".join(map(importlib.metadata.version, ("relax", "orb-models")))
+        passed = cache_folder() / "compared" / f"{digest(weights)}-{versions}"
+        if passed.exists():
+            return FastOrb(checkpoint, device, dtype)
+        yield Waiting("Comparing the fast ORB code with orb-models' own, once per checkpoint")
+        if (problem := _disagreement(model, checkpoint)) is None:
+            with suppress(OSError):  # without a cache the comparison is simply made every time
+                passed.parent.mkdir(parents=True, exist_ok=True)
+                passed.touch()
+            return FastOrb(checkpoint, device, dtype)
+        yield Notice(f"the fast ORB code {problem}; using orb-models' own, which is slower")
+    return StockOrb(model, checkpoint, device, dtype)
+
+
+def _disagreement(model: Model, checkpoint: OrbCheckpoint) -> str | None:
+    """In float64, so that rounding can neither hide a difference nor pass for one."""
+    cpu = torch.device("cpu")
+    edges = find_edges(specimen(cpu), model.cutoff)
+    with torch.enable_grad():
+        stock = StockOrb(model, checkpoint, cpu, torch.float64)(edges)
+        if not stock.forces.isfinite().all():
+            raise ModelError(f"{checkpoint.path} gives forces that are not finite; it is damaged")
+        try:
+            fast = FastOrb(checkpoint, cpu, torch.float64)(edges)
+        except (KeyError, RuntimeError) as error:
+            return f"cannot run this checkpoint ({one_line(error)})"
+    gaps = torch.cat([fast.energies - stock.energies, (fast.forces - stock.forces).flatten()])
+    gap = float(gaps.abs().max())
+    return None if gap < AGREEMENT else f"is off by {gap:.1g} on this checkpoint"
+
+
+def specimen(device: torch.device) -> Batch:
+    """A lopsided hydroxylamine cation, squeezed so that the nuclear repulsion counts."""
+    positions = [[0, 0, 0], [1.2, 0.1, 0.2], [-0.4, 0.8, 0.3], [-0.3, -0.7, 0.6], [1.6, -0.2, -0.6]]
+    molecule = Structure(0, np.array([7, 8, 1, 1, 1]), np.array(positions), charge=1, spin=2)
+    return Batch.of([molecule], device)

@@ -1,0 +1,62 @@
+"""SevenNet on a whole batch at once."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from autobatch.batch import Prediction
+from autobatch.errors import ModelError, one_line
+from autobatch.neighbours import Edges
+from autobatch.potentials.checkpoints import read_checkpoint
+from autobatch.potentials.interface import sum_by
+from autobatch.potentials.models import Model
+
+
+def as_trained(model: Model, path: Path) -> Model:
+    """`model` with the cutoff and the elements of a checkpoint that may have been fine-tuned."""
+    try:
+        config = read_checkpoint(path)["config"]
+        return replace(model, cutoff=config["cutoff"], elements=frozenset(config["_type_map"]))
+    except (KeyError, TypeError):
+        raise ModelError(f"{path} is not a SevenNet checkpoint") from None
+
+
+class SevenNet:
+    def __init__(self, path: Path, device: torch.device) -> None:
+        content = read_checkpoint(path)
+        try:
+            self._network = _build(content).to(device).eval().requires_grad_(False)
+        except Exception as error:
+            raise ModelError(f"{path} does not load as SevenNet ({one_line(error)})") from error
+        self._network.set_is_batch_data(True)
+
+    def __call__(self, edges: Edges) -> Prediction:
+        batch = edges.batch
+        graph = {
+            "atomic_numbers": batch.numbers,
+            "edge_index": torch.stack([edges.senders, edges.receivers]),
+            "edge_vec": edges.vectors().float(),
+            "num_atoms": batch.upload(batch.sizes),
+            "batch": batch.owner,
+            "cell_volume": torch.ones(len(batch), device=batch.device),
+        }
+        # TorchScript would spend seconds specialising for shapes that change with every step.
+        with torch.jit.optimized_execution(False):
+            result = self._network(graph)
+        atomic = result["atomic_energy"].detach().double().flatten()
+        forces = result["inferred_force"].detach().double()
+        return Prediction(sum_by(batch.owner, atomic, len(batch)), forces)
+
+
+def _build(content: dict[str, Any]) -> Any:
+    """What sevenn's own loader does after it has unpickled the file without restriction."""
+    from sevenn.checkpoint import _config_cp_routine
+    from sevenn.model_build import build_E3_equivariant_model
+    from sevenn.scripts.backward_compatibility import patch_state_dict_if_old
+
+    config = _config_cp_routine(content["config"])
+    network = build_E3_equivariant_model(config)
+    network.load_state_dict(patch_state_dict_if_old(content["model_state_dict"], config, network))
+    return network

@@ -1,0 +1,71 @@
+"""Where a result came from: the `relax_job` key of every record, and the identity of a journal."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from autobatch.errors import OutputError
+from autobatch.settings import Settings, flag
+
+FORMAT = 1
+"""The version of the result keys and of the journal."""
+
+PHYSICAL = ("fmax", "max_steps", "coordinates", "charge", "spin")
+"""The settings that change results. Unset ones are left out, so later additions match old jobs."""
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Written as `1;input:…;model:…;weights:…;fmax:0.01;count:12`, so that a change has a name."""
+
+    facts: dict[str, str]
+    count: int | None = None
+    """Structures in the input, once known. It tells a complete output from part of one."""
+
+    @classmethod
+    def of(cls, source: str, model: str, weights: Path | None, settings: Settings) -> Self:
+        facts = {"input": source, "model": model, "weights": digest(weights) if weights else None}
+        facts |= {name: getattr(settings, name) for name in PHYSICAL}
+        return cls({name: str(value) for name, value in facts.items() if value is not None})
+
+    @classmethod
+    def parse(cls, text: object, origin: Path) -> Self | None:
+        """None if `text` is not a job's key at all."""
+        version, *facts = str(text).split(";")
+        if not version.isdecimal():
+            return None
+        require_known_format(int(version), origin)
+        named = {name: value for name, _, value in (fact.partition(":") for fact in facts)}
+        count = named.pop("count", "")
+        return cls(named, int(count) if count.isdecimal() else None)
+
+    def __str__(self) -> str:
+        facts = self.facts | ({} if self.count is None else {"count": str(self.count)})
+        return ";".join([str(FORMAT), *(f"{name}:{value}" for name, value in facts.items())])
+
+    @property
+    def model(self) -> str:
+        return self.facts["model"]
+
+    def changes_since(self, earlier: "Provenance") -> list[str]:
+        changes = []
+        for name in self.facts | earlier.facts:
+            then, now = earlier.facts.get(name, "unset"), self.facts.get(name, "unset")
+            if then != now:
+                files = {"input": "the input changed", "weights": "the checkpoint changed"}
+                changes.append(files.get(name, f"{flag(name)} changed from {then} to {now}"))
+        return changes
+
+
+def require_known_format(version: int, origin: Path) -> None:
+    if version > FORMAT:
+        raise OutputError(
+            f"{origin} has format version {version}, and this release reads up to {FORMAT}; "
+            "upgrade relax"
+        )

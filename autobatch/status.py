@@ -1,0 +1,64 @@
+"""Looking in on a job from outside, through its output and its journal."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import count
+from pathlib import Path
+
+from autobatch.errors import OutputError
+from autobatch.io import files
+from autobatch.io.journal import Journal, journal_path
+from autobatch.io.lock import is_locked
+from autobatch.provenance import Provenance
+from autobatch.results import Status
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    INTERRUPTED = "interrupted"
+    COMPLETE = "complete"
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: State
+    job: Provenance | None
+    """None until the job has read its input."""
+    counts: Counter[Status]
+    seconds_left: float | None = None
+
+
+def standing(output: Path) -> Standing:
+    running = is_locked(output)
+    if journal_path(output).exists():
+        with closing(Journal(journal_path(output), create=False)) as journal:
+            state = State.RUNNING if running else State.INTERRUPTED
+            if not journal.begun:
+                return Standing(state, None, Counter())
+            return Standing(state, journal.job, journal.counts(), journal["seconds_left"])
+    if found := files.read_outcomes(output):
+        return Standing(State.COMPLETE, *found)
+    if running:
+        return Standing(State.RUNNING, None, Counter())
+    cause = "is not a complete output of relax" if output.exists() else "has no job, done or begun"
+    raise OutputError(f"{output} {cause}")
+
+
+def export(output: Path, destination: Path, overwrite: bool) -> int:
+    """Write the records that are finished so far, in input order. Returns how many."""
+    path = journal_path(output)
+    files.check_format(destination)
+    if not path.exists():
+        raise OutputError(f"{output} has no unfinished job, so there is nothing to export")
+    with closing(Journal(path, create=False)) as journal:
+        if not journal.begun or journal.job is None or not len(journal):
+            raise OutputError(f"{output}: nothing is finished yet")
+        files.check_destination(destination, [output, path, Path(journal["input"])])
+        if destination.exists() and not overwrite:
+            raise OutputError(f"{destination} exists; replace it with --overwrite")
+        written = count()  # the journal may grow meanwhile
+        records = (record for record, _ in zip(journal.records(), written, strict=False))
+        files.write_output(destination, records, journal.job, journal["metadata"])
+    return next(written)

@@ -1,0 +1,102 @@
+"""The options that `run` and `plan` share, each defined once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autobatch.settings import Coordinates, Precision, Scaler, Settings, presets
+
+_USUAL = Settings()
+
+
+def _option(kind: Any, panel: str, text: str, *names: str, **more: Any) -> Any:
+    """Unset options are None, so that a --config file can fill them."""
+    default = more.pop("usual", False)
+    shown = default if default is False else str(default)
+    option = typer.Option(*names, help=text, rich_help_panel=panel, show_default=shown, **more)
+    return Annotated[kind | None, option]
+
+
+_POTENTIAL, _RELAXING, _BATCHES = "Potential", "Relaxation", "Batches"
+SETTINGS = {
+    "model": _option(str, _POTENTIAL, "One of `relax models`.", metavar="NAME", usual=_USUAL.model),
+    "weights": _option(Path, _POTENTIAL, "A local or fine-tuned checkpoint.", metavar="FILE"),
+    "calculator": _option(
+        str, _POTENTIAL, "MODULE:CALLABLE that returns an ASE calculator.", metavar="SPEC"
+    ),
+    "d3": _option(bool, _POTENTIAL, "Add D3(BJ).", "--d3/--no-d3", usual="on for PBE models"),
+    "charge": _option(int, _POTENTIAL, "For structures that state none.", metavar="N", usual=0),
+    "spin": _option(int, _POTENTIAL, "Multiplicity, likewise.", metavar="N", usual="lowest"),
+    "precision": _option(
+        Precision, _POTENTIAL, f"Of ORB: {', '.join(Precision)}.", metavar="KIND", usual="auto"
+    ),
+    "fmax": _option(
+        float, _RELAXING, "Largest force on a free atom, eV/Å.", metavar="F", usual=_USUAL.fmax
+    ),
+    "max_steps": _option(
+        int,
+        _RELAXING,
+        "Per structure; 0 only evaluates.",
+        metavar="N",
+        usual="250; 1000 in Cartesians",
+    ),
+    "coordinates": _option(
+        Coordinates, _RELAXING, f"{', '.join(Coordinates)}.", metavar="KIND", usual="auto"
+    ),
+    "scales_with": _option(
+        Scaler, _BATCHES, f"{', '.join(Scaler)}.", metavar="SCALER", usual=_USUAL.scales_with
+    ),
+    "max_atoms_per_pass": _option(
+        int, _BATCHES, "Bound on one scaler pass.", metavar="N", usual=_USUAL.max_atoms_per_pass
+    ),
+    "max_scaler": _option(float, _BATCHES, "The batch budget.", metavar="N", usual="probe"),
+    "memory_limit": _option(
+        str, _BATCHES, "For a batch, such as 8GiB.", metavar="SIZE", usual="what is free"
+    ),
+    "device": _option(str, _BATCHES, "auto, cpu or cuda:N.", metavar="NAME", usual=_USUAL.device),
+    "config": _option(
+        str,
+        "Options",
+        f"A TOML file or a preset ({', '.join(presets())}); flags win.",
+        metavar="NAME",
+    ),
+}
+
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="INPUT", help="XYZ, extended XYZ or an ASE database.", show_default=False
+    ),
+]
+Output = _option(
+    Path,
+    "Options",
+    "Ends in .xyz, .extxyz or .db.",
+    "--output",
+    "-o",
+    metavar="PATH",
+    usual="STEM.relaxed.SUFFIX",
+)
+Report = _option(Path, "Options", "Write the JSON report.", metavar="FILE")
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared options, and hand them to it as its one argument `settings`."""
+
+    @functools.wraps(command)
+    def expanded(**arguments: Any) -> None:
+        flags = {name: arguments.pop(name) for name in SETTINGS}
+        command(settings=Settings.layered(flags.pop("config"), flags), **arguments)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+    shared = [
+        inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in SETTINGS.items()
+    ]
+    expanded.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+    return expanded

@@ -1,0 +1,158 @@
+"""What stays on the screen: the passes of a job, its outcome, its standing, the models."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from .terminal import duration, plural, say, size, stderr, stdout
+
+if TYPE_CHECKING:
+    from autobatch.status import Standing
+
+type Report = Mapping[str, Any]
+
+MOST_PARTS = 50
+"""Scaler passes shown one by one; the JSON report has them all."""
+
+_STYLES = {"converged": "green", "unconverged": "yellow", "failed": "red", "rejected": "red"}
+_LABELS = {"d3": "D3"}
+
+
+def show_run(report: Report) -> None:
+    if report.get("up_to_date"):
+        say(Text.assemble(_counts(report["counts"]), f"\n{report['output']} is up to date"))
+        return
+    stderr.print(_passes(report))
+    evaluated = report["structures"] - report["counts"]["rejected"]
+    mean = f", {report['evaluations'] / evaluated:.1f} per structure" if evaluated else ""
+    say(
+        Text.assemble(
+            _counts(report["counts"]), f"; {plural(report['evaluations'], 'evaluation')}{mean}"
+        )
+    )
+    if report["counts"]["converged"] < report["structures"]:
+        say("The key relax_reason of each of the others gives cause and remedy.")
+    say(Text.assemble("Wrote ", (report["output"], "bold")))
+
+
+def show_plan(report: Report) -> None:
+    stderr.print(_passes(report))
+    say(
+        f"{plural(report['structures'], 'structure')}, {report['counts']['rejected']:,} rejected",
+        stdout,
+    )
+    for name, kind in report["estimate"]["kinds"].items():
+        each, count = duration(kind["seconds_per_evaluation"]), kind["evaluations_per_structure"]
+        say(f"{name}: {each} per evaluation, measured; {count} evaluations each, assumed", stdout)
+    say(Text(f"Estimated time: {duration(report['estimate']['seconds'])}", "bold"), stdout)
+
+
+def show_standing(output: Path, standing: "Standing") -> None:
+    from autobatch.report import counted
+
+    job, state = standing.job, standing.state
+    if job is None:
+        say(f"{output}: {state}, with nothing finished yet", stdout)
+        return
+    line = f"{output}: {state}, {standing.counts.total():,} of {job.count:,} done with {job.model}"
+    if state == "running" and standing.seconds_left is not None:
+        line += f", {duration(standing.seconds_left)} left"
+    say(line, stdout)
+    say(_counts(counted(standing.counts)), stdout)
+    if state == "interrupted":
+        say("Run the job's command again to go on.", stdout)
+
+
+def show_models() -> None:
+    from autobatch.potentials.models import ALIASES, MODELS
+    from autobatch.potentials.weights import weights_at_hand
+
+    table = _table("Model", "Level of theory", "D3", "Ions", "Weights")
+    for model in MODELS.values():
+        if not model.batched or weights_at_hand(model):
+            weights = Text("at hand" if model.batched else "none", "green")
+        else:
+            weights = Text("download" if model.url else "sevenn extra")
+        d3, ions = "no" if model.has_dispersion else "added", "yes" if model.sees_charge else "no"
+        table.add_row(model.name, model.theory, d3, ions, weights)
+    stdout.print(table)
+    for alias, name in ALIASES.items():
+        say(f"{alias} = {name}", stdout)
+
+
+def _counts(counts: Mapping[str, int]) -> Text:
+    shown = [(status, n) for status, n in counts.items() if n or status == "converged"]
+    return Text(", ").join(Text(f"{n:,} {status}", _STYLES[status]) for status, n in shown)
+
+
+def _table(*headings: str) -> Table:
+    lines = box.SIMPLE_HEAD if stderr.is_terminal else None
+    return Table(*headings, box=lines, pad_edge=False, show_edge=False, collapse_padding=True)
+
+
+def _passes(report: Report) -> Table:
+    table = _table("Pass", "Time", "Peak", "Added", "")
+    for column in table.columns[1:4]:
+        column.justify, column.no_wrap = "right", True
+    table.columns[0].no_wrap = True
+    for each in report["passes"]:
+        name, parts = each["name"], each["parts"]
+        table.add_row(Text(name, "bold"), *_figures(each), _remark(each, report))
+        if name == "probe":
+            _add_probes(table, report["probes"])
+        elif name == "relax" or len(parts) > 1:
+            for part in sorted(parts[:MOST_PARTS], key=_in_order):
+                share = f"{part['seconds'] / each['seconds']:.0%}" if name == "relax" else ""
+                table.add_row(
+                    f"  {_LABELS.get(part['name'], part['name'])}", *_figures(part), share
+                )
+            if len(parts) > MOST_PARTS:
+                table.add_row(f"  {len(parts) - MOST_PARTS:,} more", "", "", "", "see --report")
+    return table
+
+
+def _in_order(part: Report) -> int:
+    order = ("neighbours", "model", "d3", "optimiser", "journal")
+    return order.index(part["name"]) if part["name"] in order else 0
+
+
+def _add_probes(table: Table, probes: list[Report]) -> None:
+    for probe in probes:
+        table.add_row(f"  {probe['start']}", "", "", "", f"{probe['kind']}, index {probe['index']}")
+        for rung in probe["rungs"]:
+            remark = f"{rung['scaler']:,.0f}" + ("" if rung["fits"] else ", failed")
+            table.add_row(f"    × {rung['structures']:,}", *_figures(rung), remark, style="dim")
+        reserved, free = size(probe["reserved_bytes_after"]), size(probe["free_bytes_after"])
+        table.add_row("    stopped", "", "", "", str(probe["stopped_by"]), style="dim")
+        table.add_row("    released", "", "", "", f"{reserved} reserved, {free} free", style="dim")
+
+
+def _figures(measured: Report) -> list[str]:
+    peak, added = size(measured["peak_bytes"]), size(measured["added_bytes"])
+    return [duration(measured["seconds"]), peak, added]
+
+
+def _remark(each: Report, report: Report) -> str:
+    scalers = report["scalers"]
+    host = " (host memory)" if each["memory"] != report["device"] else ""
+    match each["name"]:
+        case "read":
+            return plural(report["atoms"], "atom") + host
+        case "scale":
+            return f"{scalers['total']:,.0f} {scalers['name']}, {plural(scalers['passes'], 'pass')}"
+        case "load":
+            return str(report["model"])
+        case "probe" if report["budgets"]:
+            limits = " / ".join(f"{limit:,.0f}" for limit in report["budgets"].values())
+            return f"budget {limits}" + ("" if report["probes"] else ", not probed")
+        case "probe":
+            return "not needed"
+        case "relax":
+            code = f"{report['code']} code" if report["code"] in ("fast", "stock") else ""
+            shrunk = f"shrank {report['out_of_memory']}×" if report["out_of_memory"] else ""
+            return ", ".join(filter(None, [report["device"], report["precision"], code, shrunk]))
+    return host.strip()
