@@ -13,6 +13,8 @@ from autobatch.optimize.rows import Rows
 
 TYPICAL_STIFFNESS = 70.0
 """eV/Å², for a Cartesian step with no history."""
+SOFTEST = 0.05
+"""eV/Å². Cartesians have no model, so only a direction about this flat is damped."""
 
 
 class Arrival(NamedTuple):
@@ -28,6 +30,8 @@ class Tangent(ABC):
     """The coordinates around one geometry. Vectors are (B, Q)."""
 
     values: Tensor
+    stiffness: Tensor | float
+    """The model Hessian, which is diagonal."""
 
     @abstractmethod
     def since(self, values: Tensor) -> Tensor:
@@ -38,7 +42,12 @@ class Tangent(ABC):
         """The energy's gradient in these coordinates, from forces (B, N, 3)."""
 
     @abstractmethod
-    def newton_step(self, gradient: Tensor, history: History) -> Tensor: ...
+    def compliance(self, vector: Tensor, history: History) -> Tensor:
+        """The inverse Hessian that L-BFGS starts from, times a vector."""
+
+    @abstractmethod
+    def reachable(self, step: Tensor) -> Tensor:
+        """The part of a step that the atoms can follow from here."""
 
     @abstractmethod
     def length(self, step: Tensor) -> Tensor:
@@ -78,6 +87,7 @@ class Cartesians(Chart):
 class CartesianTangent(Tangent):
     values: Tensor
     free: Tensor
+    stiffness: float = SOFTEST
 
     def since(self, values: Tensor) -> Tensor:
         return self.values - values
@@ -85,10 +95,12 @@ class CartesianTangent(Tangent):
     def gradient(self, forces: Tensor) -> Tensor:
         return -forces.flatten(1)
 
-    def newton_step(self, gradient: Tensor, history: History) -> Tensor:
+    def compliance(self, vector: Tensor, history: History) -> Tensor:
         s, y = history.steps[:, -1], history.responses[:, -1]
-        compliance = (vecdot(s, y) / vecdot(y, y)).nan_to_num(1 / TYPICAL_STIFFNESS)
-        return history.newton_step(gradient, lambda vector: compliance[:, None] * vector)
+        return vector * (vecdot(s, y) / vecdot(y, y)).nan_to_num(1 / TYPICAL_STIFFNESS)[:, None]
+
+    def reachable(self, step: Tensor) -> Tensor:
+        return step
 
     def length(self, step: Tensor) -> Tensor:
         return 2 * largest_norm(step.view_as(self.free))  # Two atoms may move towards each other.

@@ -1,6 +1,7 @@
 """One quasi-Newton step for a whole bucket: learn from the last step, then take the next."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import torch
@@ -15,6 +16,8 @@ from autobatch.optimize.wilson import Factor
 
 RETREAT = 0.25
 """The share of a bad step that is tried in its place."""
+MODEL_SHARE = 0.7
+"""The share of the model's own step that is safe whatever the history says."""
 
 
 @dataclass
@@ -27,9 +30,8 @@ class Descent(Rows):
     """(B, Q) The coordinates where the last step began."""
     gradient: Tensor
     """(B, Q) The gradient there."""
-    share: Tensor
-    """(B,) How much of the Newton step was taken; zero before the first."""
     length: Tensor
+    """(B,) Of the last step; zero before the first."""
     radius: Tensor
     turning: Tensor
     """(B,) Whether the structure may translate and rotate as a whole."""
@@ -43,7 +45,7 @@ class Descent(Rows):
         zero = torch.zeros_like(turning, dtype=torch.float64)
         vector = zero.new_zeros(len(zero), chart.width)
         history, radius = History.empty(vector), zero + FIRST_RADIUS
-        return cls(chart, history, vector, vector, zero, zero, radius, turning, zero, zero.bool())
+        return cls(chart, history, vector, vector, zero, radius, turning, zero, zero.bool())
 
     def advance(self, progress: Progress) -> Tensor:
         """The next trial geometry, (B, N, 3), one step from the last good one."""
@@ -52,23 +54,37 @@ class Descent(Rows):
         gradient = tangent.gradient(self.driving_forces(progress))
         self.learn(tangent, gradient, progress, comparable=self.turning == was_turning)
 
-        step = tangent.newton_step(gradient, self.history)
-        length = tangent.length(step)
-        self.share = (self.radius / length).clamp(max=1.0)
-        self.values, self.gradient, self.length = tangent.values, gradient, self.share * length
-        arrival = tangent.follow(self.share[:, None] * step)
+        step = self.dogleg(tangent, gradient)
+        self.values, self.gradient, self.length = tangent.values, gradient, tangent.length(step)
+        arrival = tangent.follow(step)
         self.strays, self.outgrown = self.strays + arrival.astray, arrival.outgrown
         moves = self.chart.free & arrival.positions.isfinite()
         return torch.where(moves, arrival.positions, progress.positions)
+
+    def dogleg(self, tangent: Tangent, gradient: Tensor) -> Tensor:
+        """The Newton step, or where that is too long, a mix with the model's step.
+
+        One soft mode makes a step too long. Only scaling it down would leave the stiff modes,
+        which the model knows well, hardly relaxed.
+        """
+
+        def fitting(step: Tensor, most: float = 1.0) -> Tensor:
+            return (self.radius / tangent.length(step)).clamp(max=most)[:, None]
+
+        compliance = partial(tangent.compliance, history=self.history)
+        newton = tangent.reachable(self.history.newton_step(gradient, compliance))
+        model = compliance(-gradient)
+        step = torch.lerp(model * fitting(model, MODEL_SHARE), newton, fitting(newton))
+        return step * fitting(step)
 
     def learn(
         self, tangent: Tangent, gradient: Tensor, progress: Progress, comparable: Tensor
     ) -> None:
         step = tangent.since(self.values)
-        stepped, retreating = self.share > 0, progress.phase == Phase.RETREATING
+        stepped, retreating = self.length > 0, progress.phase == Phase.RETREATING
         usable = stepped & comparable & ~retreating
-        expected = -self.share[:, None] * self.gradient
-        self.history.append(step, powell_damped(step, gradient - self.gradient, expected), usable)
+        response = powell_damped(step, gradient - self.gradient, tangent.stiffness * step)
+        self.history.append(step, response, usable)
 
         slopes = vecdot(step, self.gradient), vecdot(step, gradient)
         radius = next_radius(self.radius, self.length, *slopes, progress.rise)

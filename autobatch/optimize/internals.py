@@ -27,8 +27,9 @@ from autobatch.optimize.topology import BONDED, Topology, all_pairs
 from autobatch.optimize.wilson import Wilson, at_atoms
 from autobatch.structures import Bools, Floats, Ints
 
-GAUSS_NEWTON_ITERATIONS = 3
+GAUSS_NEWTON_ITERATIONS = 2
 DAMPING = 0.05
+"""eV/Å². Keeps those iterations from chasing a small residual far along a soft mode."""
 SHORTEST_LINK = -0.3
 """Å from the covalent length. A link squeezed further gets no stiffer."""
 STRAIGHT_STEP = 0.05
@@ -98,6 +99,8 @@ class Family(Rows):
 
 @dataclass
 class Internals(Chart):
+    """The fields of `Blueprint`, for a bucket."""
+
     pairs: Family
     bends: Family
     torsions: Family
@@ -148,17 +151,21 @@ class Internals(Chart):
         pairs, bends, torsions = map(Family.force_constants, self.families, links)
         # A torsion loses its meaning, and its derivatives diverge, as three of its atoms line up.
         defined = (2 * primitives.squared_sines(links[2])).clamp(max=1.0).prod(dim=-1)
-        ones = torch.ones_like(positions).flatten(1)
+        held = self.cartesian_constants(pairs)
+        stiffness = torch.cat([pairs, bends, torsions * defined, held], dim=1)
+
         # A distance may change by more, the further its atoms are from touching.
         gap = vector_norm(links[0][:, :, 0], dim=-1) - self.pairs.covalent[..., 0]
-        weights = [1 / gap.clamp(min=1.0), torch.ones_like(bends), defined, ones / CARTESIAN_REACH]
-        contact = (pairs * self.apart)[..., None].expand(-1, -1, 2).flatten(1)
-        grip = torch.zeros_like(positions[..., 0]).scatter_add_(
-            1, self.pairs.atoms.flatten(1), contact
-        )
-        cartesian = (CARTESIAN + GRIP * grip).repeat_interleave(3, dim=1)
-        stiffness = [pairs, bends, torsions * defined, cartesian]
-        return torch.cat(stiffness, dim=1), torch.cat(weights, dim=1)
+        travel = torch.full_like(held, 1 / CARTESIAN_REACH)
+        weights = [gap.clamp(min=1.0).reciprocal(), torch.ones_like(bends), defined, travel]
+        return stiffness, torch.cat(weights, dim=1)
+
+    def cartesian_constants(self, pair_constants: Tensor) -> Tensor:
+        """(B, 3N) Distances alone would leave a flat or straight complex free to fold."""
+        contacts = (GRIP * pair_constants * self.apart).repeat_interleave(2, dim=1)
+        constants = contacts.new_full(self.free.shape[:2], CARTESIAN)
+        constants.scatter_add_(1, self.pairs.atoms.flatten(1), contacts)
+        return constants.repeat_interleave(3, dim=1)
 
     def outgrown(self, distances: Tensor, bends: Tensor) -> Tensor:
         """(B,) True where a bond has formed or broken, or an angle has straightened or bent."""
@@ -169,6 +176,8 @@ class Internals(Chart):
 
 
 class InternalTangent(Tangent):
+    stiffness: Tensor
+
     def __init__(self, chart: Internals, positions: Tensor) -> None:
         self.chart, self.positions = chart, positions
         self.values, self.wilson = chart.measure(positions)
@@ -182,14 +191,12 @@ class InternalTangent(Tangent):
         """K B P⁻¹ g: of all that give these forces, the one that strains the model least."""
         return -self.stiffness * self.wilson.times(self.factor.solve(forces))
 
-    def newton_step(self, gradient: Tensor, history: History) -> Tensor:
-        step = history.newton_step(gradient, self.compliance)
-        # Old steps come from other geometries. Keep the part that atoms can follow from this one.
-        return self.compliance(self.stiffness * step)
-
-    def compliance(self, vector: Tensor) -> Tensor:
-        """B P⁻¹ Bᵀ v, the model's inverse Hessian."""
+    def compliance(self, vector: Tensor, history: History | None = None) -> Tensor:
+        """B P⁻¹ Bᵀ v"""
         return self.wilson.times(self.factor.solve(self.wilson.transposed_times(vector)))
+
+    def reachable(self, step: Tensor) -> Tensor:
+        return self.compliance(self.stiffness * step)
 
     def length(self, step: Tensor) -> Tensor:
         return (self.weights * step).abs().amax(dim=1)

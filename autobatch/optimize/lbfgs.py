@@ -10,13 +10,14 @@ from torch.linalg import solve_triangular, vecdot
 
 from autobatch.optimize.rows import Rows, where_rows
 
-MEMORY = 40
-LEAST_CURVATURE = 0.2
-"""One step may lower the curvature along itself to this share of what was expected."""
+MEMORY = 24
+LEAST_CURVATURE = 0.25
+"""The least share of the model's curvature that is believed along a step."""
 
-FIRST_RADIUS = 0.3
+FIRST_RADIUS = 0.4
 SMALLEST_RADIUS = 0.02
 LARGEST_RADIUS = 0.6
+"""Å or rad."""
 CLEAR_RISE = 0.02
 """eV. A smaller rise may be rounding, or forces that are not quite the energy's gradient."""
 
@@ -58,13 +59,13 @@ class History(Rows):
 
 
 def powell_damped(step: Tensor, response: Tensor, expected: Tensor) -> Tensor:
-    """The response, mixed with the expected one until its curvature is safely positive.
+    """The response, mixed with the one the model expects until its curvature is safely positive.
 
     Dropping such a pair would leave the model too stiff just where the surface is flat or curves
     down, and a rotor would creep off its barrier.
     """
     found, modelled = vecdot(step, response), vecdot(step, expected)
-    too_soft = (found < LEAST_CURVATURE * modelled) & (modelled > 0)
+    too_soft = found < LEAST_CURVATURE * modelled
     share = torch.where(too_soft, (1 - LEAST_CURVATURE) * modelled / (modelled - found), 1.0)
     return torch.lerp(expected, response, share[:, None])
 

@@ -87,5 +87,6 @@ class Progress(Rows):
         """Periodic images, and structures too large for all pairs, are left to the other signs."""
         if self.trial.shape[1] > LARGEST_AUTO:
             return torch.zeros_like(self.real[:, 0])
-        close = torch.cdist(self.trial, self.trial) < COLLAPSED
+        before = torch.cdist(self.positions, self.positions)
+        close = torch.cdist(self.trial, self.trial) < before.clamp(max=COLLAPSED)
         return (close & self.real[:, None] & self.real[..., None]).triu(1).flatten(1).any(dim=1)
