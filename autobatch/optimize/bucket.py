@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from autobatch.optimize.blueprint import Blueprint
 from autobatch.optimize.chart import Cartesians, Chart
 from autobatch.optimize.descent import Descent
-from autobatch.optimize.internals import Blueprint, Internals
 from autobatch.optimize.layout import Layout
 from autobatch.optimize.progress import Progress
 from autobatch.optimize.rows import Rows, padded, upload
@@ -33,7 +33,6 @@ class Roster(Rows):
     spin: Ints
     evaluations: Ints
     rebuilds: Ints
-    fell_back: Bools
 
     @classmethod
     def of(cls, structures: Sequence[Structure], tickets: Sequence[int], atoms: int) -> Self:
@@ -49,7 +48,6 @@ class Roster(Rows):
             spin=np.array([s.spin or 1 for s in structures], np.int64),
             evaluations=np.zeros(len(structures), np.int64),
             rebuilds=np.zeros(len(structures), np.int64),
-            fell_back=np.zeros(len(structures), bool),
         )
 
     @property
@@ -85,11 +83,11 @@ class Bucket(Rows):
 
     @classmethod
     def of(
-        cls, roster: Roster, progress: Progress, layout: Layout, blueprints: Sequence[Blueprint]
+        cls, roster: Roster, progress: Progress, layout: Layout, blueprint: Blueprint | None
     ) -> Self:
         device = progress.trial.device
         free = upload(roster.free, device)
-        chart: Chart = Internals.of(blueprints, layout, free) if blueprints else Cartesians(free)
+        chart: Chart = Cartesians(free) if blueprint is None else blueprint.built(layout, free)
         anchored = roster.free.sum(axis=(1, 2)) < 3 * roster.sizes
         turning = upload(anchored | (not layout.internal), device)
         return cls(roster, progress, Descent.starting(chart, turning))

@@ -36,7 +36,7 @@ class Descent(Rows):
     turning: Tensor
     """(B,) Whether the structure may translate and rotate as a whole."""
     strays: Tensor
-    """(B,) How many steps could not be followed."""
+    """(B,) How many steps in a row could not be followed."""
     outgrown: Tensor
     """(B,) Whether the trial geometry needs new coordinates."""
 
@@ -57,7 +57,8 @@ class Descent(Rows):
         step = self.dogleg(tangent, gradient)
         self.values, self.gradient, self.length = tangent.values, gradient, tangent.length(step)
         arrival = tangent.follow(step)
-        self.strays, self.outgrown = self.strays + arrival.astray, arrival.outgrown
+        self.radius = torch.where(arrival.astray, RETREAT * self.length, self.radius)
+        self.strays, self.outgrown = (self.strays + 1) * arrival.astray, arrival.outgrown
         moves = self.chart.free & arrival.positions.isfinite()
         return torch.where(moves, arrival.positions, progress.positions)
 

@@ -1,31 +1,19 @@
 """Redundant internal coordinates: every distance, the bends, the torsions and the Cartesians."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from autobatch.optimize import primitives
 from autobatch.optimize.chart import Arrival, Chart, Tangent, largest_norm
-from autobatch.optimize.layout import Layout, internal_layout
 from autobatch.optimize.lbfgs import History
-from autobatch.optimize.rows import Rows, padded, upload, where_rows
-from autobatch.optimize.stiffness import (
-    CARTESIAN,
-    GRIP,
-    Springs,
-    bend_springs,
-    pair_springs,
-    torsion_springs,
-)
-from autobatch.optimize.topology import BONDED, Topology, all_pairs
+from autobatch.optimize.rows import Rows, where_rows
+from autobatch.optimize.stiffness import CARTESIAN, GRIP
+from autobatch.optimize.topology import BONDED, STRAIGHT
 from autobatch.optimize.wilson import Wilson, at_atoms
-from autobatch.structures import Bools, Floats, Ints
 
 GAUSS_NEWTON_ITERATIONS = 2
 DAMPING = 0.05
@@ -34,46 +22,10 @@ SHORTEST_LINK = -0.3
 """Å from the covalent length. A link squeezed further gets no stiffer."""
 STRAIGHT_STEP = 0.05
 """Å. The longest step taken when the curved one fails."""
-CARTESIAN_REACH = 4.0
-"""An atom may travel this many trust radii, as at the far end of a turning chain."""
 
 # Wider than the thresholds that built the coordinates, so that they do not flicker.
 BOND_FORMED, BOND_BROKEN = BONDED - 0.15, BONDED + 0.3
-STRAIGHTENED, BENT = math.radians(5), math.radians(25)
-
-
-class Blueprint(NamedTuple):
-    """One molecule's coordinates, on the host."""
-
-    pairs: Springs
-    bends: Springs
-    torsions: Springs
-    bonded: Bools
-    """For each pair."""
-    apart: Bools
-    """For each pair, whether its atoms belong to different fragments."""
-    axis: Floats
-    """(·, 3) For each bend: zero for an angle, and x, y and z in turn for a linear one."""
-    layout: Layout | None
-
-    @classmethod
-    def of(cls, numbers: Ints, positions: Floats) -> Self:
-        topology = Topology.of(numbers, positions)
-        bends, torsions = bend_springs(numbers, topology), torsion_springs(numbers, topology)
-        axis = np.zeros((len(bends.atoms), 3))
-        axis[len(topology.angles) :].reshape(-1, 3, 3)[:] = np.eye(3)
-        i, j = all_pairs(len(numbers)).T
-        layout = internal_layout(len(numbers), len(bends.atoms), len(torsions.atoms))
-        pairs = pair_springs(numbers, topology)
-        return cls(
-            pairs,
-            bends,
-            torsions,
-            topology.bonded[i, j],
-            topology.fragment[i] != topology.fragment[j],
-            axis,
-            layout,
-        )
+BEND_MARGIN = math.radians(10)
 
 
 @dataclass
@@ -85,10 +37,6 @@ class Family(Rows):
     covalent: Tensor
     decay: Tensor
 
-    @classmethod
-    def of(cls, springs: Sequence[Springs], length: int, device: torch.device) -> Self:
-        return cls(*(upload(padded(x, length), device) for x in zip(*springs, strict=True)))
-
     def links(self, positions: Tensor) -> Tensor:
         return at_atoms(positions, self.atoms).diff(dim=2)
 
@@ -99,29 +47,21 @@ class Family(Rows):
 
 @dataclass
 class Internals(Chart):
-    """The fields of `Blueprint`, for a bucket."""
-
     pairs: Family
     bends: Family
     torsions: Family
+    reach: Tensor
+    """(B, N) How many trust radii each atom may travel in a step."""
     bonded: Tensor
+    """(B, pairs)"""
     apart: Tensor
+    """(B, pairs) True for atoms of different fragments."""
     axis: Tensor
+    """(B, bends, 3) x, y and z in turn for the three components of a linear bend."""
     linear: Tensor
-
-    @classmethod
-    def of(cls, blueprints: Sequence[Blueprint], layout: Layout, free: Tensor) -> Self:
-        axis = upload(padded([b.axis for b in blueprints], layout.bends), free.device)
-        return cls(
-            free,
-            Family.of([b.pairs for b in blueprints], layout.pairs, free.device),
-            Family.of([b.bends for b in blueprints], layout.bends, free.device),
-            Family.of([b.torsions for b in blueprints], layout.torsions, free.device),
-            upload(padded([b.bonded for b in blueprints], layout.pairs), free.device),
-            upload(padded([b.apart for b in blueprints], layout.pairs), free.device),
-            axis,
-            axis.any(dim=-1),
-        )
+    """(B, bends)"""
+    straight: Tensor
+    """(B, bends) The bend under which a linear one was taken for linear."""
 
     @property
     def families(self) -> tuple[Family, Family, Family]:
@@ -156,7 +96,7 @@ class Internals(Chart):
 
         # A distance may change by more, the further its atoms are from touching.
         gap = vector_norm(links[0][:, :, 0], dim=-1) - self.pairs.covalent[..., 0]
-        travel = torch.full_like(held, 1 / CARTESIAN_REACH)
+        travel = self.reach.reciprocal().repeat_interleave(3, dim=1)
         weights = [gap.clamp(min=1.0).reciprocal(), torch.ones_like(bends), defined, travel]
         return stiffness, torch.cat(weights, dim=1)
 
@@ -171,7 +111,8 @@ class Internals(Chart):
         """(B,) True where a bond has formed or broken, or an angle has straightened or bent."""
         stretch = distances / self.pairs.covalent[..., 0]
         rebonded = torch.where(self.bonded, stretch > BOND_BROKEN, stretch < BOND_FORMED)
-        reshaped = torch.where(self.linear, bends.abs() > BENT, bends < STRAIGHTENED)
+        bent = bends.abs() > self.straight + BEND_MARGIN
+        reshaped = torch.where(self.linear, bent, bends < STRAIGHT - BEND_MARGIN)
         return rebonded.any(dim=1) | (reshaped & (self.bends.stiffness > 0)).any(dim=1)
 
 
@@ -217,7 +158,8 @@ class InternalTangent(Tangent):
             straight * (STRAIGHT_STEP / largest_norm(straight)).clamp(max=1.0)[:, None, None]
         )
         positions = where_rows(arrived, positions, self.positions + shortened)
-        return Arrival(positions, ~arrived, self.chart.outgrown(*self.wilson.split(values)[:2]))
+        outgrown = self.chart.outgrown(*self.wilson.split(values)[:2])
+        return Arrival(positions, ~arrived, arrived & outgrown)
 
     def strain(self, change: Tensor) -> Tensor:
         return vecdot(change, self.stiffness * change)

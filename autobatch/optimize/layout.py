@@ -31,10 +31,6 @@ class Layout:
         return self.crowding > 0
 
     @property
-    def pairs(self) -> int:
-        return self.atoms * (self.atoms - 1) // 2
-
-    @property
     def bends(self) -> int:
         return int(BENDS_PER_ATOM * self.crowding * self.atoms)
 
@@ -43,18 +39,14 @@ class Layout:
         return int(TORSIONS_PER_ATOM * self.crowding * self.atoms)
 
 
-def capacity(n_atoms: Ints | int) -> Ints:
+def capacity(n_atoms: Ints) -> Ints:
     return np.asarray(ATOM_CAPACITIES[np.searchsorted(ATOM_CAPACITIES, n_atoms)])
 
 
-def cartesian_layout(n_atoms: int) -> Layout:
-    return Layout(int(capacity(n_atoms)))
-
-
-def internal_layout(n_atoms: int, n_bends: int, n_torsions: int) -> Layout | None:
-    """The tightest layout with room for these coordinates; None if they are too many for any."""
-    layouts = (Layout(int(capacity(n_atoms)), crowding) for crowding in CROWDINGS)
-    return next((x for x in layouts if n_bends <= x.bends and n_torsions <= x.torsions), None)
+def crowding_for(atoms: int, bends: Ints, torsions: Ints) -> Ints:
+    """The least with room for each molecule's coordinates; zero where they are too many for any."""
+    layouts = [Layout(atoms, crowding) for crowding in CROWDINGS]
+    return np.select([(bends <= x.bends) & (torsions <= x.torsions) for x in layouts], CROWDINGS)
 
 
 def starts_internal(n_atoms: Ints, periodic: Bools, coordinates: str) -> Bools:

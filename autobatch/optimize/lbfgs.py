@@ -33,8 +33,8 @@ class History(Rows):
 
     @classmethod
     def empty(cls, like: Tensor) -> Self:
-        shape = (len(like), MEMORY, like.shape[1])
-        return cls(like.new_zeros(shape), like.new_zeros(shape))
+        nothing = like.new_zeros(()).expand(len(like), MEMORY, like.shape[1])
+        return cls(nothing, nothing)
 
     def append(self, step: Tensor, response: Tensor, usable: Tensor) -> None:
         usable = usable & (vecdot(step, response) > 1e-16)
@@ -51,7 +51,7 @@ class History(Rows):
         s, y, g = self.steps, self.responses, gradient[..., None]
         overlap = s @ y.mT
         curvature = overlap.diagonal(dim1=1, dim2=2)
-        curvature.masked_fill_(curvature == 0, 1.0)
+        curvature.masked_fill_(curvature == 0, 1.0)  # In `overlap` too, for the empty pairs.
         alpha = solve_triangular(overlap, s @ g, upper=True)
         guess = first_guess((g - y.mT @ alpha)[..., 0])[..., None]
         excess = solve_triangular(overlap.mT, curvature[..., None] * alpha - y @ guess, upper=False)

@@ -1,20 +1,19 @@
 """The structures in flight: admit them, step them, and let each go when it is done."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from autobatch.batch import Batch
+from autobatch.optimize.blueprint import Blueprint
 from autobatch.optimize.bucket import Bucket, Report, Roster
-from autobatch.optimize.internals import Blueprint
-from autobatch.optimize.layout import Layout, cartesian_layout, starts_internal
+from autobatch.optimize.layout import Layout, capacity, starts_internal
 from autobatch.optimize.progress import Phase, Progress, Verdict
 from autobatch.optimize.rows import padded, upload
 from autobatch.results import Outcome, Status
-from autobatch.structures import Floats, Ints, Structure
+from autobatch.structures import Bools, Floats, Ints, Structure
 
 INTERNAL_STEPS, CARTESIAN_STEPS = 250, 1000
 MOST_STRAYS, MOST_REBUILDS = 3, 12
@@ -52,13 +51,14 @@ class Optimizer:
         sizes = np.array([len(s) for s in structures], np.int64)
         periodic = np.array([s.periodic for s in structures], bool)
         internal = starts_internal(sizes, periodic, self.coordinates) & (self.max_steps != 0)
-        geometries = [(s.numbers, s.positions) for s in structures]
-        for layout, rows, blueprints in by_layout(geometries, internal.tolist()):
+        capacities = capacity(sizes)
+        for atoms in np.unique(capacities).tolist():
+            rows = np.flatnonzero(capacities == atoms).tolist()
             members = [structures[row] for row in rows]
-            roster = Roster.of(members, [tickets[row] for row in rows], layout.atoms)
-            positions = padded([s.positions for s in members], layout.atoms).astype(np.float64)
+            roster = Roster.of(members, [tickets[row] for row in rows], atoms)
+            positions = padded([s.positions for s in members], atoms).astype(np.float64)
             progress = Progress.starting(self._upload(positions), self._upload(roster.real))
-            self._add(layout, Bucket.of(roster, progress, layout, blueprints))
+            self._place(roster, progress, positions, internal[rows])
 
     @property
     def batch(self) -> Batch:
@@ -128,23 +128,24 @@ class Optimizer:
         if moving.any():
             self._rebuild(bucket, report, np.flatnonzero(moving))
         return [
-            (int(roster.tickets[r]), outcome(roster, report, r))
+            (int(roster.tickets[r]), outcome(roster, report, r, layout))
             for r in np.flatnonzero(done).tolist()
         ]
 
     def _rebuild(self, bucket: Bucket, report: Report, rows: Ints) -> None:
-        old = bucket.roster
-        old.rebuilds[rows] += 1
-        internal = (report.strays[rows] < MOST_STRAYS) & (old.rebuilds[rows] <= MOST_REBUILDS)
-        geometries = [
-            (old.numbers[row, :size], report.positions[row, :size])
-            for row, size in zip(rows, old.sizes[rows], strict=True)
-        ]
-        for layout, members, blueprints in by_layout(geometries, internal.tolist()):
-            roster = old.select(rows[members], self.device)
-            roster.fell_back[:] = not layout.internal
-            progress = bucket.progress.select(rows[members], self.device)
-            self._add(layout, Bucket.of(roster, progress, layout, blueprints))
+        roster = bucket.roster.select(rows, self.device)
+        roster.rebuilds += 1
+        internal = (report.strays[rows] < MOST_STRAYS) & (roster.rebuilds <= MOST_REBUILDS)
+        progress = bucket.progress.select(rows, self.device)
+        self._place(roster, progress, report.positions[rows], internal)
+
+    def _place(
+        self, roster: Roster, progress: Progress, positions: Floats, internal: Bools
+    ) -> None:
+        """Give structures of one capacity their coordinates, and add each to its bucket."""
+        for layout, rows, blueprint in by_layout(roster, positions, internal):
+            members = roster.select(rows, self.device), progress.select(rows, self.device)
+            self._add(layout, Bucket.of(*members, layout, blueprint))
 
     def _add(self, layout: Layout, bucket: Bucket) -> None:
         present = self._buckets.get(layout)
@@ -161,25 +162,29 @@ class Optimizer:
 
 
 def by_layout(
-    geometries: Sequence[tuple[Ints, Floats]], internal: Sequence[bool]
-) -> list[tuple[Layout, list[int], list[Blueprint]]]:
-    """Build coordinates where wanted, and group the geometries' indices by the layout they need."""
-    rows: dict[Layout, list[int]] = defaultdict(list)
-    blueprints: dict[Layout, list[Blueprint]] = defaultdict(list)
-    for row, (numbers, positions) in enumerate(geometries):
-        blueprint = Blueprint.of(numbers, positions) if internal[row] else None
-        if blueprint is None or blueprint.layout is None:
-            rows[cartesian_layout(len(numbers))].append(row)
+    roster: Roster, positions: Floats, internal: Bools
+) -> Iterator[tuple[Layout, Ints, Blueprint | None]]:
+    """The rows that need each layout, with their blueprint unless they go in Cartesians."""
+
+    def blueprint_of(rows: Ints) -> Blueprint:
+        return Blueprint.of(roster.numbers[rows], positions[rows], roster.real[rows])
+
+    crowding, wanted = np.zeros(len(internal), np.int64), np.flatnonzero(internal)
+    if len(wanted):
+        blueprint = blueprint_of(wanted)
+        crowding[wanted] = blueprint.crowding()
+    for level in np.unique(crowding).tolist():
+        layout, rows = Layout(positions.shape[1], level), np.flatnonzero(crowding == level)
+        if not layout.internal:
+            yield layout, rows, None
         else:
-            rows[blueprint.layout].append(row)
-            blueprints[blueprint.layout].append(blueprint)
-    return [(layout, members, blueprints[layout]) for layout, members in rows.items()]
+            yield layout, rows, blueprint if len(rows) == len(wanted) else blueprint_of(rows)
 
 
-def outcome(roster: Roster, report: Report, row: int) -> Outcome:
+def outcome(roster: Roster, report: Report, row: int, layout: Layout) -> Outcome:
     status, reason = ending(roster, report, row)
     result = Outcome(status, reason, int(roster.evaluations[row]))
-    result.fell_back = bool(roster.fell_back[row])
+    result.fell_back = bool(roster.rebuilds[row]) and not layout.internal
     if report.phase[row] != Phase.STARTING:
         result.positions = report.positions[row, : roster.sizes[row]].copy()
         result.forces = report.forces[row, : roster.sizes[row]].copy()

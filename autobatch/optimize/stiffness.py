@@ -1,33 +1,37 @@
 """The model Hessian: a force constant for each coordinate, from its atoms and its lengths.
 
-The form is Fischer and Almlöf's, an exponential in each length's excess over the covalent radii.
+As in Fischer and Almlöf's, each falls exponentially with the lengths' excess over covalent radii.
 The constants are rounded from a fit to GFN2-xTB Hessians, which docs/optimiser.md describes.
 Stiffnesses are in eV/Å² or eV/rad², and decays in 1/Å.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from ase.data import covalent_radii
+from numpy.typing import NDArray
 
 from autobatch.optimize.topology import Topology, all_pairs
 from autobatch.structures import Floats, Ints
 
 CARTESIAN = 0.002
 """Keeps the model positive definite where nothing else resists."""
-GRIP = 0.3
+GRIP = 0.2
 """The share of its contacts with other fragments that holds an atom in every direction."""
 
-HYDROGEN, CARBON, NITROGEN, OXYGEN, HEAVY, IONIC = range(6)
+ELEMENTS = 6
+HYDROGEN, CARBON, NITROGEN, OXYGEN, HEAVY, IONIC = range(ELEMENTS)
 ELEMENT = np.full(len(covalent_radii), HEAVY)
+"""By atomic number: the class whose constants it takes."""
 ELEMENT[[1, 5, 6, 7, 8, 9]] = HYDROGEN, CARBON, CARBON, NITROGEN, OXYGEN, OXYGEN
 ELEMENT[[3, 11, 12, 19, 20, 37, 38, 55, 56]] = IONIC
 
 # Factors by ELEMENT.
 BOND_END = np.array([1.0, 0.92, 1.03, 1.2, 0.6, 0.12])
 BEND_END = np.array([0.8, 0.9, 1.1, 1.25, 0.6, 0.15])
-BEND_CENTRE = np.array([1.0, 1.25, 1.0, 0.95, 0.75, 0.15])
-TORSION_AXIS = np.array([1.0, 1.0, 1.0, 1.0, 1.0, 0.15])
+BEND_CENTRE = np.array([1.0, 1.25, 1.0, 0.95, 0.75, 0.05])
+TORSION_AXIS = np.array([1.0, 1.0, 1.0, 1.0, 1.0, 0.05])
 
 BOND, ACROSS_ANGLE, ACROSS_DIHEDRAL, CONTACT, HYDROGEN_BOND = range(5)
 PAIR = np.array([[21, 33, 33], [12, 8, 11], [0.45, 0.15, 1.6], [42, 16, 87], [26, 26, 26]])
@@ -38,7 +42,7 @@ TETRAHEDRAL, TRIGONAL, PYRAMIDAL, DIVALENT = range(4)
 BEND = np.array([2.9, 2.0, 2.8, 4.2])
 """By the shape of the centre."""
 BEND_DECAY = 0.9
-LINEAR_BEND = 1.35
+LINEAR_BEND = 1.1
 
 TORSION = np.array(
     [
@@ -58,60 +62,85 @@ IMPROPER_DECAY = 14.0
 
 
 class Springs(NamedTuple):
-    """T coordinates of k atoms each, with K = stiffness · exp(−Σ decay · (length − covalent))."""
+    """Chains of k atoms, each with K = stiffness · exp(−Σ decay · (length − covalent))."""
 
     atoms: Ints
-    """(T, k)"""
+    """(…, k)"""
     stiffness: Floats
-    """(T,)"""
+    """(…,)"""
     covalent: Floats
-    """(T, k − 1) Å, the sum of the covalent radii along each link of the chain."""
+    """(…, k − 1) Å, the sum of the covalent radii along each link of the chain."""
     decay: Floats
-    """(T, k − 1)"""
+    """(…, k − 1)"""
 
     @classmethod
-    def of(cls, numbers: Ints, atoms: Ints, stiffness: Floats, decay: Floats) -> "Springs":
-        radii = covalent_radii[numbers][atoms]
-        return cls(atoms, stiffness, radii[:, 1:] + radii[:, :-1], decay)
+    def of(cls, topology: Topology, atoms: Ints, stiffness: Floats, decay: Floats) -> "Springs":
+        radii = covalent_radii[topology.numbers][atoms.T]
+        return cls(atoms, stiffness, (radii[1:] + radii[:-1]).T, decay)
 
 
-def pair_springs(numbers: Ints, topology: Topology) -> Springs:
-    element, atoms = ELEMENT[numbers], all_pairs(len(numbers))
-    i, j = atoms.T
-    kind = pair_kinds(element, topology)[i, j]
-    hydrogen, end = (element == HYDROGEN).astype(np.int64), BOND_END[element]
-    stiffness = PAIR[kind, hydrogen[i] + hydrogen[j]] * np.where(kind == BOND, end[i] * end[j], 1.0)
-    return Springs.of(numbers, atoms, stiffness, PAIR_DECAY[kind, None])
+def pair_springs(topology: Topology) -> Springs:
+    """(G, N (N − 1) / 2) of them, with atoms counted within each molecule. Padding is zeros."""
+    rows, n = topology.real.shape
+    i, j = all_pairs(n)
+    numbers = topology.numbers.reshape(rows, n)
+    element, radius = ELEMENT[numbers], covalent_radii[numbers]
+    kind = pair_kinds(topology).reshape(rows, -1).take(i * n + j, axis=1)
+    entry = (kind * ELEMENTS + element.take(i, axis=1)) * ELEMENTS + element.take(j, axis=1)
+    real = topology.real.take(i, axis=1)  # Padding comes last, and i is the later atom.
+    return Springs(
+        np.stack([i * real, j * real], axis=2),
+        pair_table().take(entry) * real,
+        ((radius.take(i, axis=1) + radius.take(j, axis=1)) * real)[..., None],
+        PAIR_DECAY.take(kind)[..., None],
+    )
 
 
-def pair_kinds(element: Ints, topology: Topology) -> Ints:
-    """(N, N) The closest relation between each two atoms."""
-    polar = (element == NITROGEN) | (element == OXYGEN)
-    attracted = ((element == HYDROGEN) & (topology.bonded @ polar))[:, None] & polar
-    kinds = np.where(attracted | attracted.T, HYDROGEN_BOND, CONTACT)
+@cache
+def pair_table() -> Floats:
+    """The stiffness of a pair, by its kind and the ELEMENT of each atom."""
+    hydrogen = (np.arange(ELEMENTS) == HYDROGEN).astype(np.int64)
+    table = PAIR[:, hydrogen[:, None] + hydrogen].copy()
+    table[BOND] *= BOND_END[:, None] * BOND_END
+    return table
+
+
+def pair_kinds(topology: Topology) -> NDArray[np.uint8]:
+    """(G N N,) The closest relation between each two atoms."""
+    element = ELEMENT[topology.numbers].reshape(topology.real.shape)
+    polar = ((element == NITROGEN) | (element == OXYGEN))[:, None]
+    donated = (element == HYDROGEN) & (topology.bonded & polar).any(axis=2)
+    attracted = donated[..., None] & polar
+    kinds = np.full(topology.bonded.size, CONTACT, np.uint8)
+    kinds[(attracted | attracted.mT).ravel()] = HYDROGEN_BOND
     for kind, chains in (ACROSS_DIHEDRAL, topology.dihedrals), (ACROSS_ANGLE, topology.angles):
-        kinds[chains[:, 0], chains[:, -1]] = kinds[chains[:, -1], chains[:, 0]] = kind
-    kinds[topology.bonded] = BOND
+        # Ligands slide freely around an ion, as if they were merely in contact.
+        covalent = element.take(chains[:, 1]) != IONIC
+        first, last = chains[covalent, 0], chains[covalent, -1]
+        kinds[topology.cell_of(first, last)] = kinds[topology.cell_of(last, first)] = kind
+    kinds[topology.bonded.ravel()] = BOND
     return kinds
 
 
-def bend_springs(numbers: Ints, topology: Topology) -> Springs:
+def bend_springs(topology: Topology) -> Springs:
     """The angles, then three components for each linear bend."""
-    element = ELEMENT[numbers]
+    element = ELEMENT[topology.numbers]
     atoms = np.concatenate([topology.angles, topology.linear.repeat(3, axis=0)])
     i, j, k = atoms.T
-    end, centre = BEND_END[element], BEND_CENTRE[element] * BEND[shapes(element, topology)]
-    stiffness = end[i] * centre[j] * end[k]
+    end = BEND_END[element]
+    stiffness = end[i] * BEND[shapes(topology)][j] * end[k]
     stiffness[len(topology.angles) :] = LINEAR_BEND
-    return Springs.of(numbers, atoms, stiffness, np.full((len(atoms), 2), BEND_DECAY))
+    stiffness *= BEND_CENTRE[element][j]
+    return Springs.of(topology, atoms, stiffness, np.full((len(atoms), 2), BEND_DECAY))
 
 
-def torsion_springs(numbers: Ints, topology: Topology) -> Springs:
+def torsion_springs(topology: Topology) -> Springs:
     """The dihedrals, then the impropers."""
-    element = ELEMENT[numbers]
-    shape, factor = shapes(element, topology), TORSION_AXIS[element]
+    element = ELEMENT[topology.numbers]
+    shape, factor = shapes(topology), TORSION_AXIS[element]
     _, j, k, _ = topology.dihedrals.T
-    axis, about_bond = j * len(numbers) + k, topology.bonded[j, k]
+    axis = topology.cell_of(j, k)
+    about_bond = topology.bonded.take(axis)
     whole = TORSION[shape[j], shape[k]] * factor[j] * factor[k]
     proper = np.where(about_bond, whole, CHAIN_TORSION * whole) / np.bincount(axis)[axis]
 
@@ -120,11 +149,9 @@ def torsion_springs(numbers: Ints, topology: Topology) -> Springs:
     decay = np.zeros((len(atoms), 3))
     decay[: len(proper), 1] = np.where(about_bond, TORSION_DECAY, CHAIN_DECAY)
     decay[len(proper) :, 1] = IMPROPER_DECAY
-    return Springs.of(numbers, atoms, stiffness, decay)
+    return Springs.of(topology, atoms, stiffness, decay)
 
 
-def shapes(element: Ints, topology: Topology) -> Ints:
-    three = np.where(element == CARBON, TRIGONAL, PYRAMIDAL)
-    return np.where(
-        topology.degree > 3, TETRAHEDRAL, np.where(topology.degree < 3, DIVALENT, three)
-    )
+def shapes(topology: Topology) -> Ints:
+    three = np.where(ELEMENT[topology.numbers] == CARBON, TRIGONAL, PYRAMIDAL)
+    return np.select([topology.degree > 3, topology.degree < 3], [TETRAHEDRAL, DIVALENT], three)

@@ -1,4 +1,8 @@
-"""The bonds of a molecule, and the bends and torsions that follow from them. Runs on the host."""
+"""The bonds of molecules, and the bends and torsions that follow from them.
+
+Runs on the host, for G molecules padded to N atoms at once: NumPy's cost is in its calls. Atom i of
+molecule g has the index g N + i.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -6,14 +10,15 @@ from typing import Self
 
 import numpy as np
 from ase.data import covalent_radii
-from scipy.spatial.distance import cdist
 
 from autobatch.structures import Bools, Floats, Ints
 
 BONDED = 1.3
 """Atoms are bonded under this multiple of the sum of their covalent radii."""
-STRAIGHT = np.radians(165.0)
-"""A wider angle is treated as linear."""
+STRAIGHT = np.radians(15.0)
+"""A chain that bends by less is treated as linear."""
+STRAIGHT_AT_CARBON = np.radians(45.0)
+"""The same at a carbon with two neighbours, which is nearly always on its way to linear."""
 MOST_NEIGHBOURS = 8
 """An atom with more is held by its distances alone: angles about it would add only their number."""
 
@@ -22,12 +27,18 @@ MOST_NEIGHBOURS = 8
 class Topology:
     """Each coordinate is a row of atom indices, in the order of the chain that defines it."""
 
+    numbers: Ints
+    """(G N,)"""
+    real: Bools
+    """(G, N) False for padding."""
     bonded: Bools
-    """(N, N)"""
+    """(G, N, N)"""
     degree: Ints
-    """(N,) Bonds of each atom."""
+    """(G N,) Bonds of each atom."""
     fragment: Ints
-    """(N,) The lowest atom that each is connected to."""
+    """(G N,) The lowest atom that each is connected to."""
+    straight: Floats
+    """(G N,) The bend under which a chain through each atom counts as linear."""
     angles: Ints
     """(·, 3) Those that are not linear."""
     linear: Ints
@@ -38,42 +49,69 @@ class Topology:
     """(·, 4) Three at each three-coordinate atom, which comes second."""
 
     @classmethod
-    def of(cls, numbers: Ints, positions: Floats) -> Self:
-        radii = covalent_radii[numbers]
-        bonded = cdist(positions, positions) < BONDED * (radii[:, None] + radii)
-        np.fill_diagonal(bonded, False)
-        degree = bonded.sum(axis=1)
-        neighbours = neighbour_table(bonded, degree)
+    def of(cls, numbers: Ints, positions: Floats, real: Bools) -> Self:
+        """From numbers (G, N) and positions (G, N, 3)."""
+        bonded = bond_matrix(numbers, positions, real)
+        bonds = directed_bonds(bonded)
+        numbers, positions = numbers.ravel(), positions.reshape(-1, 3)
+        degree = np.bincount(bonds[0], minlength=len(numbers))
+        neighbours = neighbour_table(bonds, degree)
+
         triples = bonded_triples(neighbours)
-        is_linear = are_linear(positions, triples)
-        linear = triples[is_linear]
-        dihedrals = dihedrals_about(torsion_axes(bonded, degree, linear), neighbours)
-        impropers = impropers_at(np.flatnonzero(degree == 3), neighbours)
-        if len(linear):
-            dihedrals, impropers = (well_defined(positions, t) for t in (dihedrals, impropers))
+        straight = np.where((numbers == 6) & (degree == 2), STRAIGHT_AT_CARBON, STRAIGHT)
+        is_linear = cosines(positions, triples)[:, 0] > np.cos(straight)[triples[:, 1]]
+        angles, linear = triples[~is_linear], triples[is_linear]
+        in_line = np.bincount(linear[:, 1], minlength=len(numbers)) > 0
+
+        axes = torsion_axes(bonds, neighbours, middle=in_line & (degree == 2))
+        dihedrals = well_defined(dihedrals_about(axes, neighbours), positions, in_line)
+        impropers = well_defined(impropers_at(degree == 3, neighbours), positions, in_line)
+        fragment = fragments(bonds, len(numbers))
         return cls(
-            bonded, degree, fragments(bonded), triples[~is_linear], linear, dihedrals, impropers
+            numbers, real, bonded, degree, fragment, straight, angles, linear, dihedrals, impropers
         )
 
+    def cell_of(self, i: Ints, j: Ints) -> Ints:
+        """Where two atoms of one molecule meet in a flattened (G, N, N) array."""
+        n = self.real.shape[1]
+        return np.asarray(i * n + j % n)
 
-@lru_cache(maxsize=128)
+
+@lru_cache(maxsize=32)
 def all_pairs(n: int) -> Ints:
-    """(n (n − 1) / 2, 2)"""
-    return np.stack(np.tril_indices(n, -1), axis=1)
+    """(2, n (n − 1) / 2)"""
+    return np.array(np.tril_indices(n, -1))
 
 
-def neighbour_table(bonded: Bools, degree: Ints) -> Ints:
-    """(N, width) Each atom's neighbours, then −1. An overcrowded atom has none."""
+def bond_matrix(numbers: Ints, positions: Floats, real: Bools) -> Bools:
+    """r² < (a + b)² expands into one product of matrices, with the reach as a fourth axis."""
+    reach = BONDED * covalent_radii[numbers][..., None]
+    centred = positions - positions[:, :1]
+    extended = np.concatenate([centred, reach], axis=2)
+    own = np.where(real, (np.vecdot(centred, centred) - reach[..., 0] ** 2) / 2, np.inf)
+    lower = np.tril(extended @ extended.mT.copy() > own[:, :, None] + own[:, None], -1)
+    return np.asarray(lower | lower.mT)
+
+
+def directed_bonds(bonded: Bools) -> Ints:
+    """(2, ·) Every bond in both directions, sorted by its first atom."""
+    n = bonded.shape[1]
+    first, second = np.divmod(np.flatnonzero(bonded), n)
+    return np.array([first, first - first % n + second])
+
+
+def neighbour_table(bonds: Ints, degree: Ints) -> Ints:
+    """(G N, width) Each atom's neighbours, then −1. An overcrowded atom has none."""
     listed = degree * (degree <= MOST_NEIGHBOURS)
     filled = np.arange(int(listed.max(initial=3))) < listed[:, None]
     table = np.full(filled.shape, -1)
-    table[filled] = np.nonzero(bonded & (listed > 0)[:, None])[1]
+    table[filled] = bonds[1, listed[bonds[0]] > 0]
     return table
 
 
-def fragments(bonded: Bools) -> Ints:
-    i, j = np.nonzero(bonded)
-    label = np.arange(len(bonded))
+def fragments(bonds: Ints, atoms: int) -> Ints:
+    i, j = bonds
+    label = np.arange(atoms)
     while (label[i] != label[j]).any():
         np.minimum.at(label, label[i], label[j])
         label = label[label[label]]
@@ -81,50 +119,50 @@ def fragments(bonded: Bools) -> Ints:
 
 
 def bonded_triples(neighbours: Ints) -> Ints:
-    later, earlier = all_pairs(neighbours.shape[1]).T
+    later, earlier = all_pairs(neighbours.shape[1])
     centre, slot = np.nonzero(neighbours[:, later] >= 0)
     return np.array([neighbours[centre, earlier[slot]], centre, neighbours[centre, later[slot]]]).T
 
 
-def are_linear(positions: Floats, triples: Ints) -> Bools:
-    points = positions[triples]
-    u, v = points[:, 0] - points[:, 1], points[:, 2] - points[:, 1]
-    lengths = np.sqrt(np.vecdot(u, u) * np.vecdot(v, v))
-    return np.asarray(np.vecdot(u, v) < np.cos(STRAIGHT) * lengths)
+def cosines(positions: Floats, chains: Ints) -> Floats:
+    """(·, k − 2) Of the bends along chains of k atoms: 1 where straight."""
+    links = np.diff(positions.T.take(chains.T, axis=1), axis=1)
+    links /= np.sqrt((links * links).sum(axis=0)).clip(min=1e-12)
+    return np.asarray((links[:, 1:] * links[:, :-1]).sum(axis=0).T)
 
 
-def torsion_axes(bonded: Bools, degree: Ints, linear: Ints) -> Ints:
-    """(·, 2) The bonds, and the two ends of each linear chain, that have atoms on both sides."""
-    joined = bonded.copy()
-    for middle in linear[degree[linear[:, 1]] == 2, 1]:
-        # Short-circuit the middle atom: whatever it joins by now, it joins directly.
-        ends = np.flatnonzero(joined[middle])
-        joined[middle] = joined[:, middle] = False
-        if len(ends) == 2:
-            joined[ends[0], ends[1]] = joined[ends[1], ends[0]] = True
-    axes = np.array(np.nonzero(joined & (degree > 1) & (degree > 1)[:, None])).T
-    return axes[axes[:, 0] < axes[:, 1]]
+def torsion_axes(bonds: Ints, neighbours: Ints, middle: Bools) -> Ints:
+    """(4, ·) Each bond, followed on through any `middle` atoms of a linear chain.
+
+    The rows are the start, the atom after it, the atom before the end, and the end.
+    """
+    start, after = bonds[:, ~middle[bonds[0]]]
+    before, end = start, after
+    while (inside := middle[end]).any():
+        onward = neighbours[end, 0] + neighbours[end, 1] - before
+        before, end = np.where(inside, end, before), np.where(inside, onward, end)
+    branched = neighbours[:, 1] >= 0
+    return np.array([start, after, before, end])[:, (start < end) & branched[start] & branched[end]]
 
 
 def dihedrals_about(axes: Ints, neighbours: Ints) -> Ints:
-    j, k = axes.T
-    left, right = neighbours[j], neighbours[k]
-    on_left, on_right = (left >= 0) & (left != k[:, None]), (right >= 0) & (right != j[:, None])
+    start, after, before, end = axes
+    left, right = neighbours[start], neighbours[end]
+    on_left = (left >= 0) & (left != after[:, None])
+    on_right = (right >= 0) & (right != before[:, None])
     distinct = left[:, :, None] != right[:, None]
     axis, a, b = np.nonzero(on_left[:, :, None] & on_right[:, None] & distinct)
-    return np.array([left[axis, a], j[axis], k[axis], right[axis, b]]).T
+    return np.array([left[axis, a], start[axis], end[axis], right[axis, b]]).T
 
 
-def impropers_at(centres: Ints, neighbours: Ints) -> Ints:
+def impropers_at(centres: Bools, neighbours: Ints) -> Ints:
     """The fold about each of a centre's three bonds, so that no neighbour is singled out."""
-    atoms = np.column_stack([neighbours[centres, :3], centres])
+    atoms = np.column_stack([neighbours[centres, :3], np.flatnonzero(centres)])
     return atoms[:, [0, 3, 1, 2, 1, 3, 2, 0, 2, 3, 0, 1]].reshape(-1, 4)
 
 
-def well_defined(positions: Floats, torsions: Ints) -> Ints:
-    """The torsions that have no three atoms in a line."""
-    arms = np.diff(positions[torsions], axis=1)
-    squares = np.vecdot(arms, arms)
-    products = np.vecdot(arms[:, 1:], arms[:, :-1]) ** 2
-    bent = products < np.cos(STRAIGHT) ** 2 * squares[:, 1:] * squares[:, :-1]
-    return torsions[bent.all(axis=1)]
+def well_defined(torsions: Ints, positions: Floats, in_line: Bools) -> Ints:
+    """Without those that have three atoms in a line, as across an octahedral centre."""
+    suspects = np.flatnonzero(in_line[torsions[:, 1]] | in_line[torsions[:, 2]])
+    lined_up = (np.abs(cosines(positions, torsions[suspects])) > np.cos(STRAIGHT)).any(axis=1)
+    return np.delete(torsions, suspects[lined_up], axis=0)

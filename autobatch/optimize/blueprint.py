@@ -1,0 +1,84 @@
+"""From the topology of some molecules to their internal coordinates on the device."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from autobatch.optimize.internals import Family, Internals
+from autobatch.optimize.layout import Layout, crowding_for
+from autobatch.optimize.rows import upload
+from autobatch.optimize.stiffness import Springs, bend_springs, pair_springs, torsion_springs
+from autobatch.optimize.topology import Topology, all_pairs
+from autobatch.structures import Bools, Floats, Ints
+
+
+class Blueprint(NamedTuple):
+    """The coordinates of G molecules of one capacity, before they are padded to a layout."""
+
+    topology: Topology
+    bends: Springs
+    torsions: Springs
+
+    @classmethod
+    def of(cls, numbers: Ints, positions: Floats, real: Bools) -> Self:
+        topology = Topology.of(numbers, positions, real)
+        return cls(topology, bend_springs(topology), torsion_springs(topology))
+
+    def crowding(self) -> Ints:
+        """(G,) That of the layout each molecule needs."""
+        rows, n = self.topology.real.shape
+        bends, torsions = (
+            np.bincount(springs.atoms[:, 0] // n, minlength=rows)
+            for springs in (self.bends, self.torsions)
+        )
+        return crowding_for(n, bends, torsions)
+
+    def built(self, layout: Layout, free: Tensor) -> Internals:
+        def uploaded(tables: Sequence[np.ndarray]) -> list[Tensor]:
+            return [upload(table, free.device) for table in tables]
+
+        pairs = uploaded(pair_springs(self.topology))
+        *bends, axis, limit = uploaded(
+            self.tabulated(layout.bends, *self.bends, *self.bend_kinds())
+        )
+        torsions = uploaded(self.tabulated(layout.torsions, *self.torsions))
+        reach, bonded, apart = uploaded([self.reach(), *self.pair_relations()])
+        families = Family(*pairs), Family(*bends), Family(*torsions)
+        return Internals(free, *families, reach, bonded, apart, axis, limit > 0, limit)
+
+    def tabulated(self, length: int, atoms: Ints, *columns: np.ndarray) -> list[np.ndarray]:
+        """Lists over all molecules, (T, …), dealt into a row for each, (G, length, …)."""
+        rows, n = self.topology.real.shape
+        owner = atoms[:, 0] // n
+        filled = np.arange(length) < np.bincount(owner, minlength=rows)[:, None]
+        source = np.full((rows, length), len(atoms))
+        source[filled] = np.argsort(owner, kind="stable")
+        lists = atoms - n * owner[:, None], *columns
+        return [np.insert(x, len(x), 0, axis=0).take(source, axis=0) for x in lists]
+
+    def bend_kinds(self) -> tuple[Floats, Floats]:
+        """The axis of each bend and how far it may bend as a linear one; zero for an angle."""
+        angles = len(self.topology.angles)
+        axis = np.zeros((len(self.bends.atoms), 3))
+        axis[angles:].reshape(-1, 3, 3)[:] = np.eye(3)
+        limit = self.topology.straight[self.bends.atoms[:, 1]]
+        limit[:angles] = 0
+        return axis, limit
+
+    def reach(self) -> Floats:
+        """(G, N) Roughly the radius in Å of each atom's fragment.
+
+        A step then turns no fragment by much more than the trust radius, however small it is.
+        """
+        fragment = self.topology.fragment.reshape(self.topology.real.shape)
+        return np.asarray(np.sqrt(np.bincount(fragment.ravel())[fragment].clip(3, 64)) / 2)
+
+    def pair_relations(self) -> tuple[Bools, Bools]:
+        """Which pairs are bonded, and which lie in different fragments."""
+        rows, n = self.topology.real.shape
+        i, j = all_pairs(n)
+        fragment = self.topology.fragment.reshape(rows, n)
+        bonded = self.topology.bonded.reshape(rows, -1).take(i * n + j, axis=1)
+        return bonded, fragment.take(i, axis=1) != fragment.take(j, axis=1)
