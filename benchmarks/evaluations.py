@@ -87,8 +87,8 @@ def comparison(outcomes: dict[str, Outcome], sella: dict[str, Run]) -> str:
     excess = [1000 * (outcomes[n].energy - sella[n].energy) for n in both]
     return (
         f"Sella converged {sum(run.converged for run in sella.values())}. Where both did: {ours} "
-        f"evaluations to Sella's {theirs} (mean {theirs / len(both):.1f}), ratio {ours / theirs:.2f}"
-        f"\n  energy above Sella's, meV: median {np.median(excess):+.2f}, "
+        f"evaluations to Sella's {theirs} (mean {theirs / len(both):.1f}), "
+        f"ratio {ours / theirs:.2f}\n  energy above Sella's, meV: median {np.median(excess):+.2f}, "
         f"lowest {min(excess):+.1f}, highest {max(excess):+.1f}"
     )
 

@@ -1,0 +1,152 @@
+"""Coordinates, the model Hessian and the L-BFGS algebra, against independent references."""
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.build import molecule
+from ase.collections import s22
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from autobatch.optimize import primitives
+from autobatch.optimize.blueprint import Blueprint
+from autobatch.optimize.descent import rigid_part
+from autobatch.optimize.internals import Internals
+from autobatch.optimize.layout import Layout, capacity
+from autobatch.optimize.lbfgs import MEMORY, History
+from autobatch.optimize.rows import padded
+from autobatch.optimize.topology import Topology
+
+MOLECULES = ["H2", "H2O", "CO2", "CH3CN", "C3H4_D2d", "2-butyne", "CH3CONH2", "bicyclobutane"]
+
+
+def rattled(name: str) -> Atoms:
+    atoms = s22[name] if name in s22.names else molecule(name)
+    atoms.rattle(0.02, seed=3)
+    return atoms
+
+
+def chart_of(atoms: Atoms) -> tuple[Internals, torch.Tensor]:
+    n = int(capacity(len(atoms)))
+    numbers, positions = padded([atoms.numbers], n), padded([atoms.positions], n)
+    blueprint = Blueprint.of(numbers, positions, numbers > 0)
+    free = torch.from_numpy(numbers > 0)[..., None].repeat(1, 1, 3)
+    return blueprint.built(Layout(n, *blueprint.crowding()), free), torch.from_numpy(positions)
+
+
+def topology_of(atoms: Atoms) -> Topology:
+    return Topology.of(atoms.numbers[None], atoms.positions[None], atoms.numbers[None] > 0)
+
+
+def links(points: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.diff(points, axis=0))[None, None]
+
+
+@given(st.integers(0, 10_000))
+@settings(max_examples=25, deadline=None)
+def test_values_agree_with_ase(seed):
+    atoms = Atoms("C4", np.random.default_rng(seed).normal(size=(4, 3)))
+    x = atoms.positions
+    bend = primitives.bends(links(x[:3]), torch.zeros(1, 1, 3).double(), torch.tensor([[False]]))
+    torsion = primitives.torsions(links(x))
+    assert primitives.distances(links(x[:2])).values.item() == pytest.approx(
+        atoms.get_distance(0, 1)
+    )
+    assert 180 - np.degrees(bend.values.item()) == pytest.approx(atoms.get_angle(0, 1, 2))
+    assert np.degrees(torsion.values.item()) % 360 == pytest.approx(atoms.get_dihedral(0, 1, 2, 3))
+
+
+@pytest.mark.parametrize("name", [*MOLECULES, "Water_dimer"])
+def test_wilson_matrix_and_metric_agree_with_finite_differences(name):
+    atoms = rattled(name)
+    chart, positions = chart_of(atoms)
+    tangent, n = chart.at(positions), 3 * len(atoms)
+    nudges = torch.eye(positions.numel(), dtype=torch.float64)[:n].view(n, *positions.shape)
+    changes = [
+        chart.measure(positions + 1e-6 * d)[0] - chart.measure(positions - 1e-6 * d)[0]
+        for d in nudges
+    ]
+    numerical = tangent.wrapped(torch.cat(changes)).T / 2e-6
+    used = tangent.stiffness[0] > 0
+    analytic = torch.cat([tangent.wilson.times(d) for d in nudges]).T
+    np.testing.assert_allclose(analytic[used], numerical[used], atol=1e-7)
+
+    transposed = tangent.wilson.transposed_times(tangent.stiffness).flatten()[:n]
+    np.testing.assert_allclose(transposed, numerical.T @ tangent.stiffness[0], atol=1e-6)
+    metric = tangent.wilson.metric(tangent.stiffness)[0, :n, :n]
+    np.testing.assert_allclose(metric, numerical.T @ (tangent.stiffness.T * numerical), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "bonds", "angles", "linear", "dihedrals"),
+    [
+        ("Cl", 0, 0, 0, 0),
+        ("N2", 1, 0, 0, 0),
+        ("C2H2", 3, 0, 2, 0),
+        ("C2H6", 7, 12, 0, 9),
+        ("C6H6", 12, 18, 0, 24),
+        ("C3H6_D3h", 9, 18, 0, 24),
+        ("CH3CN", 5, 6, 1, 0),
+        ("C3H4_D2d", 6, 6, 1, 4),
+        ("2-butyne", 9, 12, 2, 9),
+    ],
+)
+def test_coordinates_of_known_molecules(name, bonds, angles, linear, dihedrals):
+    found = topology_of(molecule(name))
+    counts = found.bonded.sum() // 2, len(found.angles), len(found.linear), len(found.dihedrals)
+    assert counts == (bonds, angles, linear, dihedrals)
+
+
+def test_fragments_are_the_molecules_in_any_atom_order():
+    dimer = s22["Phenol_dimer"]
+    order = np.random.default_rng(0).permutation(len(dimer))
+    label = topology_of(dimer[order]).fragment
+    assert np.array_equal(label == label[0], (order < 13) == (order[0] < 13))
+
+
+def test_a_step_in_a_torsion_follows_the_arc():
+    ethane = molecule("C2H6")
+    twisted = ethane.copy()
+    twisted.rotate_dihedral(2, 0, 1, 5, 30, indices=[5, 6, 7])
+    chart, positions = chart_of(ethane)
+    tangent = chart.at(positions)
+    wanted = chart.at(chart_of(twisted)[1]).since(tangent.values)
+    arrival = tangent.follow(tangent.compliance(tangent.stiffness * wanted))
+    arrived = Atoms(ethane.numbers, arrival.positions[0].numpy())
+    assert not arrival.astray
+    assert arrived.get_dihedral(2, 0, 1, 5) == pytest.approx(
+        twisted.get_dihedral(2, 0, 1, 5), abs=2
+    )
+    # A straight step of this size stretches the bond by 0.03 Å.
+    assert arrived.get_distance(1, 5) == pytest.approx(ethane.get_distance(1, 5), abs=0.002)
+
+
+@pytest.mark.parametrize("pairs", [0, 3, MEMORY + 5])
+def test_compact_form_equals_dense_bfgs_updates(pairs):
+    random, n = np.random.default_rng(pairs), 60
+    root = random.normal(size=(n, n))
+    hessian, first_guess = root @ root.T / n + np.eye(n), random.uniform(0.5, 2, n)
+    history, inverse = History.empty(torch.zeros(1, n, dtype=torch.float64)), np.diag(first_guess)
+    for k in range(pairs):
+        s = random.normal(size=n)
+        y, usable = hessian @ s, k % 4 != 1
+        history.append(torch.tensor(s)[None], torch.tensor(y)[None], torch.tensor([usable]))
+        if usable and k >= pairs - MEMORY:
+            left = np.eye(n) - np.outer(s, y) / (s @ y)
+            inverse = left @ inverse @ left.T + np.outer(s, s) / (s @ y)
+    gradient = random.normal(size=n)
+    step = history.newton_step(
+        torch.tensor(gradient)[None], lambda v: v * torch.tensor(first_guess)
+    )
+    np.testing.assert_allclose(step[0], -inverse @ gradient, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["Cl", "CO2", "CH3CONH2"])
+def test_rigid_part_is_the_least_squares_fit_of_a_rigid_motion(name):
+    x = molecule(name).positions + 5.0
+    forces = np.random.default_rng(0).normal(size=x.shape)
+    motions = np.array([m.ravel() for e in np.eye(3) for m in (e + 0 * x, np.cross(e, x))]).T
+    fitted = motions @ np.linalg.lstsq(motions, forces.ravel(), rcond=1e-9)[0]
+    arguments = (torch.from_numpy(padded([a], 16)) for a in (forces, x, np.ones(len(x), bool)))
+    np.testing.assert_allclose(rigid_part(*arguments)[0, : len(x)].flatten(), fitted, atol=1e-6)
