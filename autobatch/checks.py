@@ -4,8 +4,6 @@ from itertools import product
 
 import numpy as np
 from ase.data import chemical_symbols
-from scipy.spatial import KDTree
-from scipy.spatial.distance import pdist
 
 from autobatch.potentials.models import D3_ELEMENTS, Model
 from autobatch.settings import Settings
@@ -109,8 +107,10 @@ def _contact(structure: Structure) -> str | None:
     positions, atoms = structure.positions, np.arange(len(structure))
     if structure.periodic:
         positions, atoms = _with_close_images(positions, structure.cell[structure.pbc])
-    elif len(atoms) < 200 and pdist(positions, "sqeuclidean").min(initial=np.inf) >= CLOSEST**2:
+    elif len(atoms) < 200 and _clearly_apart(positions):
         return None
+    from scipy.spatial import KDTree
+
     distances, nearest = KDTree(positions).query(positions, k=2, distance_upper_bound=CLOSEST)
     closest = distances[:, 1].argmin()
     if distances[closest, 1] >= CLOSEST:
@@ -120,6 +120,13 @@ def _contact(structure: Structure) -> str | None:
         f"atoms {first} and {second} are {distances[closest, 1]:.2f} Å apart, "
         f"closer than {CLOSEST} Å; correct the geometry"
     )
+
+
+def _clearly_apart(positions: Floats) -> bool:
+    """A quick test for the usual case, with a margin for its rounding."""
+    products = positions @ positions.T
+    halves = products.diagonal() - products
+    return np.count_nonzero(halves + halves.T < 1.1 * CLOSEST**2) == len(positions)
 
 
 def _with_close_images(positions: Floats, vectors: Floats) -> tuple[Floats, Ints]:

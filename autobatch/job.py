@@ -15,7 +15,7 @@ from autobatch.events import Event, Step, Waiting
 from autobatch.memory import HostMemory, memory_of
 from autobatch.meter import Meter, Pass
 from autobatch.optimize import Optimizer
-from autobatch.potentials.loading import Loaded, load
+from autobatch.potentials.loading import Loaded, compile_network, load
 from autobatch.potentials.models import Family, Model
 from autobatch.potentials.sevennet import as_trained
 from autobatch.results import Outcome, Record, Status
@@ -28,6 +28,8 @@ from autobatch.structures import Floats, Structure, water
 from autobatch.survey import Kind, Survey
 
 PASS_ORDER = ("read", "scale", "load", "probe", "estimate", "relax", "write")
+COMPILE_ABOVE = 900.0
+"""Seconds of float32 work beyond which compiling repays its time."""
 
 
 def choose_device(name: str) -> torch.device:
@@ -107,6 +109,17 @@ class Job:
                     self.budget.limits[periodic] = yield from budgeting.limit_for(kind)
             self.probes += budgeting.probes
 
+    def compile_if_it_pays(self) -> Iterator[Event]:
+        """Only ORB's fast code on a card gains enough, and only on a long job."""
+        kinds = self.survey.kinds.values()
+        seconds = sum(self._probed_round(k) * k.typical_evaluations(self.settings) for k in kinds)
+        if self.device.type == "cuda" and seconds > COMPILE_ABOVE:
+            yield from self.compile()
+
+    def compile(self) -> Iterator[Event]:
+        with self.meter.span("load"), self.meter.aside():
+            yield from compile_network(self._ready, self.device)
+
     def relax(self, work: Iterable[tuple[Structure, float]]) -> Iterator[Step]:
         """Relax checked structures, each with its cost. Their kinds must have been probed."""
         triaged = (self._triage(structure, cost) for structure, cost in work)
@@ -122,7 +135,16 @@ class Job:
         return Candidate(structure, cost)
 
     def seconds_per_round(self, kind: Kind) -> float:
-        """The time to evaluate and step every structure of a kind once, from a sample of them."""
+        """The time to evaluate and step every structure of a kind once."""
+        return self._probed_round(kind) or self._sampled_round(kind)
+
+    def _probed_round(self, kind: Kind) -> float:
+        """At the pace of each ladder's fastest rung; 0 if there was no probe."""
+        ladders = [probe for probe in self.probes if probe.kind == kind.name and probe.ceiling]
+        paces = [min(r.seconds / r.scaler for r in each.rungs if r.fits) for each in ladders]
+        return kind.cost * sum(paces) / max(len(paces), 1)
+
+    def _sampled_round(self, kind: Kind) -> float:
         limit = self.budget.limits.get(kind.sample[0].structure.periodic, 0.0)
         copies = max(int(min(limit, kind.cost) / sum(c.cost for c in kind.sample)), 1)
         work = [self._triage(*candidate) for candidate in kind.sample] * copies

@@ -51,6 +51,18 @@ class Edges:
     def per_structure(self) -> Tensor:
         return self.starts()[self.batch.upload(self.batch.offsets)].diff()
 
+    def runs(self, most: int) -> Iterator["Edges"]:
+        """Consecutive whole structures with at most `most` edges; a larger one is alone."""
+        ends = np.concatenate([[0], self.per_structure().cumsum(0).cpu().numpy()])
+        first = 0
+        while first < len(self.batch):
+            stop = max(int(np.searchsorted(ends, ends[first] + most, side="right")) - 1, first + 1)
+            own, offset = slice(ends[first], ends[stop]), int(self.batch.offsets[first])
+            part = self.batch.select(np.arange(first, stop))
+            senders, receivers = self.senders[own] - offset, self.receivers[own] - offset
+            yield Edges(part, senders, receivers, self.shifts[own])
+            first = stop
+
     def take(self, index: Tensor) -> "Edges":
         return Edges(self.batch, self.senders[index], self.receivers[index], self.shifts[index])
 

@@ -48,6 +48,7 @@ def measured(job: "Job") -> dict[str, Any]:
     return {
         "device": str(job.device),
         "code": job.loaded and job.loaded.code,
+        "compiled": getattr(job.loaded and job.loaded.network, "compiled", False),
         "precision": job.loaded.precision.value if job.loaded and job.model.batched else None,
         "atoms": survey.atoms,
         "scalers": {

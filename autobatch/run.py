@@ -176,6 +176,7 @@ class Run:
         if len(costs):
             yield from work.load()
             yield from work.probe()
+            yield from work.compile_if_it_pays()
             pending = zip(work.checked(self._pending(done)), costs, strict=True)
             yield from self._relax(work, pending, journal, pace)
         yield Waiting(f"Writing {self.output}")

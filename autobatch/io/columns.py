@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ type Arrays = dict[str, NDArray[Any]]
 
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _FORTRAN = str.maketrans({"D": "e", "d": "e", "\u2212": "-", "_": "!"})
+_NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
+"""By a symbol's bytes, read as one integer; 0 for what is not an element."""
+_NUMBER_OF_CODE[np.array(chemical_symbols, "S4").view("<u4")] = range(len(chemical_symbols))
 
 
 class Damage(Exception):
@@ -37,8 +41,8 @@ def parse_properties(text: str) -> tuple[Column, ...]:
         raise Damage(-1, f"Properties={text[:60]} is not a list of NAME:TYPE:COLUMNS")
     fields = iter(text.split(":"))
     columns = tuple(Column(name, next(fields), int(next(fields))) for name in fields)
-    if len({column.name for column in columns}) < len(columns):
-        raise Damage(-1, "Properties names a column twice")
+    if len({"numbers", *(column.name for column in columns)}) <= len(columns):
+        raise Damage(-1, "Properties names a column twice, or one `numbers`, which is Z here")
     if PLAIN[1] not in columns or not {PLAIN[0], Column("Z", "I", 1)} & set(columns):
         raise Damage(-1, "Properties must include species:S:1 and pos:R:3")
     return columns
@@ -46,8 +50,6 @@ def parse_properties(text: str) -> tuple[Column, ...]:
 
 def parse_atoms(lines: list[str], declared: tuple[Column, ...] | None) -> Arrays:
     """The arrays `numbers` and `pos`, and any others that the lines hold."""
-    if declared in (None, PLAIN) and (arrays := _parse_clean(lines)):
-        return arrays
     rows = [line.split() for line in lines]
     width = sum(column.width for column in declared or PLAIN)
     for row, words in enumerate(rows):
@@ -63,19 +65,29 @@ def parse_atoms(lines: list[str], declared: tuple[Column, ...] | None) -> Arrays
     return _with_numbers(arrays)
 
 
-def _parse_clean(lines: list[str]) -> Arrays | None:
-    """Nearly every frame is symbols and three decimals, and takes no Python per atom."""
-    text = "".join(lines)
-    words = text.split()
-    if len(words) != 4 * len(lines) or "_" in text:
+def parse_clean(
+    frames: list[list[str]], declared: tuple[Column, ...] | None
+) -> list[Arrays] | None:
+    """Many frames at once, if they hold only symbols and decimals, as nearly all do."""
+    (first, *others), lines = declared or PLAIN, list(chain.from_iterable(frames))
+    if first != PLAIN[0] or any(c.kind != "R" for c in others) or not lines or lines[0].isspace():
         return None
+    layout = [("symbol", "S4"), ("values", np.float64, sum(column.width for column in others))]
     try:
-        numbers = np.fromiter(map(atomic_numbers.__getitem__, words[::4]), np.int64, len(lines))
-        del words[::4]
-        positions = np.fromiter(map(float, words), np.float64, len(words))
-    except (KeyError, ValueError):
+        table = np.loadtxt(lines, layout, comments=None, ndmin=1)
+    except ValueError:
         return None
-    return {"numbers": numbers, "pos": positions.reshape(-1, 3)}
+    numbers = _NUMBER_OF_CODE.take(table["symbol"].view("<u4"), mode="clip")
+    if len(table) < len(lines) or not numbers.all():
+        return None
+    whole, start = {"numbers": numbers.astype(np.int64)}, 0
+    for name, _, width in others:
+        whole[name] = table["values"][
+            :, start if width == 1 else slice(start, start + width)
+        ].copy()
+        start += width
+    bounds = pairwise(accumulate(map(len, frames), initial=0))
+    return [{name: values[low:high] for name, values in whole.items()} for low, high in bounds]
 
 
 def _convert(rows: list[list[str]], column: Column) -> NDArray[Any]:
@@ -159,4 +171,4 @@ def format_atoms(arrays: Arrays) -> tuple[str, str]:
         shown = np.where(values, "T", "F") if kind == "L" else values
         cells += shown.reshape(len(values), width).T.tolist()
     line = " ".join(formats) + "\n"
-    return ":".join(properties), "".join([line % row for row in zip(*cells, strict=True)])
+    return ":".join(properties), "".join(map(line.__mod__, zip(*cells, strict=True)))

@@ -6,7 +6,8 @@ SMILES of brackets and backslashes. Here text stays text, and is written so that
 
 import json
 import re
-from numbers import Integral, Real
+from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,13 @@ def _unquoted(text: str) -> str:
 
 
 def _value(written: str) -> Any:
+    if "_JSON " in written or len(written) > 200:
+        return _parsed(written)
+    value = _remembered(written)  # most values repeat from frame to frame
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _parsed(written: str) -> Any:
     text = _unquoted(written)
     if text.startswith("_JSON "):
         return _from_json(text)
@@ -73,6 +81,9 @@ def _value(written: str) -> Any:
         return values[0]
     rows = text.count("[") - 1 if written.startswith("[[") else 0
     return np.reshape(values, (rows, -1) if rows and len(values) % rows == 0 else -1)
+
+
+_remembered = lru_cache(maxsize=256)(_parsed)
 
 
 def _scalar(word: str) -> Any:
@@ -94,7 +105,15 @@ def _from_json(text: str) -> Any:
 
 
 def format_comment(info: dict[str, Any]) -> str:
-    return " ".join(f"{_quoted(str(key))}={_quoted(_text(key, v))}" for key, v in info.items())
+    pairs = (_known_pair if type(v) in (str, int) else _pair for v in info.values())
+    return " ".join([pair(*item) for pair, item in zip(pairs, info.items(), strict=True)])
+
+
+def _pair(key: str, value: Any) -> str:
+    return f"{_quoted(str(key))}={_quoted(_text(key, value))}"
+
+
+_known_pair = lru_cache(maxsize=256)(_pair)
 
 
 def _text(key: str, value: Any) -> str:
@@ -104,8 +123,8 @@ def _text(key: str, value: Any) -> str:
             return value
     elif isinstance(value, bool | np.bool_):
         return "T" if value else "F"
-    elif isinstance(value, Real):
-        return str(int(value)) if isinstance(value, Integral) else repr(float(value))
+    elif isinstance(value, float | Real):
+        return str(value) if isinstance(value, int | np.integer) else repr(float(value))
     elif isinstance(value, np.ndarray) and value.dtype.kind in "bif":
         is_vector = value.ndim == 1 and len(value) > 1
         if is_vector:

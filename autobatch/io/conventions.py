@@ -50,7 +50,7 @@ def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
     found: dict[str, dict[int, str]] = {"charge": {}, "spin": {}}
     for key, value in keys:
         if quantity := SPELLINGS.get(str(key).lower()):
-            if np.size(value) == len(structure) > 1:
+            if isinstance(value, np.ndarray | list) and len(structure) == np.size(value) > 1:
                 continue  # one value per atom, not the total
             number = _whole(value)
             if number is None:
@@ -82,6 +82,8 @@ def _read_ase_state(structure: Structure) -> None:
 
 
 def _whole(value: Any) -> int | None:
+    if type(value) is int and abs(value) < 1e6:
+        return value
     if isinstance(value, np.ndarray | list) and np.size(value) == 1:
         value = np.ravel(value)[0]
     if isinstance(value, bool) or not isinstance(value, Real | str):

@@ -5,9 +5,10 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from itertools import count, groupby, islice, zip_longest
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -15,10 +16,12 @@ from ase.data import chemical_symbols
 from autobatch.errors import InputError, one_line
 from autobatch.io.columns import (
     Arrays,
+    Column,
     Damage,
     fits_a_column,
     format_atoms,
     parse_atoms,
+    parse_clean,
     parse_properties,
 )
 from autobatch.io.comment import format_comment, parse_comment
@@ -27,7 +30,10 @@ from autobatch.provenance import Provenance
 from autobatch.results import Record
 from autobatch.structures import Bools, Structure
 
+BLOCK = 4000
+
 _SYMBOLS = np.array(chemical_symbols)
+_LAYOUT = ("properties", "lattice", "pbc")
 _OTHER_CONSTRAINTS = "ase_constraints"
 """The key for constraints that `move_mask` cannot express, which ASE would drop."""
 
@@ -39,23 +45,55 @@ def _as_latin_1(error: Any) -> tuple[str, int]:
 codecs.register_error("relax-latin-1", _as_latin_1)
 
 
+class _Frame(NamedTuple):
+    position: int
+    line: int
+    """The number of its first line."""
+    info: dict[str, Any]
+    stated: list[tuple[str, str]]
+    layout: dict[str, Any]
+    declared: tuple[Column, ...] | None
+    atoms: list[str]
+
+
 def read_xyz(path: Path) -> Iterator[Structure]:
-    number, previous = 0, 0  # the last line read, and where the last frame began
+    for block in _blocks(path):
+        for declared, alike in groupby(block, key=attrgetter("declared")):
+            frames = list(alike)
+            clean = parse_clean([frame.atoms for frame in frames], declared)
+            for frame, arrays in zip_longest(frames, clean or ()):
+                try:
+                    yield _structure(frame, arrays or parse_atoms(frame.atoms, declared))
+                except Damage as damage:
+                    raise _located(damage, path, frame.line) from None
+
+
+def _blocks(path: Path) -> Iterator[list[_Frame]]:
+    """Frames with their atoms still as text, about `BLOCK` lines at a time."""
+    block: list[_Frame] = []
+    line, previous, indices = 0, 0, count()
     try:
         with _open_text(path) as lines:
-            indices = count()
             for header in lines:
-                number += 1
-                if not header.strip():
+                line += 1
+                if header.isspace():
                     continue
                 size = _atom_count(header, previous)
-                frame = list(islice(lines, size + 1))
-                yield _parse_frame(next(indices), frame, size)
-                previous, number = number, number + len(frame)
+                block.append(_frame(next(indices), line, size, list(islice(lines, size + 1))))
+                previous, line = line, line + size + 1
+                if line - block[0].line > BLOCK:
+                    yield block
+                    block = []
     except Damage as damage:
-        raise InputError(f"{path}:{number + damage.row + 2}: {damage.cause}") from None
+        yield block  # a fault in there comes first, and is often the cause of this one
+        raise _located(damage, path, line) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}:{number}: the compressed data is damaged ({error})") from None
+        raise InputError(f"{path}:{line}: the compressed data is damaged ({error})") from None
+    yield block
+
+
+def _located(damage: Damage, path: Path, frame_line: int) -> InputError:
+    return InputError(f"{path}:{frame_line + damage.row + 2}: {damage.cause}")
 
 
 def _open_text(path: Path) -> io.TextIOWrapper:
@@ -76,29 +114,28 @@ def _atom_count(header: str, previous: int) -> int:
     raise Damage(-2, cause)
 
 
-def _parse_frame(index: int, frame: list[str], size: int) -> Structure:
-    if len(frame) <= size:
-        raise Damage(
-            -2, f"the file ends after {max(len(frame) - 1, 0)} of this frame's {size} atoms"
-        )
-    info, stated = parse_comment(frame[0].replace("\u2212", "-"))
-    layout = {key.lower(): info.pop(key) for key in list(info) if _is_layout(key)}
+def _frame(index: int, line: int, size: int, lines: list[str]) -> _Frame:
+    if len(lines) <= size:
+        found = max(len(lines) - 1, 0)
+        raise Damage(-2, f"the file ends after {found} of this frame's {size} atoms")
+    info, stated = parse_comment(lines[0].replace("\u2212", "-"))
+    layout = {key.lower(): info.pop(key) for key in list(info) if key.lower() in _LAYOUT}
     declared = parse_properties(str(layout["properties"])) if "properties" in layout else None
-    arrays = parse_atoms(frame[1:], declared)
+    return _Frame(index, line, info, stated, layout, declared, lines[1:])
+
+
+def _structure(frame: _Frame, arrays: Arrays) -> Structure:
+    index, _, info, stated, layout, _, _ = frame
     structure = Structure(index, arrays.pop("numbers"), arrays.pop("pos"), info=info, arrays=arrays)
     if "lattice" in layout:
         structure.cell = _numeric(layout["lattice"], 9, "Lattice needs 9 numbers").reshape(3, 3)
         structure.pbc[:] = True
     if "pbc" in layout:
-        pbc = layout["pbc"] if np.ndim(layout["pbc"]) else [layout["pbc"]] * 3
+        pbc = [layout["pbc"]] * 3 if isinstance(layout["pbc"], int) else layout["pbc"]
         structure.pbc = _numeric(pbc, 3, "pbc needs three of T and F").astype(bool)
     if "move_mask" in arrays or _OTHER_CONSTRAINTS in info:
         structure.constraints = _read_constraints(arrays, info)
     return interpret(structure, stated)
-
-
-def _is_layout(key: str) -> bool:
-    return key.lower() in ("properties", "lattice", "pbc")
 
 
 def _numeric(value: Any, size: int, complaint: str) -> np.ndarray:
@@ -139,12 +176,14 @@ def _format_frame(record: Record, job: Provenance) -> str:
         arrays["move_mask"] = _move_mask(structure.fixed)
     if outcome.forces is not None:
         arrays["forces"] = outcome.forces
-    info = {f"input_{k}" if _is_layout(k) else k: v for k, v in record.info(job).items()}
+    info = {
+        f"input_{k}" if str(k).lower() in _LAYOUT else k: v for k, v in record.info(job).items()
+    }
     for name, values in [*structure.arrays.items(), *structure.data.items()]:
         if name not in arrays and fits_a_column(name, values, len(structure)):
             arrays[name] = values
         else:
-            info[f"input_{name}" if name in info or _is_layout(name) else name] = values
+            info[f"input_{name}" if name in info or name.lower() in _LAYOUT else name] = values
     if others := [c.todict() for c in structure.constraints if not holds_coordinates(c)]:
         info[_OTHER_CONSTRAINTS] = others
     if outcome.energy is not None:

@@ -75,7 +75,7 @@ def users_calculator(name: str) -> Callable[[Atoms], Any]:
         calculator = make()
     except Exception as error:
         raise ModelError(f"--calculator {name} cannot be loaded ({one_line(error)})") from error
-    if not hasattr(calculator, "get_forces"):
+    if isinstance(calculator, Atoms | type) or not hasattr(calculator, "get_forces"):
         kind = type(calculator).__name__
         raise ModelError(f"--calculator {name} must return an ASE calculator, not {kind}")
 

@@ -33,7 +33,9 @@ class GraphPotential:
         with self.meter.span("neighbours"):
             edges = find_edges(batch, self.cutoff, self.nearest)
         with self.meter.span("model"), _matrix_products(rough), torch.enable_grad():
-            return self.network(edges)._replace(edges=edges.per_structure())
+            runs = edges.runs(host_run()) if batch.device.type == "cpu" else [edges]
+            energies, forces, _ = zip(*map(self.network, runs), strict=True)
+            return Prediction(torch.cat(energies), torch.cat(forces), edges.per_structure())
 
 
 @dataclass
@@ -51,9 +53,17 @@ class Corrected:
         return Prediction(base.energies + extra.energies, base.forces + extra.forces, base.edges)
 
 
+def host_run() -> int:
+    """Edges evaluated at once on a CPU. Larger activations leave its caches, and are paged in
+    afresh on every call, which costs ORB a third more time."""
+    return min(max(1000 * torch.get_num_threads(), 2000), 8000)
+
+
 def sum_by(index: Tensor, values: Tensor, count: int) -> Tensor:
     """`count` rows, each the sum of the rows of `values` that `index` sends there."""
-    return values.new_zeros((count, *values.shape[1:])).index_add(0, index, values)
+    # Not index_add, which would keep `values` alive until the backward pass.
+    spread = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
+    return values.new_zeros((count, *values.shape[1:])).scatter_add(0, spread, values)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,6 +129,24 @@ def _disagreement(model: Model, checkpoint: OrbCheckpoint) -> str | None:
     gaps = torch.cat([fast.energies - stock.energies, (fast.forces - stock.forces).flatten()])
     gap = float(gaps.abs().max())
     return None if gap < AGREEMENT else f"is off by {gap:.1g} on this checkpoint"
+
+
+def compile_network(loaded: Loaded, device: torch.device) -> Iterator[Event]:
+    """Compile ORB's fast code now, and keep the result only if it gives the same forces."""
+    if not isinstance(network := loaded.network, FastOrb):
+        return
+    yield Waiting("Compiling ORB, which a job of this length repays")
+    batch = Batch.join([specimen(device)] * 7)
+    eager = loaded.potential(batch).forces
+    network.compiled = True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if loaded.precision is Precision.MIXED:
+                loaded.potential(batch, rough=True)
+            torch.testing.assert_close(loaded.potential(batch).forces, eager, atol=1e-4, rtol=1e-4)
+    except Exception as error:
+        network.compiled = False
+        yield Notice(f"ORB runs uncompiled, and so slower ({one_line(error)})")
 
 
 def specimen(device: torch.device) -> Batch:

@@ -7,6 +7,7 @@ with respect to the edge vectors alone.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -65,11 +66,8 @@ class FastOrb:
         self._spread = exact["heads.energy.normalizer.bn.running_var"].sqrt()
         self._mean = exact["heads.energy.normalizer.bn.running_mean"]
         self._atomic_energies = checkpoint.atomic_energies.to(device)
-        self._interact: Callable[..., tuple[Tensor, Tensor]] = interact
-
-    def compile(self) -> None:
-        """Fuse the elementwise work between the matrix products. All rounds share one graph."""
-        self._interact = torch.compile(interact, dynamic=True, fullgraph=True)
+        self.compiled = False
+        """Whether to fuse the elementwise work between the matrix products."""
 
     def __call__(self, edges: Edges) -> Prediction:
         batch = edges.batch
@@ -85,10 +83,13 @@ class FastOrb:
         features, envelope = self._geometry.features(vectors)
         nodes, links = self._elements[batch.numbers], perceive(self._encoder, features)
         state = self._state(batch)
+        # Sizes 0 and 1 would each be compiled anew, and so would atoms that need no gradient.
+        one_round = _compiled_interact() if self.compiled and len(edges) > 1 else interact
+        nodes.requires_grad_(self.compiled)
         for index, weights in enumerate(self._rounds):
             if state is not None:
                 nodes = nodes + linear(state, *self._conditioners[index])[batch.owner]
-            nodes, links = self._interact(weights, nodes, links, senders, receivers, envelope)
+            nodes, links = one_round(weights, nodes, links, senders, receivers, envelope)
 
         sizes = batch.upload(batch.sizes)
         pooled = sum_by(batch.owner, nodes.double(), len(batch)) / sizes[:, None]
@@ -128,6 +129,11 @@ def interact(
     sent = sum_by(senders, messages * gates[:, 1:], len(nodes))
     update = perceive(weights.node, torch.cat([nodes, received, sent], dim=1))
     return nodes + update, links + messages
+
+
+@cache
+def _compiled_interact() -> Callable[..., tuple[Tensor, Tensor]]:
+    return torch.compile(interact, dynamic=True, fullgraph=True)
 
 
 def perceive(network: Perceptron, inputs: Tensor) -> Tensor:

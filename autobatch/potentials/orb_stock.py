@@ -34,51 +34,53 @@ class StockOrb:
 
     def __call__(self, edges: Edges) -> Prediction:
         batch = edges.batch
-        result = self._network(self._graph(edges))
+        result = self._network(graph_of(edges, self._model, self._dtype))
         reference = sum_by(batch.owner, self._atomic_energies[batch.numbers], len(batch))
         forces = result["forces" if self._model.direct else "grad_forces"]
         return Prediction(result["energy"].detach().flatten() + reference, forces.detach().double())
 
-    def _graph(self, edges: Edges) -> Any:
-        from orb_models.common.atoms.batch.graph_batch import AtomGraphs
 
-        batch, dtype = edges.batch, self._dtype
-        sizes = batch.upload(batch.sizes)
-        # Centred, so that a molecule far from the origin loses no digits to float32.
-        centres = sum_by(batch.owner, batch.positions, len(batch)) / sizes[:, None]
-        periodic = batch.upload(batch.periodic)[:, None, None]
-        positions = batch.positions - (centres * ~periodic[:, 0])[batch.owner]
-        one_hot = torch.nn.functional.one_hot(batch.numbers, 118)
-        return AtomGraphs(
-            senders=edges.senders,
-            receivers=edges.receivers,
-            n_node=sizes,
-            n_edge=edges.per_structure(),
-            node_features={
-                "positions": positions.to(dtype),
-                "atomic_numbers": batch.numbers,
-                "atomic_numbers_embedding": one_hot.to(dtype),
-            },
-            edge_features={
-                "vectors": edges.vectors().to(dtype),
-                "unit_shifts": edges.shifts.to(dtype),
-            },
-            system_features={
-                # The direct models take a zero cell as the sign of a molecule.
-                "cell": (batch.cell * periodic).to(dtype),
-                "pbc": batch.upload(batch.pbc),
-                "total_charge": batch.charge.to(dtype),
-                "spin_multiplicity": batch.spin.to(dtype),
-            },
-            node_targets={},
-            edge_targets={},
-            system_targets={},
-            system_id=None,
-            fix_atoms=None,
-            tags=None,
-            radius=self._model.cutoff,
-            max_num_neighbors=torch.full_like(sizes, self._model.nearest or -1),
-        )
+def graph_of(edges: Edges, model: Model, dtype: torch.dtype) -> Any:
+    """What orb-models' adapter would build, which refuses slabs and mixed batches."""
+    from orb_models.common.atoms.batch.graph_batch import AtomGraphs
+
+    batch = edges.batch
+    sizes = batch.upload(batch.sizes)
+    # Centred, so that a molecule far from the origin loses no digits to float32.
+    centres = sum_by(batch.owner, batch.positions, len(batch)) / sizes[:, None]
+    periodic = batch.upload(batch.periodic)[:, None, None]
+    positions = batch.positions - (centres * ~periodic[:, 0])[batch.owner]
+    one_hot = torch.nn.functional.one_hot(batch.numbers, 118)
+    return AtomGraphs(
+        senders=edges.senders,
+        receivers=edges.receivers,
+        n_node=sizes,
+        n_edge=edges.per_structure(),
+        node_features={
+            "positions": positions.to(dtype),
+            "atomic_numbers": batch.numbers,
+            "atomic_numbers_embedding": one_hot.to(dtype),
+        },
+        edge_features={
+            "vectors": edges.vectors().to(dtype),
+            "unit_shifts": edges.shifts.to(dtype),
+        },
+        system_features={
+            # The direct models take a zero cell as the sign of a molecule.
+            "cell": (batch.cell * periodic).to(dtype),
+            "pbc": batch.upload(batch.pbc),
+            "total_charge": batch.charge.to(dtype),
+            "spin_multiplicity": batch.spin.to(dtype),
+        },
+        node_targets={},
+        edge_targets={},
+        system_targets={},
+        system_id=None,
+        fix_atoms=None,
+        tags=None,
+        radius=model.cutoff,
+        max_num_neighbors=torch.full_like(sizes, model.nearest or -1),
+    )
 
 
 def _architecture(model: Model, checkpoint: OrbCheckpoint) -> Any:

@@ -134,7 +134,7 @@ def _conclude(probe: Probe, limit: int) -> None:
     else:
         probe.ceiling = MARGIN * top.scaler * limit / max(top.added_bytes, 2**20)
     if probe.stopped_by in (Stop.THROUGHPUT, Stop.TIME):
-        probe.enough = top.scaler * (GROWTH if probe.stopped_by is Stop.TIME else 1)
+        probe.enough = top.scaler * GROWTH
 
 
 def budget_from(probes: list[Probe]) -> float | None:
