@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """No test reads or fills the user's caches of weights."""
+    folder = tmp_path_factory.mktemp("caches")
+    with pytest.MonkeyPatch.context() as patch:
+        # Warp's compiled kernels stay where they are: building them takes half a minute.
+        kernels = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "warp"
+        patch.setenv("WARP_CACHE_PATH", os.environ.get("WARP_CACHE_PATH", str(kernels)))
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        patch.setenv("CACHED_PATH_CACHE_ROOT", str(folder / "cached_path"))
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def relax(capfd):
+    """The command, run in this process. Gives the exit status, stdout and stderr."""
+    from relax_cli.main import invoke
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = invoke([str(argument) for argument in arguments])
+        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def shell_environment():
+    """For real subprocesses: `relax` on the path, and the tests' modules importable."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return os.environ | {"PATH": path, "PYTHONPATH": str(TESTS)}
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = TESTS.parent.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data in ../shared is not beside this checkout")
+    return folder
