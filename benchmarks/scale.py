@@ -1,0 +1,132 @@
+"""The reference job, 275,988 conformers and 10.74 million atoms, beside a job a tenth its size.
+
+python -m benchmarks.scale [read] [plan] [run] [run-db]
+
+The inputs, about 1.5 GB, are generated once into build/scale.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import ase.db
+import ase.io
+from ase import Atoms
+from ase.data import chemical_symbols
+
+from autobatch.io.files import Input
+from autobatch.structures import Structure
+from benchmarks.conformers import conformers, drugs, machine
+from benchmarks.orb_speed import random_checkpoint
+
+FOLDER = Path("build/scale")
+STRUCTURES, ATOMS = 275_988, 10_740_000
+SIZES = {"tenth": STRUCTURES // 10, "full": STRUCTURES}
+BUDGET = 200_000
+"""Edges, about what a 24 GB card holds."""
+
+
+def reference_job(count: int) -> Iterator[Structure]:
+    """The drugs in turn, with the smallest standing in whenever the atoms run ahead of the mean."""
+    molecules, chosen, atoms = drugs(), [], 0
+    smallest = min(molecules, key=len)
+    for index in range(count):
+        ahead = atoms > index * ATOMS / STRUCTURES + 40
+        chosen.append(smallest if ahead else molecules[index % len(molecules)])
+        atoms += len(chosen[-1])
+    return conformers(count, chosen)
+
+
+def generated(size: str, suffix: str) -> Path:
+    path, partial = FOLDER / f"{size}.{suffix}", FOLDER / f"partial.{suffix}"
+    if path.exists():
+        return path
+    partial.unlink(missing_ok=True)
+    if suffix == "db":
+        with ase.db.connect(partial, use_lock_file=False) as database:
+            for structure in reference_job(SIZES[size]):
+                database.write(
+                    Atoms(structure.numbers, structure.positions), name=structure.info["name"]
+                )
+    else:
+        with partial.open("w") as file:
+            file.writelines(map(frame, reference_job(SIZES[size])))
+    return partial.replace(path)
+
+
+def frame(structure: Structure) -> str:
+    rows = zip(structure.numbers.tolist(), structure.positions.tolist(), strict=True)
+    lines = [f"{chemical_symbols[n]:2} {x:14.8f} {y:14.8f} {z:14.8f}\n" for n, (x, y, z) in rows]
+    comment = f'Properties=species:S:1:pos:R:3 name={structure.info["name"]} pbc="F F F"'
+    return f"{len(structure)}\n{comment}\n{''.join(lines)}"
+
+
+def measure(*command: object, **environment: str) -> tuple[float, float, dict]:
+    """Wall seconds, the peak resident MB as the kernel saw it, and the report."""
+    report, start = FOLDER / "report.json", time.perf_counter()
+    arguments = [*map(str, command), "--device", "cpu", "--report", str(report)]
+    with (FOLDER / "log.txt").open("w") as log:
+        process = subprocess.Popen(arguments, env=os.environ | environment, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed; see {log.name}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1000, json.loads(report.read_text())
+
+
+def passes_of(report: dict) -> str:
+    parts = [part for each in report["passes"] if each["name"] == "relax" for part in each["parts"]]
+    return ", ".join(f"{each['name']} {each['seconds']:.1f}" for each in report["passes"] + parts)
+
+
+def read() -> None:
+    path, rates = generated("tenth", "xyz"), []
+    for reader in (Input, ase.io.iread):
+        start = time.perf_counter()
+        rates.append(sum(map(len, reader(path))) / (time.perf_counter() - start))
+    ours, ases = rates
+    print(f"read: {ours:,.0f} atoms/s, ase.io.iread {ases:,.0f}: {ours / ases:.1f} times")
+
+
+def plan() -> None:
+    relax, weights = Path(sys.executable).with_name("relax"), random_checkpoint()
+    for suffix in ("xyz", "db"):
+        seconds, peak, report = measure(
+            relax, "plan", generated("full", suffix), "--weights", weights
+        )
+        (scale,) = [each for each in report["passes"] if each["name"] == "scale"]
+        added = max(part["added_bytes"] for part in scale["parts"]) / 2**20
+        print(
+            f"plan {suffix}: {report['structures']:,} structures, {report['atoms']:,} atoms, "
+            f"{report['scalers']['passes']} passes adding at most {added:.0f} MiB, "
+            f"{seconds:.0f} s, {peak:.0f} MB ({passes_of(report)})"
+        )
+
+
+def run(suffix: str = "xyz") -> None:
+    """With the first structure as the last to finish, which is the harder case."""
+    output = FOLDER / f"relaxed.{suffix}"
+    for size, count in SIZES.items():
+        output.unlink(missing_ok=True)
+        seconds, peak, report = measure(
+            *(sys.executable, "-m", "benchmarks.free_potential", "run", generated(size, suffix)),
+            *("-o", output, "--weights", __file__, "--max-scaler", BUDGET, "--max-steps", 10**6),
+            "--overwrite",
+            STRAGGLER="1",
+        )
+        assert report["counts"]["converged"] == count
+        print(
+            f"run {suffix}, {size}: {seconds:.0f} s, {1000 * seconds / count:.2f} ms each, "
+            f"{peak:.0f} MB, {report['evaluations']:,} evaluations ({passes_of(report)})"
+        )
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    print(machine())
+    stages = {"read": read, "plan": plan, "run": run, "run-db": lambda: run("db")}
+    for stage in sys.argv[1:] or stages:
+        stages[stage]()
