@@ -42,7 +42,7 @@ def test_twelve_drugs_take_few_evaluations():
     drugs = ase.io.read(Path(__file__).parents[1] / "benchmarks/drugs12.xyz", ":")
     outcomes = [relax(atoms, xtb(atoms)) for atoms in drugs]
     assert all(o.status is Status.CONVERGED and not o.fell_back for o in outcomes)
-    assert np.mean([o.evaluations for o in outcomes]) <= 16
+    assert np.mean([o.evaluations for o in outcomes]) <= 14
 
 
 @pytest.mark.parametrize(

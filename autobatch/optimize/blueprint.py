@@ -40,13 +40,12 @@ class Blueprint(NamedTuple):
             return [upload(table, free.device) for table in tables]
 
         pairs = uploaded(pair_springs(self.topology))
-        *bends, axis, limit = uploaded(
-            self.tabulated(layout.bends, *self.bends, *self.bend_kinds())
-        )
+        columns = *self.bends, *self.bend_kinds()
+        *bends, axis, straight = uploaded(self.tabulated(layout.bends, *columns))
         torsions = uploaded(self.tabulated(layout.torsions, *self.torsions))
         reach, bonded, apart = uploaded([self.reach(), *self.pair_relations()])
         families = Family(*pairs), Family(*bends), Family(*torsions)
-        return Internals(free, *families, reach, bonded, apart, axis, limit > 0, limit)
+        return Internals(free, *families, reach, bonded, apart, axis, straight > 0, straight)
 
     def tabulated(self, length: int, atoms: Ints, *columns: np.ndarray) -> list[np.ndarray]:
         """Lists over all molecules, (T, …), dealt into a row for each, (G, length, …)."""
@@ -59,13 +58,13 @@ class Blueprint(NamedTuple):
         return [np.insert(x, len(x), 0, axis=0).take(source, axis=0) for x in lists]
 
     def bend_kinds(self) -> tuple[Floats, Floats]:
-        """The axis of each bend and how far it may bend as a linear one; zero for an angle."""
+        """The axis of each bend and the threshold that made it linear; zero for an angle."""
         angles = len(self.topology.angles)
         axis = np.zeros((len(self.bends.atoms), 3))
         axis[angles:].reshape(-1, 3, 3)[:] = np.eye(3)
-        limit = self.topology.straight[self.bends.atoms[:, 1]]
-        limit[:angles] = 0
-        return axis, limit
+        straight = self.topology.straight[self.bends.atoms[:, 1]]
+        straight[:angles] = 0
+        return axis, straight
 
     def reach(self) -> Floats:
         """(G, N) Roughly the radius in Å of each atom's fragment.

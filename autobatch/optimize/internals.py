@@ -154,10 +154,8 @@ class InternalTangent(Tangent):
 
         values, _ = self.chart.measure(positions)
         arrived = self.strain(self.wrapped(target - values)) <= self.strain(step) + 1e-14
-        shortened = (
-            straight * (STRAIGHT_STEP / largest_norm(straight)).clamp(max=1.0)[:, None, None]
-        )
-        positions = where_rows(arrived, positions, self.positions + shortened)
+        share = (STRAIGHT_STEP / largest_norm(straight)).clamp(max=1.0)[:, None, None]
+        positions = where_rows(arrived, positions, self.positions + share * straight)
         outgrown = self.chart.outgrown(*self.wilson.split(values)[:2])
         return Arrival(positions, ~arrived, arrived & outgrown)
 

@@ -16,7 +16,7 @@ from autobatch.results import Outcome, Status
 from autobatch.structures import Bools, Floats, Ints, Structure
 
 INTERNAL_STEPS, CARTESIAN_STEPS = 250, 1000
-MOST_STRAYS, MOST_REBUILDS = 3, 12
+MOST_STRAYS, MOST_REBUILDS = 3, 25
 """A structure that needs more falls back to Cartesians."""
 
 FAULTS = {
@@ -74,7 +74,7 @@ class Optimizer:
         judged, self._buckets, self._batch = self._buckets, {}, None
         outcomes = []
         for report in reports:
-            layout = next(iter(judged))
+            layout = next(iter(judged))  # Popped one by one, so that only one exists twice.
             outcomes += self._sort_out(layout, judged.pop(layout), report)
         for bucket in self._buckets.values():
             bucket.advance()
