@@ -56,6 +56,10 @@ class Run:
             source, output or source.default_output(), model, settings, overwrite, report_path
         )
 
+    @property
+    def journal_path(self) -> Path:
+        return journal_path(self.output)
+
     def relax(self) -> Iterator[Event]:
         files.check_format(self.output)
         files.check_destination(self.output, [self.source.path, self.settings.weights])
@@ -95,7 +99,7 @@ class Run:
             taken = [
                 self.source.path,
                 self.output,
-                journal_path(self.output),
+                self.journal_path,
                 self.settings.weights,
             ]
             files.check_destination(self.report_path, taken)
@@ -121,8 +125,8 @@ class Run:
 
     def _drop_spent_journal(self, job: Provenance) -> None:
         """A kill can fall between the output's appearing and the journal's going."""
-        if journal_path(self.output).exists():
-            journal = Journal(journal_path(self.output))
+        if self.journal_path.exists():
+            journal = Journal(self.journal_path)
             ours = journal.job is None or not job.changes_since(journal.job)
             journal.remove() if ours else journal.close()
 
@@ -131,7 +135,7 @@ class Run:
             raise OutputError(f"{objection}; replace it with --overwrite, or choose another -o")
 
     def _open_journal(self, job: Provenance) -> Journal:
-        path = journal_path(self.output)
+        path = self.journal_path
         try:
             journal = Journal(path)
         except UnreadableJournal as error:

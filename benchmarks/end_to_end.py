@@ -1,4 +1,4 @@
-"""drugs12 on 7net-0 + D3 to 0.01 eV/Å: relax, TorchSim, ASE's LBFGS and Sella, one after another.
+"""drugs12 on 7net-0 + D3 to 0.01 eV/Å: relax, Sella, ASE's LBFGS and TorchSim, one after another.
 
 python -m benchmarks.end_to_end
 
@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.conformers import DRUGS, machine
 
-PEERS = {"Sella": "sella", "TorchSim L-BFGS": "torchsim", "ASE LBFGS": "ase"}
+PEERS = {"Sella": "sella", "ASE LBFGS": "ase", "TorchSim L-BFGS": "torchsim"}
 
 
 def ours() -> dict:

@@ -1,12 +1,8 @@
 """The commands, and how each way of ending becomes an exit status."""
 
 import importlib.metadata
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,9 +11,10 @@ from autobatch.errors import RelaxError, SettingsError
 from autobatch.settings import Settings
 
 from . import tables
-from .options import Inputs, Output, Report, with_settings
+from .options import Inputs, Output, Report, switch, with_settings
 from .progress import follow
-from .terminal import complain, say, stderr, stdout
+from .signals import Interrupted, interruptions
+from .terminal import complain, say, stdout
 
 if TYPE_CHECKING:
     from autobatch.run import Run
@@ -40,7 +37,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def about(
     version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+        bool, switch("--version", "Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
     """Relax molecular conformers in batches. Start with: relax run molecules.xyz"""
@@ -56,16 +53,16 @@ def run(
     output: Output = None,
     report: Report = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an output or journal of another job.")
+        bool, switch("--overwrite", "Replace an output or journal of another job.")
     ] = False,
     allow_partial: Annotated[
-        bool, typer.Option("--allow-partial", help="Exit 0 even if some did not converge.")
+        bool, switch("--allow-partial", "Exit 0 even if some did not converge.")
     ] = False,
 ) -> None:
     """Relax every structure. The same command resumes an interrupted job."""
     job = _job(inputs, output, settings, overwrite, report)
-    with _resumable(job.output):
-        findings = follow(job.relax())
+    interruptions.journal = job.journal_path
+    findings = follow(job.relax())
     tables.show_run(findings)
     if findings["counts"]["converged"] < findings["structures"] and not allow_partial:
         raise typer.Exit(PARTIAL)
@@ -88,9 +85,7 @@ def status(
     export: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Write what is finished so far.")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Let --export replace a file.")
-    ] = False,
+    overwrite: Annotated[bool, switch("--overwrite", "Let --export replace a file.")] = False,
 ) -> None:
     """Show how far a running or interrupted job is."""
     from autobatch import status as job
@@ -120,29 +115,6 @@ def _job(
     return Run.of(inputs[0], output, settings, overwrite, report)
 
 
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        self.status = 128 + number
-
-
-@contextmanager
-def _resumable(output: Path) -> Iterator[None]:
-    """Say how to go on after a signal."""
-    from autobatch.io.journal import journal_path
-
-    journal = journal_path(output)
-    try:
-        yield
-    except Interrupted as signalled:
-        kept = f"Finished work is in {journal}. " if journal.exists() else ""
-        say(f"Interrupted. {kept}Run the same command to go on.")
-        raise typer.Exit(signalled.status) from None
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise Interrupted(number)
-
-
 def invoke(arguments: list[str]) -> int:
     """Run a command and return its exit status."""
     try:
@@ -161,10 +133,8 @@ def invoke(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    interruptions.install()
     try:
         sys.exit(invoke(sys.argv[1:]))
     except Interrupted as signalled:
-        stderr.print("Interrupted.")
-        sys.exit(signalled.status)
+        sys.exit(interruptions.farewell(signalled.number))

@@ -21,6 +21,10 @@ def _option(kind: Any, panel: str, text: str, *names: str, **more: Any) -> Any:
     return Annotated[kind | None, option]
 
 
+def switch(name: str, text: str, **more: Any) -> Any:
+    return typer.Option(name, help=text, metavar="", **more)
+
+
 _POTENTIAL, _RELAXING, _BATCHES = "Potential", "Relaxation", "Batches"
 SETTINGS = {
     "model": _option(str, _POTENTIAL, "One of `relax models`.", metavar="NAME", usual=_USUAL.model),
@@ -28,7 +32,9 @@ SETTINGS = {
     "calculator": _option(
         str, _POTENTIAL, "MODULE:CALLABLE that returns an ASE calculator.", metavar="SPEC"
     ),
-    "d3": _option(bool, _POTENTIAL, "Add D3(BJ).", "--d3/--no-d3", usual="on for PBE models"),
+    "d3": _option(
+        bool, _POTENTIAL, "Add D3(BJ).", "--d3/--no-d3", metavar="", usual="on for PBE models"
+    ),
     "charge": _option(int, _POTENTIAL, "For structures that state none.", metavar="N", usual=0),
     "spin": _option(int, _POTENTIAL, "Multiplicity, likewise.", metavar="N", usual="lowest"),
     "precision": _option(

@@ -51,8 +51,10 @@ def _summary(progress: "Progress") -> Text:
         Text(f"{done:,}/{progress.total:,} done"),
         Text(f"{failed:,} failed", "red" if failed else ""),
     ]
-    if progress.per_second is not None and progress.seconds_left is not None:
-        parts += [Text(rate(progress.per_second)), Text(f"{duration(progress.seconds_left)} left")]
+    if progress.per_second is not None:
+        parts.append(Text(rate(progress.per_second)))
+    if progress.seconds_left:
+        parts.append(Text(f"{duration(max(progress.seconds_left, 1))} left"))
     return Text(", ").join(parts)
 
 

@@ -3,9 +3,11 @@
     python -m faulty run in.xyz --weights ANY_FILE
 
 SIGNAL_AT=9:12 raises signal 9 in the potential's 12th call, and 9:write in mid-output.
-WAIT_AT=12 stops there until a file `go` exists. FILE_LIMIT caps the size of any file.
+WAIT_AT=12 stops there until a file `go` exists, and DEAF_AT=12 in native code.
+FILE_LIMIT caps the size of any file.
 """
 
+import hashlib
 import os
 import resource
 import signal
@@ -39,6 +41,10 @@ def main():
         call = str(next(calls))
         if call == moment:
             os.kill(os.getpid(), int(number))
+        if call == os.environ.get("DEAF_AT"):
+            # Minutes inside a native library, which does not return to Python for a signal.
+            Path("deaf").touch()
+            hashlib.pbkdf2_hmac("sha256", b"", b"", 2**30)
         if call == os.environ.get("WAIT_AT"):
             Path("waiting").touch()
             while not Path("go").exists():

@@ -103,6 +103,21 @@ def test_a_signal_stops_it_resumably(number, start, relax, undisturbed, evaluate
     assert_resumes(relax, undisturbed, evaluated)
 
 
+def wait_for(name, process):
+    while not Path(name).exists():
+        assert process.poll() is None
+        time.sleep(0.02)
+
+
+def test_a_signal_stops_it_inside_a_long_native_call(start):
+    process = start(DEAF_AT="20")
+    wait_for("deaf", process)
+    time.sleep(0.2)
+    process.terminate()
+    status, stderr = finish(process)
+    assert (status, stderr.count("same command"), bool(journalled())) == (143, 1, True)
+
+
 def test_a_full_disk_gives_a_clear_error_and_a_journal_that_resumes(
     start, relax, undisturbed, evaluated
 ):
@@ -114,9 +129,7 @@ def test_a_full_disk_gives_a_clear_error_and_a_journal_that_resumes(
 def test_a_running_job_shows_its_standing_and_keeps_others_out(start, relax, undisturbed):
     first = start(WAIT_AT="25")
     try:
-        while not Path("waiting").exists():
-            assert first.poll() is None
-            time.sleep(0.02)
+        wait_for("waiting", first)
         second = relax(*JOB, "--overwrite")
         assert (second.returncode, "another run" in second.stderr) == (2, True)
         standing = relax("status", OUTPUT, "--export", "so-far.xyz")
