@@ -1,17 +1,17 @@
 """`autobatch.relax`: the same job, from `Atoms` to `Atoms`."""
 
 import warnings
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ase import Atoms
 
 from autobatch.errors import InputError
-from autobatch.events import Event, Notice
+from autobatch.events import Event, Notice, Stage
 from autobatch.io.atoms import from_atoms, to_atoms
 from autobatch.job import Job
 from autobatch.potentials.models import Model, choose_model
-from autobatch.potentials.weights import find_weights
+from autobatch.potentials.weights import calculator_source, find_weights
 from autobatch.provenance import Provenance
 from autobatch.results import Record
 from autobatch.settings import Settings
@@ -37,7 +37,8 @@ def relax(
 def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Iterator[Atoms]:
     weights = _warning_of(find_weights(model, settings.weights))
     job = Job(model, weights, settings)
-    provenance = Provenance.of("python", model.label, weights, settings)
+    module = calculator_source(settings.calculator)
+    provenance = Provenance.of("python", model.label, settings, weights=weights, module=module)
     _warning_of(job.load())
     early: dict[int, Record] = {}
     due = 0
@@ -62,7 +63,7 @@ def _read(images: Iterable[Atoms]) -> Iterator[Structure]:
         yield from_atoms(index, atoms)
 
 
-def _warning_of(events: Iterator[Event] | Generator[Event, None, Any]) -> Any:
+def _warning_of(events: Iterator[Event] | Stage[Any]) -> Any:
     """Run a stage to its end, with its notices as Python warnings, and return what it returns."""
     while True:
         try:

@@ -1,13 +1,13 @@
 """A job's batch budget: from a flag, from a guess where little is at stake, or by probing."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
 
 from autobatch.errors import one_line
-from autobatch.events import Event, Notice, Waiting
+from autobatch.events import Notice, Stage, Waiting
 from autobatch.meter import Meter
 from autobatch.optimize import Optimizer
 from autobatch.potentials.loading import Loaded
@@ -32,7 +32,7 @@ class Budgeting:
     units_per_edge: float
     probes: list[Probe] = field(default_factory=list)
 
-    def limit_for(self, kind: Kind) -> Generator[Event, None, float]:
+    def limit_for(self, kind: Kind) -> Stage[float]:
         """The most that a batch of this kind may cost."""
         guess = MARGIN * self._room() / self.bytes_for(1.0)
         if self.settings.max_scaler is not None:
@@ -64,9 +64,7 @@ class Budgeting:
         free = self.meter.memory.free()
         return max(min(free, self.settings.memory_limit or free), 1)
 
-    def _probe(
-        self, kind: Kind, start: str, candidates: Sequence[Candidate]
-    ) -> Generator[Event, None, None]:
+    def _probe(self, kind: Kind, start: str, candidates: Sequence[Candidate]) -> Stage[None]:
         """Climb from the first of `candidates` that can be evaluated. The loop fails the others."""
         problem = None
         for structure, cost in candidates:

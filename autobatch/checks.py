@@ -1,5 +1,6 @@
 """What is decided before any model sees a structure: its state, its flags, its rejection."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -19,6 +20,7 @@ CHARGE_IGNORED = "charge_ignored"
 
 def check(structure: Structure, model: Model, settings: Settings) -> Structure:
     """Settle charge and spin, then set the rejection or the flags."""
+    structure.rejection = structure.rejection or _unclear_state(structure, settings)
     if structure.rejection is None:
         _complete_state(structure, settings)
         structure.rejection = (
@@ -38,6 +40,18 @@ def _electrons(structure: Structure) -> int:
 
 def _lowest_spin(structure: Structure) -> int:
     return 1 + _electrons(structure) % 2
+
+
+def _unclear_state(structure: Structure, settings: Settings) -> str | None:
+    comment = structure.info.get("comment")
+    if structure.charge is None and settings.charge is None and isinstance(comment, str):
+        pair = re.fullmatch(r"([-+]?\d)\s+([1-9])", comment)
+        if pair and pair.groups() != ("0", "1"):
+            return (
+                f"its comment {comment!r} may or may not be a charge and multiplicity; "
+                f"write charge={pair[1]} spin={pair[2]} there, or give --charge"
+            )
+    return None
 
 
 def _complete_state(structure: Structure, settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """The one call to the potential, made so that a fault costs only the structure that has it."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,17 +10,29 @@ from autobatch.batch import Batch, Prediction
 from autobatch.errors import ModelError, one_line
 from autobatch.memory import Memory, is_out_of_memory, unpin
 from autobatch.potentials.interface import Potential
+from autobatch.results import Outcome
 from autobatch.sizing.budget import Budget
-from autobatch.structures import Floats, Ints, water
+from autobatch.structures import Floats, Ints, Structure, water
 
 HANDOVER = 0.1
 """eV/Å. In mixed precision, the largest force below which a structure leaves TF32 for good."""
+
+NO_MEMORY_LEFT = "the device has no memory left, even for a structure that fitted before"
 
 
 @dataclass(frozen=True)
 class Fault:
     text: str
     out_of_memory: bool = False
+
+    def explain(self, outcome: Outcome) -> None:
+        """Give the failure that this fault led to its cause and remedy."""
+        kept = "its input" if outcome.positions is None else "its last good"
+        remedy = (
+            "use a device with more" if self.out_of_memory else "check it, or try another model"
+        )
+        outcome.reason = f"{self.text}, so it keeps {kept} geometry; {remedy}"
+        outcome.out_of_memory = self.out_of_memory
 
 
 _NOT_FINITE = Fault("the potential gave an energy or force that is not finite")
@@ -32,12 +45,19 @@ class Evaluator:
     potential still works for something else. If it works for nothing, the job stops.
     """
 
-    def __init__(self, potential: Potential, budget: Budget, memory: Memory, fmax: float) -> None:
+    def __init__(
+        self,
+        potential: Potential,
+        budget: Budget,
+        memory: Memory,
+        fmax: float,
+        references: Callable[[], Iterable[Structure]] = tuple,
+    ) -> None:
+        """`references` gives structures on which to try a potential that has only ever failed."""
         self.faults: dict[int, Fault] = {}
         """By ticket, for the last call."""
-        self.doubt: Fault | None = None
-        """Set while the potential has only ever failed, so that nobody can be blamed yet."""
         self._potential, self._budget, self._memory, self._fmax = potential, budget, memory, fmax
+        self._references = references
         self._rough = np.zeros(0, np.int64)
         self._witness: Batch | None = None
         self._witness_share = -1.0
@@ -98,12 +118,12 @@ class Evaluator:
         try:
             prediction = self._potential(part, rough)
             return prediction, _summary(part, prediction)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             unpin(error)
             if not is_out_of_memory(error):
                 return Fault(f"the potential raised {one_line(error)}")
         self._memory.release()
-        return Fault("it ran out of memory even alone; use a device with more", out_of_memory=True)
+        return Fault("it ran out of memory even alone", out_of_memory=True)
 
     def _remember(self, part: Batch, sound: Ints) -> None:
         """Keep the costliest geometry that has worked, as a witness for later failures."""
@@ -111,18 +131,20 @@ class Evaluator:
         if shares.max() > self._witness_share:
             self._witness = part.select(sound[shares.argmax(), None])
             self._witness_share = float(shares.max())
-        self.doubt = None
 
     def _blame(self, ticket: int, fault: Fault, device: torch.device) -> None:
         self.faults[ticket] = fault
-        simplest = Batch.of([water()], device, tickets=[-1])
-        if self._witness is None:
-            self.doubt = None if self._works(simplest) else fault
-        elif not self._works(self._witness):
+        if self._witness is not None:
+            if self._works(self._witness):
+                return
             if fault.out_of_memory:
-                raise ModelError("the device has no memory left, even for a structure that fitted")
-            if not self._works(simplest):
-                raise ModelError(f"every structure now fails: {fault.text}")
+                raise ModelError(NO_MEMORY_LEFT)
+        for structure in (water(), *self._references()):
+            witness = Batch.of([structure], device, tickets=[-1])
+            if self._works(witness):
+                self._witness, self._witness_share = witness, -1.0
+                return
+        raise ModelError(f"every structure fails: {fault.text}")
 
     def _works(self, witness: Batch) -> bool:
         answer = self._attempt(witness, rough=False)

@@ -1,6 +1,6 @@
 """What a job yields as it goes. The terminal, the report and the Python API read one stream."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,3 +50,5 @@ class Done:
 
 
 type Event = Waiting | Notice | Step | Progress | Done
+type Stage[T] = Generator[Event, None, T]
+"""Work that yields events as it goes, and then returns its result."""

@@ -12,7 +12,7 @@ from autobatch.checks import check
 from autobatch.errors import SettingsError
 from autobatch.evaluator import Evaluator
 from autobatch.events import Event, Step, Waiting
-from autobatch.memory import HostMemory, memory_of
+from autobatch.memory import HostMemory, memory_of, needing_memory
 from autobatch.meter import Meter, Pass
 from autobatch.optimize import Optimizer
 from autobatch.potentials.loading import Loaded, compile_network, load
@@ -28,6 +28,7 @@ from autobatch.structures import Floats, Structure, water
 from autobatch.survey import Kind, Survey
 
 PASS_ORDER = ("read", "scale", "load", "probe", "estimate", "relax", "write")
+SMALL_BYTES = 2**29
 COMPILE_ABOVE = 900.0
 """Seconds of float32 work beyond which compiling repays its time."""
 
@@ -57,7 +58,9 @@ class Job:
         self.budget = Budget() if model.batched else Turns()
         self.loaded: Loaded | None = None
         self.probes: list[Probe] = []
-        self._host_room = float("inf")
+        self.finished_before: list[Structure] = []
+        """Any that an earlier run relaxed, as proof of what the potential can do."""
+        self._bytes_per_cost = 0.0
 
     @property
     def passes(self) -> list[Pass]:
@@ -73,7 +76,7 @@ class Job:
         """Start Warp, which would otherwise count toward the first scaler pass."""
         if self.settings.scales_with is Scaler.N_EDGES:
             yield Waiting("Starting Warp (its kernels compile on first use)")
-            with self.meter.span("load"):
+            with self.meter.span("load"), needing_memory("to start Warp"):
                 scalers([water()], Scaler.N_EDGES, self.model.cutoff, self.device)
 
     def checked(self, structures: Iterable[Structure]) -> Iterator[Structure]:
@@ -87,12 +90,16 @@ class Job:
                 run = next(runs, None)
             if run is None:
                 return
-            with self.meter.span("scale"), self.meter.span(f"pass {self.survey.passes + 1}"):
+            with (
+                self.meter.span("scale"),
+                self.meter.span(f"pass {self.survey.passes + 1}"),
+                needing_memory("for a scaler pass; lower --max-atoms-per-pass"),
+            ):
                 costs = self.survey.add(run)
             yield run, costs
 
     def load(self) -> Iterator[Event]:
-        with self.meter.span("load"):
+        with self.meter.span("load"), needing_memory(f"to load {self.model.label}"):
             self.loaded = yield from load(self.model, self.weights, self.settings, self.meter)
 
     def probe(self) -> Iterator[Event]:
@@ -102,8 +109,7 @@ class Job:
                 return
             units = self.survey.units_per_edge
             budgeting = Budgeting(self._ready, self._optimizer, self.settings, self.meter, units)
-            if not self.meter.memory.recovers:
-                self._host_room = self.meter.memory.free() / budgeting.bytes_for(1.0)
+            self._bytes_per_cost = budgeting.bytes_for(1.0)
             for periodic, kind in self.survey.kinds.items():
                 if kind.count and periodic not in self.budget.limits:
                     self.budget.limits[periodic] = yield from budgeting.limit_for(kind)
@@ -128,11 +134,18 @@ class Job:
     def _triage(self, structure: Structure, cost: float) -> Candidate | Record:
         if structure.rejection is not None:
             return Record(structure, Outcome(Status.REJECTED, structure.rejection))
-        if cost > self._host_room:
-            # Trying it would get the whole job killed.
+        if self._would_kill_the_host(cost):
             reason = "it would need more memory than this machine has free; use a larger machine"
-            return Record(structure, Outcome(Status.FAILED, reason))
+            return Record(structure, Outcome(Status.FAILED, reason, out_of_memory=True))
         return Candidate(structure, cost)
+
+    def _would_kill_the_host(self, cost: float) -> bool:
+        memory, needed = self.meter.memory, cost * self._bytes_per_cost
+        # Asking the system takes a millisecond, which ordinary molecules are spared.
+        if memory.recovers or needed < SMALL_BYTES or needed < memory.free():
+            return False
+        memory.release()
+        return needed > memory.free()
 
     def seconds_per_round(self, kind: Kind) -> float:
         """The time to evaluate and step every structure of a kind once."""
@@ -159,10 +172,18 @@ class Job:
         return seconds * kind.cost / done if done else 0.0
 
     def _scheduler(self, max_steps: int | None) -> Scheduler:
-        potential, mixed = self._ready.potential, self._ready.precision is Precision.MIXED
-        evaluator = Evaluator(potential, self.budget, self.meter.memory, self.settings.fmax)
-        new_optimizer = partial(self._optimizer, max_steps)
-        return Scheduler(evaluator, new_optimizer, self.budget, self.meter, mixed)
+        loaded, memory, fmax = self._ready, self.meter.memory, self.settings.fmax
+        evaluator = Evaluator(loaded.potential, self.budget, memory, fmax, self._references)
+        new_optimizer, mixed = (
+            partial(self._optimizer, max_steps),
+            loaded.precision is Precision.MIXED,
+        )
+        return Scheduler(evaluator, new_optimizer, self.budget, self.meter, loaded.in_flight, mixed)
+
+    def _references(self) -> list[Structure]:
+        samples = [candidate for kind in self.survey.kinds.values() for candidate in kind.sample]
+        safe = [structure for structure, cost in samples if not self._would_kill_the_host(cost)]
+        return self.finished_before + safe
 
     def _optimizer(self, max_steps: int | None = None) -> Optimizer:
         return Optimizer(

@@ -6,11 +6,15 @@ import threading
 import time
 import traceback
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
 import psutil
 import torch
+
+from autobatch.errors import ModelError
 
 
 class Memory(Protocol):
@@ -19,6 +23,9 @@ class Memory(Protocol):
 
     def free(self) -> int:
         """Bytes that others could still allocate."""
+
+    def total(self) -> int:
+        """Bytes this process could have if it had the device to itself."""
 
     def reserved(self) -> int:
         """Bytes this process holds, cache included."""
@@ -45,6 +52,22 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
+def is_crowded(memory: Memory) -> bool:
+    """Whether other programs hold most of the device, so that running out proves nothing."""
+    return memory.free() + memory.reserved() < memory.total() / 2
+
+
+@contextmanager
+def needing_memory(purpose: str) -> Iterator[None]:
+    """For work that cannot be split, where running out ends the job."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise ModelError(f"there is too little free memory {purpose}") from None
+
+
 def unpin(error: BaseException) -> None:
     """Turn the traceback of `error` into text, since its frames keep every activation alive."""
     where = "".join(traceback.format_tb(error.__traceback__))
@@ -63,6 +86,9 @@ class CudaMemory:
 
     def free(self) -> int:
         return torch.cuda.mem_get_info(self.device)[0]
+
+    def total(self) -> int:
+        return torch.cuda.mem_get_info(self.device)[1]
 
     def reserved(self) -> int:
         return torch.cuda.memory_reserved(self.device)
@@ -97,7 +123,10 @@ class HostMemory:
         threading.Thread(target=_sample, args=(weakref.ref(self),), daemon=True).start()
 
     def free(self) -> int:
-        return min([int(psutil.virtual_memory().available), *cgroup_room()])
+        return min([int(psutil.virtual_memory().available), *(room for _, room in cgroup_limits())])
+
+    def total(self) -> int:
+        return min([int(psutil.virtual_memory().total), *(limit for limit, _ in cgroup_limits())])
 
     def reserved(self) -> int:
         return self.used()
@@ -126,8 +155,8 @@ def _sample(reference: weakref.ref[HostMemory]) -> None:
         time.sleep(0.01)
 
 
-def cgroup_room(root: Path = Path("/")) -> list[int]:
-    """Bytes left under each memory limit that a container or a queue has put on this process."""
+def cgroup_limits(root: Path = Path("/")) -> list[tuple[int, int]]:
+    """Each limit that a container or a queue has put on this process, and the bytes left of it."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -148,10 +177,10 @@ def cgroup_room(root: Path = Path("/")) -> list[int]:
     return rooms
 
 
-def _room(group: Path, limit: str, usage: str, reclaimable: str) -> list[int]:
+def _room(group: Path, limit: str, usage: str, reclaimable: str) -> list[tuple[int, int]]:
     try:
-        room = int((group / limit).read_text()) - int((group / usage).read_text())
+        most, used = (int((group / name).read_text()) for name in (limit, usage))
         statistics = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
     except (OSError, ValueError):  # no such group here, or its limit is "max"
         return []
-    return [max(room + int(statistics.get(reclaimable, 0)), 0)]
+    return [(most, max(most - used + int(statistics.get(reclaimable, 0)), 0))]

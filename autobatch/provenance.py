@@ -14,6 +14,13 @@ FORMAT = 1
 PHYSICAL = ("fmax", "max_steps", "coordinates", "charge", "spin")
 """The settings that change results. Unset ones are left out, so later additions match old jobs."""
 
+MODULE_CHANGED = "the calculator's module changed"
+_FILE_CHANGES = {
+    "input": "the input changed",
+    "weights": "the checkpoint changed",
+    "module": MODULE_CHANGED,
+}
+
 
 def digest(path: Path) -> str:
     with path.open("rb") as file:
@@ -29,8 +36,10 @@ class Provenance:
     """Structures in the input, once known. It tells a complete output from part of one."""
 
     @classmethod
-    def of(cls, source: str, model: str, weights: Path | None, settings: Settings) -> Self:
-        facts = {"input": source, "model": model, "weights": digest(weights) if weights else None}
+    def of(cls, source: str, model: str, settings: Settings, **files: Path | None) -> Self:
+        """`files` are those that define the model: its `weights`, or a calculator's `module`."""
+        facts = {"input": source, "model": model}
+        facts |= {name: digest(path) for name, path in files.items() if path}
         facts |= {name: getattr(settings, name) for name in PHYSICAL}
         return cls({name: str(value) for name, value in facts.items() if value is not None})
 
@@ -58,8 +67,9 @@ class Provenance:
         for name in self.facts | earlier.facts:
             then, now = earlier.facts.get(name, "unset"), self.facts.get(name, "unset")
             if then != now:
-                files = {"input": "the input changed", "weights": "the checkpoint changed"}
-                changes.append(files.get(name, f"{flag(name)} changed from {then} to {now}"))
+                changes.append(
+                    _FILE_CHANGES.get(name, f"{flag(name)} changed from {then} to {now}")
+                )
         return changes
 
 

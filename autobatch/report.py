@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autobatch.io.files import replacing
-from autobatch.provenance import FORMAT
+from autobatch.provenance import FORMAT, Provenance
 from autobatch.results import Status
 from autobatch.settings import Settings
 
@@ -42,6 +42,15 @@ def counted(counts: Counter[Status]) -> dict[str, int]:
     return {status.value: counts[status] for status in Status}
 
 
+def totals(job: Provenance, counts: Counter[Status], evaluations: int) -> dict[str, Any]:
+    return {
+        "job": str(job),
+        "counts": counted(counts),
+        "structures": counts.total(),
+        "evaluations": evaluations,
+    }
+
+
 def measured(job: "Job") -> dict[str, Any]:
     """What a job has found out and how long that took."""
     survey, total = job.survey, job.survey.scaler_total
@@ -65,6 +74,14 @@ def measured(job: "Job") -> dict[str, Any]:
 
 def _described(measurement: "Pass") -> dict[str, Any]:
     return vars(measurement) | {"parts": [_described(p) for p in measurement.parts.values()]}
+
+
+def describes(path: Path, job: str) -> bool:
+    """Whether `path` already holds the report of that job."""
+    try:
+        return bool(json.loads(path.read_text(encoding="utf-8"))["job"] == job)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def write_report(path: Path, report: dict[str, Any]) -> None:

@@ -38,6 +38,8 @@ class Outcome:
     """Largest atomic force with the user's constraints projected out, and nothing else."""
     fell_back: bool = False
     """Whether it began in internal coordinates and ended in Cartesians."""
+    out_of_memory: bool = False
+    """Whether it failed for lack of memory, which may be no fault of its own."""
 
 
 class Record(NamedTuple):

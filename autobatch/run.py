@@ -3,9 +3,8 @@
 Torch is imported only once there is work for it, so mistakes and no-ops are answered at once.
 """
 
-import os
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -13,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autobatch.destination import Destination
 from autobatch.errors import ModelError, OutputError
-from autobatch.events import Done, Event, Notice, Waiting
+from autobatch.events import Done, Event, Notice, Stage, Waiting
 from autobatch.io import files
-from autobatch.io.journal import Journal, UnreadableJournal, journal_path, remove_journal
+from autobatch.io.journal import Journal, journal_path
 from autobatch.io.lock import locked
 from autobatch.pace import Pace
 from autobatch.potentials.models import Model, choose_model
-from autobatch.potentials.weights import find_weights
+from autobatch.potentials.weights import calculator_source, find_weights
 from autobatch.provenance import Provenance
-from autobatch.report import counted, measured, outline, write_report
+from autobatch.report import describes, measured, outline, totals, write_report
 from autobatch.settings import Settings
 from autobatch.structures import Floats, Structure
 
@@ -64,12 +64,19 @@ class Run:
         files.check_format(self.output)
         files.check_destination(self.output, [self.source.path, self.settings.weights])
         weights = yield from self._begin()
-        job = Provenance.of(self.source.digest, self.model.label, weights, self.settings)
+        module = calculator_source(self.settings.calculator)
+        job = Provenance.of(
+            self.source.digest, self.model.label, self.settings, weights=weights, module=module
+        )
         with locked(self.output) as held:
             if not held:
                 yield Notice("this file system has no locks; start no second run on this output")
-            report = self._up_to_date(job) or (yield from self._resume(job, weights))
-            yield self._done(report | {"output": str(self.output)})
+            destination = Destination(self.output, job, self.overwrite)
+            if complete := destination.complete_output():
+                findings = totals(*complete) | {"up_to_date": True}
+            else:
+                findings = yield from self._resume(destination, weights)
+            yield self._done(findings | {"output": str(self.output)})
 
     def plan(self) -> Iterator[Event]:
         weights = yield from self._begin()
@@ -94,7 +101,7 @@ class Run:
         report["counts"] = self._outline()["counts"] | {"rejected": work.survey.rejected.count}
         yield self._done(report | {"estimate": {"seconds": seconds, "kinds": estimates}})
 
-    def _begin(self) -> Generator[Event, None, Path | None]:
+    def _begin(self) -> Stage[Path | None]:
         if self.report_path is not None:
             taken = [
                 self.source.path,
@@ -106,95 +113,49 @@ class Run:
         list(islice(self.source, PEEK))
         return (yield from find_weights(self.model, self.settings.weights))
 
-    def _up_to_date(self, job: Provenance) -> dict[str, Any] | None:
-        """The report of an output that this very job has already written."""
-        if not self.output.exists():
-            return None
-        found = files.read_outcomes(self.output)
-        if found is None:
-            self._may_replace(f"{self.output} exists and is not a complete output of relax")
-            return None
-        earlier, counts = found
-        if changes := job.changes_since(earlier):
-            self._may_replace(f"{self.output} came from another job: {', '.join(changes)}")
-            return None
-        with files.writing(self.output):
-            os.utime(self.output)
-        self._drop_spent_journal(job)
-        return {"counts": counted(counts), "structures": counts.total(), "up_to_date": True}
-
-    def _drop_spent_journal(self, job: Provenance) -> None:
-        """A kill can fall between the output's appearing and the journal's going."""
-        if self.journal_path.exists():
-            journal = Journal(self.journal_path)
-            ours = journal.job is None or not job.changes_since(journal.job)
-            journal.remove() if ours else journal.close()
-
-    def _may_replace(self, objection: str) -> None:
-        if not self.overwrite:
-            raise OutputError(f"{objection}; replace it with --overwrite, or choose another -o")
-
-    def _open_journal(self, job: Provenance) -> Journal:
-        path = self.journal_path
+    def _resume(self, destination: Destination, weights: Path | None) -> Stage[dict[str, Any]]:
         try:
-            journal = Journal(path)
-        except UnreadableJournal as error:
-            self._may_replace(str(error))
-        else:
-            changes = job.changes_since(journal.job) if journal.job and len(journal) else []
-            if not changes:
-                return journal
-            journal.close()
-            self._may_replace(f"{path} holds work of another job: {', '.join(changes)}")
-        remove_journal(path)
-        return Journal(path)
-
-    def _resume(
-        self, job: Provenance, weights: Path | None
-    ) -> Generator[Event, None, dict[str, Any]]:
-        journal = self._open_journal(job)
-        try:
-            report = yield from self._work(job, weights, journal)
+            yield from destination.adopt_journal()
+            findings = yield from self._work(destination, weights)
         except BaseException as error:
-            journal.close_or_remove_if_empty()
-            if isinstance(error, ModelError | OutputError) and journal.path.exists():
-                error.add_note(f"Finished work is in {journal.path}; the same command resumes.")
+            if destination.abandon() and isinstance(error, ModelError | OutputError):
+                error.add_note(
+                    f"Finished work is in {self.journal_path}; the same command resumes."
+                )
             raise
-        journal.remove()
-        return report
+        destination.begin().remove()
+        return findings
 
-    def _work(
-        self, job: Provenance, weights: Path | None, journal: Journal
-    ) -> Generator[Event, None, dict[str, Any]]:
-        earlier = journal.indices()
+    def _work(self, destination: Destination, weights: Path | None) -> Stage[dict[str, Any]]:
+        resumed = destination.journal
+        earlier = np.zeros(0, np.int64) if resumed is None else resumed.indices()
         done = np.bincount(earlier).astype(bool)
         if len(earlier):
             yield Notice(f"Resuming: {len(earlier):,} finished already", warning=False)
         work = yield from self._start(weights)
         costs = yield from self._survey(work, done)
-        job, metadata = replace(job, count=len(earlier) + len(costs)), self.source.metadata
-        journal.note(job=str(job), input=str(self.source.path.resolve()), metadata=metadata)
-        kinds = work.survey.kinds.values()
-        typical = sum(k.count * k.typical_evaluations(self.settings) for k in kinds)
-        pace = Pace(journal.counts(), len(earlier) + len(costs), typical / max(len(costs), 1))
         if len(costs):
             yield from work.load()
             yield from work.probe()
             yield from work.compile_if_it_pays()
+
+        journal, metadata = destination.begin(), self.source.metadata
+        job = replace(destination.job, count=len(earlier) + len(costs))
+        journal.note(job=str(job), input=str(self.source.path.resolve()), metadata=metadata)
+        pace = Pace(journal.counts(), len(earlier) + len(costs), work.survey.typical_evaluations())
+        if len(costs):
+            successes = (s for s, outcome in journal.records() if outcome.energy is not None)
+            work.finished_before = list(islice(successes, 1))
             pending = zip(work.checked(self._pending(done)), costs, strict=True)
             yield from self._relax(work, pending, journal, pace)
+
         yield Waiting(f"Writing {self.output}")
         with work.host_meter.span("write"):
             files.write_output(self.output, journal.records(), job, metadata)
-        return measured(work) | {
-            "counts": counted(pace.counts),
-            "structures": pace.total,
-            "resumed": len(earlier),
-            "evaluations": journal.evaluations(),
-            "fell_back": pace.fell_back,
-        }
+        history = {"resumed": len(earlier), "fell_back": pace.fell_back}
+        return measured(work) | totals(job, pace.counts, journal.evaluations()) | history
 
-    def _start(self, weights: Path | None) -> Generator[Event, None, "Job"]:
+    def _start(self, weights: Path | None) -> Stage["Job"]:
         yield Waiting("Starting torch")
         from autobatch.job import Job
 
@@ -205,7 +166,7 @@ class Run:
     def _pending(self, done: np.ndarray) -> Iterator[Structure]:
         return (s for s in self.source if s.index >= len(done) or not done[s.index])
 
-    def _survey(self, work: "Job", done: np.ndarray) -> Generator[Event, None, Floats]:
+    def _survey(self, work: "Job", done: np.ndarray) -> Stage[Floats]:
         """The cost of each structure that is not done."""
         text = f"Reading and sizing {self.source.path}"
         yield Waiting(text)
@@ -238,6 +199,9 @@ class Run:
 
     def _done(self, findings: dict[str, Any]) -> Done:
         report = self._outline() | findings
-        if self.report_path is not None:
-            write_report(self.report_path, report)
+        if (path := self.report_path) is not None:
+            if report.get("up_to_date") and describes(path, report["job"]):
+                path.touch()  # the run that did the work had more to say
+            else:
+                write_report(path, report)
         return Done(report)

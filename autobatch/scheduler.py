@@ -7,17 +7,17 @@ from itertools import count
 from typing import NamedTuple
 
 from autobatch.errors import ModelError, one_line
-from autobatch.evaluator import Evaluator
+from autobatch.evaluator import NO_MEMORY_LEFT, Evaluator
 from autobatch.events import Step
-from autobatch.memory import is_out_of_memory, unpin
+from autobatch.memory import is_crowded, is_out_of_memory, unpin
 from autobatch.meter import Meter
 from autobatch.optimize import Optimizer
 from autobatch.results import Outcome, Record, Status
 from autobatch.sizing.budget import Budget
 from autobatch.structures import Structure
 
-DOUBT_LIMIT = 20
-"""Structures that may fail, with none ever working, before the potential is taken to be broken."""
+POSTPONE_LIMIT = 20
+"""Structures in a row that may find the device too full before the job stops."""
 BACKLOG = 1000
 """Records that need no evaluation and may pile up before a step hands them on."""
 
@@ -35,37 +35,42 @@ class Scheduler:
         new_optimizer: Callable[[], Optimizer],
         budget: Budget,
         meter: Meter,
-        mixed_precision: bool = False,
+        in_flight: dict[int, Structure],
+        mixed_precision: bool,
     ) -> None:
         self._evaluator, self._budget, self._meter = evaluator, budget, meter
         self._new_optimizer, self._optimizer = new_optimizer, new_optimizer()
-        self._mixed_precision = mixed_precision
+        self._in_flight, self._mixed_precision = in_flight, mixed_precision
         self._tickets = count()
+        self._costs: dict[int, float] = {}
         self._waiting: deque[Candidate] = deque()
-        self._in_flight: dict[int, Candidate] = {}
         self._finished: list[Record] = []
+        self._largest_finished = 0.0
+        self._postponed = self._postponed_in_a_row = 0
 
     def run(self, work: Iterable[Candidate | Record]) -> Iterator[Step]:
         """Relax the candidates. Records, which are finished already, are passed through."""
         queue = iter(work)
         while (newcomers := self._choose(queue)) or self._in_flight or self._finished:
             evaluated = self._turn(newcomers) if newcomers or self._in_flight else 0
-            doubt = self._evaluator.doubt
-            if doubt and (not evaluated or self._failures() >= DOUBT_LIMIT):
-                raise ModelError(f"every structure fails: {doubt.text}")
-            # Failures are held back until it is clear that they are the structures' own.
-            finished = [] if doubt else self._finished
-            self._finished = self._finished if doubt else []
+            finished, self._finished = self._finished, []
             yield Step(finished, len(self._in_flight), evaluated)
+            if self._postponed_in_a_row >= POSTPONE_LIMIT:
+                break
+        if self._postponed:
+            raise ModelError(
+                f"other programs hold most of the device's memory, and {self._postponed:,} "
+                "structures did not fit in the rest; free some, or choose another --device"
+            )
 
     def _choose(self, queue: Iterator[Candidate | Record]) -> list[Candidate]:
         chosen, load = [], self._budget.load
-        while len(self._finished) < BACKLOG or self._evaluator.doubt:
+        while len(self._finished) < BACKLOG:
             item = self._waiting.popleft() if self._waiting else next(queue, None)
             if item is None:
                 break
             if isinstance(item, Record):
-                self._finished.append(item)
+                self._finish(item)
             elif self._budget.admits(share := self._share(item), load):
                 chosen.append(item)
                 load += share
@@ -94,9 +99,10 @@ class Scheduler:
         if not newcomers:
             return
         tickets = [next(self._tickets) for _ in newcomers]
-        self._in_flight.update(zip(tickets, newcomers, strict=True))
+        structures, costs = zip(*newcomers, strict=True)
+        self._in_flight.update(zip(tickets, structures, strict=True))
+        self._costs.update(zip(tickets, costs, strict=True))
         self._budget.add(tickets, [self._share(candidate) for candidate in newcomers])
-        structures = [candidate.structure for candidate in newcomers]
         if self._mixed_precision:
             # The evaluator cannot tell a force on a fixed atom from one that is still to fall.
             free = zip(tickets, structures, strict=True)
@@ -116,34 +122,41 @@ class Scheduler:
 
     def _retire(self, leaving: list[tuple[int, Outcome]]) -> None:
         for ticket, outcome in leaving:
-            if outcome.status is Status.FAILED and (fault := self._evaluator.faults.get(ticket)):
-                kept = "its input" if outcome.positions is None else "its last good"
-                outcome.reason = f"{fault.text}; it keeps {kept} geometry"
-                outcome.reason += (
-                    "" if fault.out_of_memory else ": check that, or try another model"
-                )
-            self._finished.append(Record(self._in_flight.pop(ticket).structure, outcome))
+            structure, cost = self._in_flight.pop(ticket), self._costs.pop(ticket)
+            if outcome.status is not Status.FAILED:
+                self._largest_finished = max(self._largest_finished, cost)
+            elif fault := self._evaluator.faults.get(ticket):
+                fault.explain(outcome)
+            self._finish(Record(structure, outcome))
         self._budget.remove([ticket for ticket, _ in leaving])
+
+    def _finish(self, record: Record) -> None:
+        """A structure that only found the device full is left for the next run, not failed."""
+        if record.outcome.out_of_memory and is_crowded(self._meter.memory):
+            self._postponed += 1
+            self._postponed_in_a_row += 1
+        else:
+            self._finished.append(record)
+            self._postponed_in_a_row = 0
 
     def _start_over(self) -> None:
         """The optimiser ran out of memory with its state half updated. Those in flight begin
         again, in smaller batches, and so end exactly as they would have."""
         tickets = list(self._in_flight)
+        dropped = [Candidate(self._in_flight.pop(t), self._costs.pop(t)) for t in tickets]
         self._optimizer = self._new_optimizer()
         self._meter.memory.release()
-        if len(tickets) == 1:
-            reason = "the optimiser ran out of memory on it alone; try --coordinates cartesian"
-            self._finished.append(
-                Record(self._in_flight[tickets[0]][0], Outcome(Status.FAILED, reason))
-            )
-        else:
+        if len(dropped) > 1:
             self._budget.shrink(tickets)
-            self._waiting.extendleft(reversed(self._in_flight.values()))
+            self._waiting.extendleft(reversed(dropped))
+        elif dropped[0].cost <= self._largest_finished:
+            raise ModelError(NO_MEMORY_LEFT)
+        else:
+            reason = "the optimiser ran out of memory on it alone; try --coordinates cartesian"
+            self._finish(
+                Record(dropped[0].structure, Outcome(Status.FAILED, reason, out_of_memory=True))
+            )
         self._budget.remove(tickets)
-        self._in_flight.clear()
 
     def _share(self, candidate: Candidate) -> float:
         return self._budget.share(candidate.cost, candidate.structure.periodic)
-
-    def _failures(self) -> int:
-        return sum(record.outcome.status is Status.FAILED for record in self._finished)

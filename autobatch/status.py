@@ -31,6 +31,8 @@ class Standing:
 
 
 def standing(output: Path) -> Standing:
+    if output.is_dir():
+        raise OutputError(f"{output} is a folder; name the job's output file")
     running = is_locked(output)
     if journal_path(output).exists():
         with closing(Journal(journal_path(output), create=False)) as journal:
@@ -38,8 +40,8 @@ def standing(output: Path) -> Standing:
             if not journal.begun:
                 return Standing(state, None, Counter())
             return Standing(state, journal.job, journal.counts(), journal["seconds_left"])
-    if found := files.read_outcomes(output):
-        return Standing(State.COMPLETE, *found)
+    if found := files.read_summary(output):
+        return Standing(State.COMPLETE, found.job, found.counts)
     if running:
         return Standing(State.RUNNING, None, Counter())
     cause = "is not a complete output of relax" if output.exists() else "has no job, done or begun"

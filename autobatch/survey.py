@@ -40,8 +40,8 @@ class Kind:
         if self.name == "periodic":
             typical = 10 + 5 * atoms**0.5
         else:
-            typical = 4 + 0.36 * atoms
-            typical *= 9 if settings.coordinates is Coordinates.CARTESIAN else 1
+            typical = 3 + 0.21 * atoms
+            typical *= 14 if settings.coordinates is Coordinates.CARTESIAN else 1
         return round(min(typical, 250 if settings.max_steps is None else settings.max_steps + 1))
 
     def add(self, candidates: list[Candidate]) -> None:
@@ -108,6 +108,11 @@ class Survey:
         beside = bytes_beside_edges(structures, sizes, periodic, model.d3)
         beside += state_bytes(sizes, periodic, settings.coordinates.value)
         return np.maximum(values, beside / EDGE_BYTES * self.units_per_edge)
+
+    def typical_evaluations(self) -> float:
+        kinds = self.kinds.values()
+        total = sum(kind.count * kind.typical_evaluations(self._settings) for kind in kinds)
+        return total / max(sum(kind.count for kind in kinds), 1)
 
     def notices(self) -> Iterator[Notice]:
         """What the user should know of the passes so far, each matter once."""

@@ -2,10 +2,12 @@
 
 python -m benchmarks.end_to_end
 
-Draws build/speed.png. Takes about half an hour on two cores, nearly all of it the peers'.
+Each gets one thread, since SevenNet gains little from a second on molecules this small. Takes about
+40 minutes, nearly all of it the peers', and draws build/speed.png.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -57,7 +59,7 @@ def draw(results: dict[str, dict], path: Path) -> None:
     ]
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.set_title(
-        "Twelve drug molecules to 0.01 eV/Å on 7net-0 + D3, CPU", loc="left", fontsize=10
+        "Twelve drug molecules to 0.01 eV/Å on 7net-0 + D3, one CPU core", loc="left", fontsize=10
     )
     axes.set(xlim=(0, 1.5 * max(seconds)), xticks=[])
     axes.invert_yaxis()
@@ -68,6 +70,7 @@ def draw(results: dict[str, dict], path: Path) -> None:
 
 def main() -> None:
     print(machine())
+    os.environ["OMP_NUM_THREADS"] = "1"
     results: dict[str, dict] = {}
     for name in ("relax", *PEERS):
         start = time.perf_counter()

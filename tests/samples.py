@@ -81,13 +81,20 @@ def emt():
     return EMT()
 
 
+def plain_xtb():
+    from tblite.ase import TBLite
+
+    return TBLite(verbosity=0)
+
+
 class Card:
     """A device with a capped allocator that caches what it is given back, as torch's does."""
 
     recovers = True
 
     def __init__(self, capacity):
-        self.capacity = capacity
+        self.size = self.capacity = capacity
+        """The capacity falls below the size while another program takes memory."""
         self.blocks = {}
         self.cached = self.peak = 0
         self.used_at_release = []
@@ -108,6 +115,9 @@ class Card:
 
     def free(self):
         return self.capacity - self.cached
+
+    def total(self):
+        return self.size
 
     def reserved(self):
         return self.cached

@@ -186,6 +186,22 @@ def test_charge_and_spin_flags_fill_in_only_what_is_not_stated(relax):
     assert "10 electrons" in impossible.info["relax_reason"]
 
 
+def test_a_comment_that_may_be_a_charge_is_not_guessed_at(relax):
+    Path("in.xyz").write_text("2\n-1 1\nO 0 0 0\nH 0 0 1\n")
+    assert relax("run", "in.xyz", *TOY).returncode == 3
+    assert "write charge=-1 spin=1" in Path("in.relaxed.xyz").read_text()
+    assert relax("run", "in.xyz", *TOY, "--charge", -1, "--overwrite").returncode == 0
+
+
+def test_a_calculator_that_follows_ases_convention_gets_the_right_ion():
+    ion, triplet = Atoms("OH", [[0, 0, 0], [0, 0, 1]], info={"charge": -1}), molecule("CH2_s3B1d")
+    name = "samples:plain_xtb"
+    results = autobatch.relax([ion, triplet], calculator=name, max_steps=0)
+    for atoms, state in zip(results, ({"charge": -1}, {"multiplicity": 3}), strict=True):
+        reference = TBLite(verbosity=0, **state).get_potential_energy(atoms.copy())
+        assert atoms.get_potential_energy() == pytest.approx(reference, abs=1e-4)
+
+
 MISTAKES = {
     "run missing.xyz": "missing.xyz: No such file",
     "run .": "folder",
@@ -210,6 +226,7 @@ MISTAKES = {
     "run in.xyz -o in.xyz --overwrite": "also uses this file",
     "run in.xyz --report in.xyz": "also uses this file",
     "run in.xyz --frobnicate": "--frobnicate",
+    "status .": "folder",
     "status in.xyz": "not a complete output",
 }
 
@@ -310,7 +327,7 @@ def test_on_a_terminal_it_fits_80_columns_and_piped_it_is_plain(shell_environmen
 def documented(language):
     text = (ROOT / "docs" / "command-line.md").read_text()
     blocks = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-    return next(block for block in blocks if re.match(r"for |\.DELETE_ON_ERROR", block))
+    return next(block for block in blocks if re.match(r"mkdir |\.DELETE_ON_ERROR", block))
 
 
 def test_the_documented_shell_loop(shell_environment):

@@ -202,12 +202,39 @@ def test_a_structure_over_the_budget_is_tried_alone(run):
     assert {len(sizes) for sizes in calls if 12 in sizes} == {1}
 
 
-def test_the_host_does_not_try_what_would_get_the_job_killed(run):
+def test_the_host_does_not_try_what_would_get_the_job_killed(run, monkeypatch):
+    monkeypatch.setattr(job, "SMALL_BYTES", 0)
     host = Card(8 * MB)
     host.recovers = False
     _, results, _ = run([rattled("H2O"), rattled("C60")], on_card(host), card=host)
     assert [atoms.info["relax_status"] for atoms in results] == ["converged", "failed"]
     assert "more memory than this machine has" in results[1].info["relax_reason"]
+
+
+@pytest.mark.parametrize("recovers", [True, False], ids=["card", "host"])
+def test_a_device_that_others_have_filled_fails_nobody(recovers, run, undisturbed, monkeypatch):
+    monkeypatch.setattr(job, "SMALL_BYTES", 0)
+    card = Card(60 * MB)
+    card.capacity, card.recovers = 4 * MB, recovers  # all but ethanol fit
+    done, results, _ = run(conformers(10), on_card(card), card=card)
+    assert (done.returncode, results, "2 structures did not fit" in done.stderr) == (2, None, True)
+    card.capacity = card.size
+    _, results, report = run(conformers(10), on_card(card), card=card)
+    assert report["resumed"] == 8
+    assert_same_results(results, undisturbed[:10])
+
+
+def test_an_optimiser_that_finds_no_memory_any_more_stops_the_job(run, monkeypatch):
+    calls, admit = iter(range(10**6)), Optimizer.admit
+
+    def short_of_memory(self, *newcomers):
+        if next(calls):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        admit(self, *newcomers)
+
+    monkeypatch.setattr(Optimizer, "admit", short_of_memory)
+    done, results, _ = run(conformers(9, ["H2O"]), springs, "--max-scaler", 1)
+    assert (done.returncode, results, "no memory left" in done.stderr) == (2, None, True)
 
 
 def test_lone_atoms_have_a_cost(run):
@@ -242,14 +269,27 @@ def test_an_error_that_hits_everything_stops_the_job_resumably(death, after, run
     assert_same_results(run(conformers(30), springs, "--max-scaler", 150)[1], undisturbed)
 
 
-def test_failures_before_any_success_are_the_structures_own_once_something_works(run):
-    def picky(batch, rough=False):
+def picky(batch, rough=False):
+    if (batch.numbers == 8).any():
+        raise KeyError("no parameters for oxygen")
+    return springs(batch)
+
+
+def test_a_long_run_of_failures_at_the_start_is_the_structures_own_if_others_work(run):
+    _, results, _ = run(conformers(22, ["H2O"]) + conformers(4, ["CH4"]), picky, "--max-scaler", 1)
+    assert [atoms.info["relax_status"] for atoms in results] == ["failed"] * 22 + ["converged"] * 4
+
+
+def test_a_resumed_job_whose_rest_all_fails_still_finishes(run):
+    def interrupted(batch, rough=False):
         if (batch.numbers == 8).any():
-            raise KeyError("no parameters for oxygen")
+            raise KeyboardInterrupt
         return springs(batch)
 
-    _, results, _ = run(conformers(2), picky, "--max-scaler", 1)
-    assert [atoms.info["relax_status"] for atoms in results] == ["failed", "converged"]
+    images = conformers(2, ["CH4", "H2O"])
+    assert run(images, interrupted, "--max-scaler", 1)[1] is None
+    _, results, _ = run(images, picky, "--max-scaler", 1)
+    assert [atoms.info["relax_status"] for atoms in results] == ["converged", "failed"]
 
 
 def test_the_budget_follows_edges_as_they_change():

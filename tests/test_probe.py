@@ -7,7 +7,7 @@ import pytest
 import torch
 from samples import Card
 
-from autobatch.memory import cgroup_room, is_out_of_memory
+from autobatch.memory import cgroup_limits, is_out_of_memory
 from autobatch.sizing import probe as probing
 from autobatch.sizing.probe import Bounds, Probe, Stop, budget_from, climb
 
@@ -179,4 +179,4 @@ def test_a_limit_on_a_parent_cgroup_counts(line, folder, names, tmp_path):
         (group / names[0]).write_text(limit)
         (group / names[1]).write_text("700")
         (group / "memory.stat").write_text(f"anon 600\n{names[2]} 100\n")
-    assert cgroup_room(tmp_path) == [400]
+    assert cgroup_limits(tmp_path) == [(1000, 400)]

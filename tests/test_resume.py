@@ -17,8 +17,10 @@ import pytest
 from faulty import install
 from samples import ROOT, assert_same_results, conformers, springs
 
+from autobatch import job
 from autobatch.errors import OutputError
 from autobatch.io import files
+from autobatch.potentials import loading
 
 JOB = ["run", "in.xyz", "--weights", "w", "--scales-with", "n_atoms", "--max-scaler", "30"]
 COUNT = 24
@@ -145,13 +147,13 @@ def test_a_running_job_shows_its_standing_and_keeps_others_out(start, relax, und
     assert f"complete, {COUNT} of {COUNT}" in relax("status", OUTPUT).stdout
 
 
+def refuse(*_):
+    raise OutputError("no space")
+
+
 @pytest.fixture
 def interrupted(relax, monkeypatch):
     """A journal with every record in it, and no output."""
-
-    def refuse(*_):
-        raise OutputError("no space")
-
     with monkeypatch.context() as patch:
         patch.setattr(files, "write_output", refuse)
         assert "the same command resumes" in relax(*JOB, "--max-steps", 1).stderr
@@ -211,6 +213,35 @@ def test_a_complete_output_makes_the_command_a_no_op(name, relax, evaluated):
     assert Path(name).stat().st_mtime >= Path("in.xyz").stat().st_mtime
 
 
+def test_a_no_op_keeps_the_report_of_the_run_that_did_the_work(relax):
+    for name in ("first.json", "first.json", "second.json"):
+        relax(*JOB, "--max-steps", 0, "--report", name)
+    first, second = (json.loads(Path(name).read_text()) for name in ("first.json", "second.json"))
+    assert (bool(first["passes"]), second["up_to_date"]) == (True, True)
+    assert first["evaluations"] == second["evaluations"] == COUNT
+
+
+def test_a_command_that_cannot_start_overwrites_no_journal(interrupted, relax, monkeypatch):
+    monkeypatch.setattr(job, "load", loading.load)
+    assert relax("run", "in.xyz", "--calculator", "samples:typo", "--overwrite").returncode == 2
+    assert len(journalled()) == COUNT
+
+
+def test_an_edited_calculator_outdates_an_output_but_may_finish_a_journal(relax, monkeypatch):
+    monkeypatch.setattr(job, "load", loading.load)
+    command = ["run", "in.xyz", "--calculator", "edited:Springs", "--max-steps", 0]
+    Path("edited.py").write_text("from samples import Springs")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "write_output", refuse)
+        relax(*command)
+    Path("edited.py").write_text("from samples import Springs  # mended")
+    mended = relax(*command)
+    assert (mended.returncode, "warning: the calculator's module" in mended.stderr) == (3, True)
+    Path("edited.py").write_text("from samples import Springs  # other physics")
+    edited = relax(*command)
+    assert (edited.returncode, "module changed" in edited.stderr) == (2, True)
+
+
 def test_a_journal_left_beside_its_finished_output_goes(interrupted, relax):
     shutil.copy(JOURNAL, "copy")
     relax(*interrupted)
@@ -249,10 +280,11 @@ def test_newer_formats_are_refused(interrupted, relax):
         assert (done.returncode, "format version 2" in done.stderr) == (2, True)
 
 
-def test_files_of_format_1_still_open(relax):
+def test_files_of_format_1_still_open(relax, monkeypatch):
     """These files were written once and are never regenerated: users have such files."""
     shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", ".", dirs_exist_ok=True)
-    command = ["run", "input.xyz", "--calculator", "samples:emt", "-o"]
+    monkeypatch.setattr(job, "load", loading.load)
+    command = ["run", "input.xyz", "--calculator", "frozen:calculator", "-o"]
     for output in ("complete.xyz", "complete.db"):
         done = relax(*command, output)
         assert (done.returncode, "up to date" in done.stderr) == (3, True)

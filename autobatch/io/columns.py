@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 type Arrays = dict[str, NDArray[Any]]
 
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_ATOM_NAMES = ("CA", "CD", "CE", "HE", "HG", "HO", "HS", "ND", "NE", "NH", "OS", "SG")
+"""Force fields' names for light atoms that also spell an element."""
 _FORTRAN = str.maketrans({"D": "e", "d": "e", "\u2212": "-", "_": "!"})
 _NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
 """By a symbol's bytes, read as one integer; 0 for what is not an element."""
@@ -131,6 +133,10 @@ def _with_numbers(arrays: Arrays) -> Arrays:
         raise Damage(0, "the columns species and Z name different elements")
     if any(str(w).capitalize() not in atomic_numbers and not str(w).isdecimal() for w in labels):
         arrays.setdefault("label", labels)
+        for row, word in enumerate(map(str, labels)):
+            if word[:2] in _ATOM_NAMES:
+                either = f"{word[0]} or {word[:2].capitalize()}"
+                raise Damage(row, f"the label {word[:40]!r} could be {either}; write the symbol")
     return arrays | {"numbers": numbers}
 
 

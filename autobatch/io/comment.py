@@ -20,7 +20,7 @@ _PAIR = re.compile(rf"(?<!\S)([A-Za-z_][\w.-]*)={_VALUE}")
 _EXTENDED_PAIR = re.compile(rf'(?<!\S)({_QUOTED}|[^\s="]+)\s*=(?:\s+(?![^\s="]+=))?{_VALUE}')
 _EXTENDED = re.compile(r"(?<!\S)(?:Properties|Lattice)\s*=", re.IGNORECASE)
 _STATE = re.compile(
-    rf"(?<![\w-])({'|'.join(SPELLINGS)})\s*[:=]?\s*([-+]?\d+(?:\.\d+)?)([-+](?!\d))?(?![\w/])",
+    rf"(?<![\w-])({'|'.join(SPELLINGS)})['\"]?\s*[:=]?\s*([-+]?\d+(?:\.\d+)?)([-+](?!\d))?(?![\w/])",
     re.IGNORECASE,
 )
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
@@ -42,8 +42,8 @@ def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
         value = _unquoted(text) if key == "comment" and "_JSON" not in text else _value(text)
         if key.lower() in SPELLINGS and isinstance(value, str) and _STATE.match(f"{key}={text}"):
             words += f" {key}={text}"  # such as `charge=1,`: a sentence, not a key
-        elif key in info:
-            words += f" {key}={text}"
+        elif key in info or ("=" in text and text[0] not in "'\"" and _STATE.search(text)):
+            words += f" {key}={text}"  # a repeat, or a list such as `E=-76.3,charge=-1`
         else:
             info[key] = value
     if not words:

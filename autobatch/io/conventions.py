@@ -9,22 +9,15 @@ import numpy as np
 from autobatch.structures import Structure
 
 SPELLINGS = {
-    **dict.fromkeys(("charge", "total_charge", "total_charge_e", "chrg"), "charge"),
-    **dict.fromkeys(("spin", "mult", "multiplicity", "spin_multiplicity"), "spin"),
+    **dict.fromkeys(
+        ("charge", "total_charge", "total_charge_e", "net_charge", "formal_charge", "chrg"),
+        "charge",
+    ),
+    **dict.fromkeys(("spin", "mult", "multiplicity", "spin_multiplicity", "uhf"), "spin"),
 }
 RESULTS = frozenset(
-    (
-        "energy",
-        "free_energy",
-        "energies",
-        "forces",
-        "force",
-        "stress",
-        "stresses",
-        "virial",
-        "dipole",
-    )
-)
+    ("energy", "free_energy", "energies", "forces", "force", "stress", "stresses", "virial")
+) | {"dipole", "charges", "magmom", "magmoms", "polarization", "dielectric_tensor"}
 """Names under which a reader of our output would take old values for new ones."""
 RESULT_KEYS = frozenset(
     f"relax_{name}"
@@ -41,7 +34,7 @@ def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> S
     for values in (structure.info, structure.arrays, structure.data):
         for name in [name for name in values if name in RESULTS or name in RESULT_KEYS]:
             stale = values.pop(name)
-            if name in RESULTS and not ours:
+            if name in RESULTS and not (ours and name in ("energy", "forces")):
                 values[f"input_{name}"] = stale
     return structure
 
@@ -58,6 +51,7 @@ def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
                     f"{key}={value} is not a whole number; correct it in the input"
                 )
                 return
+            number += str(key).lower() == "uhf"  # xtb counts the unpaired electrons
             found[quantity][number] = f"{key}={value}"
     for values in found.values():
         if len(values) > 1:
@@ -72,13 +66,20 @@ def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
 def _read_ase_state(structure: Structure) -> None:
     """ASE's own convention, which its calculators follow: the sums of two per-atom arrays."""
     charge, unpaired = (
-        _whole(np.round(structure.arrays[name].sum(), 2)) if name in structure.arrays else None
-        for name in ("initial_charges", "initial_magmoms")
+        _whole_sum(structure.arrays.get(name)) for name in ("initial_charges", "initial_magmoms")
     )
     if structure.charge is None and charge:
         structure.charge = charge
     if structure.spin is None and unpaired:
         structure.spin = abs(unpaired) + 1
+
+
+def _whole_sum(values: Any) -> int | None:
+    """Partial charges are often printed to two decimals, and their sum is off accordingly."""
+    if values is None or values.ndim != 1 or values.dtype.kind not in "if":
+        return None
+    total = float(values.sum())
+    return round(total) if abs(total) < 1e6 and abs(total - round(total)) < 0.15 else None
 
 
 def _whole(value: Any) -> int | None:

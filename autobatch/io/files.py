@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from autobatch.errors import InputError, OutputError
 from autobatch.io import xyz
@@ -56,6 +56,9 @@ class Input:
         if not stat.S_ISREG(status.st_mode):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or device"
             raise InputError(f"{self.path}: this is {kind}; the input must be a file")
+        log = self.path.with_name(f"{self.path.name}-wal")
+        if log.exists() and log.stat().st_size:
+            raise InputError(f"{self.path}: rows are still in {log.name}; close its writer first")
         return status.st_size, status.st_mtime_ns
 
     def _require_unchanged(self) -> None:
@@ -105,10 +108,17 @@ def write_output(
             xyz.write_xyz(partial, records, job)
 
 
-def read_outcomes(path: Path) -> tuple[Provenance, Counter[Status]] | None:
+class Summary(NamedTuple):
+    job: Provenance
+    counts: Counter[Status]
+    evaluations: int
+
+
+def read_summary(path: Path) -> Summary | None:
     """The job that wrote `path` and its counts; None unless all of it is one job's output."""
     jobs: set[object] = set()
     counts: Counter[Status] = Counter()
+    evaluations = 0
     try:
         reader = _database().read_database_keys if _is_sqlite(path) else xyz.read_xyz_keys
         for index, keys in enumerate(reader(path)):
@@ -116,12 +126,13 @@ def read_outcomes(path: Path) -> tuple[Provenance, Counter[Status]] | None:
                 return None
             jobs.add(keys["relax_job"])
             counts[Status(keys["relax_status"])] += 1
+            evaluations += keys["relax_evaluations"]
             if len(jobs) > 1 or keys["relax_index"] != index:
                 return None
     except (KeyError, TypeError, ValueError, EOFError, OSError, InputError, sqlite3.Error):
         return None
     job = Provenance.parse(jobs.pop(), path) if jobs else None
-    return (job, counts) if job and job.count == counts.total() else None
+    return Summary(job, counts, evaluations) if job and job.count == counts.total() else None
 
 
 @contextmanager

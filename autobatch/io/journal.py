@@ -7,7 +7,7 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -72,12 +72,6 @@ class Journal:
     def remove(self) -> None:
         self.close()
         remove_journal(self.path)
-
-    def close_or_remove_if_empty(self) -> None:
-        with suppress(OutputError):
-            if not len(self):
-                self.remove()
-        self.close()
 
     def __len__(self) -> int:
         with self._guarded():

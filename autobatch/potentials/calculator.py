@@ -1,10 +1,8 @@
 """Potentials that take one structure at a time: any ASE calculator, and GFN2-xTB."""
 
 import importlib
-import sys
 from collections.abc import Callable
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,8 @@ from ase import Atoms
 from autobatch.batch import Batch, Prediction
 from autobatch.errors import ModelError, one_line
 from autobatch.meter import Meter
+from autobatch.potentials.weights import search_current_folder
+from autobatch.structures import Structure
 
 
 class OneAtATime:
@@ -24,16 +24,19 @@ class OneAtATime:
         self._shared = shared
         self._meter = meter
         self._warm: dict[int, Any] = {}
+        self.in_flight: dict[int, Structure] = {}
+        """By ticket, kept by the scheduler, so that a calculator sees the input's own arrays."""
 
     def __call__(self, batch: Batch, rough: bool = False) -> Prediction:
         tickets = batch.tickets.tolist()
-        self._warm = {ticket: self._warm[ticket] for ticket in tickets if ticket in self._warm}
+        self._warm = {t: self._warm[t] for t in tickets if t in self._warm and t in self.in_flight}
         with self._meter.span("model"):
             energies, forces = zip(*map(self._evaluate, tickets, _images(batch)), strict=True)
         return Prediction(batch.upload(np.array(energies)), batch.upload(np.concatenate(forces)))
 
     def _evaluate(self, ticket: int, atoms: Atoms) -> tuple[float, np.ndarray]:
         warm = self._warm.pop(ticket, None)  # a calculation that fails leaves nothing to go on from
+        _dress(atoms, self.in_flight.get(ticket))
         if self._shared:
             self._warm.clear()
         atoms.calc = self._calculator_for(atoms) if warm is None else warm
@@ -58,6 +61,21 @@ def _images(batch: Batch) -> list[Atoms]:
     ]
 
 
+def _dress(atoms: Atoms, source: Structure | None) -> None:
+    """Add the input's keys and arrays, and state charge and spin in ASE's way too, since that is
+    where most calculators look."""
+    if source is not None:
+        atoms.info = source.info | atoms.info
+        atoms.arrays.update({name: values.copy() for name, values in source.arrays.items()})
+    charge, unpaired = atoms.info["charge"], atoms.info["spin"] - 1
+    if abs(atoms.get_initial_charges().sum() - charge) > 1e-6:
+        atoms.arrays["initial_charges"] = np.full(len(atoms), charge / len(atoms))
+    # A crystal's moments are a first guess, and its multiplicity is seldom meant.
+    moment = np.linalg.norm(atoms.get_initial_magnetic_moments().sum(axis=0))
+    if not atoms.pbc.any() and abs(moment - unpaired) > 1e-6:
+        atoms.arrays["initial_magmoms"] = np.full(len(atoms), unpaired / len(atoms))
+
+
 def xtb_calculator(atoms: Atoms) -> Any:
     from tblite.ase import TBLite
 
@@ -68,12 +86,11 @@ def xtb_calculator(atoms: Atoms) -> Any:
 def users_calculator(name: str) -> Callable[[Atoms], Any]:
     """Call MODULE:CALLABLE once, as it may load a model, and reset it for each structure."""
     module, _, attribute = name.partition(":")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    search_current_folder()
     try:
         make: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
         calculator = make()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ModelError(f"--calculator {name} cannot be loaded ({one_line(error)})") from error
     if isinstance(calculator, Atoms | type) or not hasattr(calculator, "get_forces"):
         kind = type(calculator).__name__

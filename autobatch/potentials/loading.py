@@ -2,9 +2,9 @@
 
 import importlib.metadata
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 
 from autobatch.batch import Batch
 from autobatch.errors import ModelError, one_line
-from autobatch.events import Event, Notice, Waiting
+from autobatch.events import Event, Notice, Stage, Waiting
 from autobatch.meter import Meter
 from autobatch.neighbours import find_edges
 from autobatch.potentials.calculator import OneAtATime, users_calculator, xtb_calculator
@@ -42,22 +42,24 @@ class Loaded:
     """Which code evaluates the model: `fast` or `stock` for ORB, otherwise the model's family."""
     precision: Precision = Precision.FLOAT64
     network: Network | None = None
+    in_flight: dict[int, Structure] = field(default_factory=dict)
+    """For the scheduler to keep, by ticket."""
 
     @property
     def edge_bytes(self) -> int:
         return EDGE_BYTES.get(self.code, 0) * (2 if self.precision is Precision.FLOAT64 else 1)
 
 
-def load(
-    model: Model, weights: Path | None, settings: Settings, meter: Meter
-) -> Generator[Event, None, Loaded]:
+def load(model: Model, weights: Path | None, settings: Settings, meter: Meter) -> Stage[Loaded]:
     yield Waiting(f"Loading {model.label}")
     if weights is not None:
         loaded = yield from _load_network(model, weights, settings, meter)
-    elif model.family is Family.XTB:
-        loaded = Loaded(OneAtATime(xtb_calculator, False, meter), model.family.value)
     else:
-        loaded = Loaded(OneAtATime(users_calculator(model.name), True, meter), model.family.value)
+        shared = model.family is Family.CALCULATOR
+        serial = OneAtATime(
+            users_calculator(model.name) if shared else xtb_calculator, shared, meter
+        )
+        loaded = Loaded(serial, model.family.value, in_flight=serial.in_flight)
     if model.d3:
         yield Waiting("Loading D3 (its kernels compile on first use)")
         dispersion = D3(meter.device)
@@ -66,9 +68,7 @@ def load(
     return loaded
 
 
-def _load_network(
-    model: Model, weights: Path, settings: Settings, meter: Meter
-) -> Generator[Event, None, Loaded]:
+def _load_network(model: Model, weights: Path, settings: Settings, meter: Meter) -> Stage[Loaded]:
     network: Network
     if model.family is Family.SEVENNET:
         with warnings.catch_warnings(action="ignore"):
@@ -97,7 +97,7 @@ def _orb_precision(settings: Settings, device: torch.device) -> Precision:
 
 def _load_orb(
     model: Model, weights: Path, device: torch.device, dtype: torch.dtype
-) -> Generator[Event, None, Network]:
+) -> Stage[Network]:
     checkpoint = OrbCheckpoint.read(weights, model)
     if not (model.direct or model.electrostatics):
         versions = "-".join(map(importlib.metadata.version, ("relax", "orb-models")))

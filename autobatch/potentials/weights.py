@@ -5,12 +5,12 @@ import http.client
 import importlib.util
 import os
 import shutil
+import sys
 import urllib.request
-from collections.abc import Generator
 from pathlib import Path
 
 from autobatch.errors import ModelError
-from autobatch.events import Event, Waiting
+from autobatch.events import Stage, Waiting
 from autobatch.potentials.models import Family, Model
 
 PATIENCE = 8.0
@@ -27,6 +27,23 @@ def package_folder(name: str) -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
+def search_current_folder() -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def calculator_source(name: str | None) -> Path | None:
+    """The file that defines MODULE:CALLABLE, which is to a calculator what weights are to ORB."""
+    if name is None:
+        return None
+    search_current_folder()
+    try:
+        spec = importlib.util.find_spec(name.partition(":")[0])
+    except Exception:  # loading it will name the cause
+        return None
+    return Path(spec.origin) if spec and spec.origin and Path(spec.origin).is_file() else None
+
+
 def weights_at_hand(model: Model) -> Path | None:
     """The published checkpoint of a batched model, if it needs no download."""
     if model.url is None:
@@ -40,7 +57,7 @@ def weights_at_hand(model: Model) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
-def find_weights(model: Model, given: Path | None) -> Generator[Event, None, Path | None]:
+def find_weights(model: Model, given: Path | None) -> Stage[Path | None]:
     """The checkpoint to use, downloaded if need be; None for a model that has none."""
     if model.family is Family.SEVENNET and package_folder("sevenn") is None:
         raise ModelError(f"{model.name} needs the sevenn extra: pip install 'sevenn>=0.13,<0.14'")

@@ -1,0 +1,96 @@
+"""What already lies where a job is to write: its own output or journal, or another's."""
+
+import os
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from autobatch.errors import OutputError
+from autobatch.events import Event, Notice
+from autobatch.io import files
+from autobatch.io.journal import Journal, UnreadableJournal, journal_path, remove_journal
+from autobatch.provenance import MODULE_CHANGED, Provenance
+
+
+@dataclass
+class Destination:
+    """To be used while holding the output's lock."""
+
+    output: Path
+    job: Provenance
+    overwrite: bool
+    journal: Journal | None = None
+    """Once it is known to be this job's."""
+
+    @property
+    def _journal_path(self) -> Path:
+        return journal_path(self.output)
+
+    def complete_output(self) -> files.Summary | None:
+        """The output that this very job has already written, with its time stamp refreshed."""
+        if not self.output.exists():
+            return None
+        found = files.read_summary(self.output)
+        if found is None:
+            self._may_replace(f"{self.output} exists and is not a complete output of relax")
+        elif changes := self.job.changes_since(found.job):
+            self._may_replace(f"{self.output} came from another job: {', '.join(changes)}")
+        else:
+            with files.writing(self.output):
+                os.utime(self.output)
+            self._drop_spent_journal()
+            return found
+        return None
+
+    def adopt_journal(self) -> Generator[Event]:
+        """Take up the journal if it holds work of this job. Another's is refused, or left for
+        `begin` to replace, so that a mistyped command with --overwrite destroys nothing."""
+        if not self._journal_path.exists():
+            return
+        try:
+            journal = Journal(self._journal_path)
+        except UnreadableJournal as error:
+            self._may_replace(str(error))
+            return
+        changes = self.job.changes_since(journal.job) if journal.job and len(journal) else []
+        if changes == [MODULE_CHANGED]:
+            # Mending a broken calculator must not cost the work done before it broke.
+            yield Notice(
+                f"{MODULE_CHANGED}; if its physics did too, delete {journal.path} and rerun"
+            )
+        elif changes:
+            journal.close()
+            self._may_replace(f"{journal.path} holds work of another job: {', '.join(changes)}")
+            return
+        self.journal = journal
+
+    def begin(self) -> Journal:
+        if self.journal is None:
+            with files.writing(self._journal_path):
+                remove_journal(self._journal_path)
+            self.journal = Journal(self._journal_path)
+        return self.journal
+
+    def abandon(self) -> bool:
+        """Close the journal of a job that stopped short. Returns whether it holds any work."""
+        if self.journal is None:
+            return False
+        with suppress(OutputError):
+            if not len(self.journal):
+                self.journal.remove()
+        self.journal.close()
+        return self.journal.path.exists()
+
+    def _drop_spent_journal(self) -> None:
+        """A kill can fall between the output's appearing and the journal's going."""
+        with suppress(OutputError):  # there is none, or it is not ours to judge
+            journal = Journal(self._journal_path, create=False)
+            ours = journal.begun and journal.job and not self.job.changes_since(journal.job)
+            journal.close()
+            if ours:
+                journal.remove()
+
+    def _may_replace(self, objection: str) -> None:
+        if not self.overwrite:
+            raise OutputError(f"{objection}; replace it with --overwrite, or choose another -o")
