@@ -1,6 +1,6 @@
 """The reference job, 275,988 conformers and 10.74 million atoms, beside a job a tenth its size.
 
-python -m benchmarks.scale [read] [plan] [run] [run-db]
+python -m benchmarks.scale [read] [host] [plan] [run] [estimate]
 
 The inputs, about 1.5 GB, are generated once into build/scale.
 """
@@ -10,7 +10,8 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import batched, islice, product
 from pathlib import Path
 
 import ase.db
@@ -18,12 +19,20 @@ import ase.io
 from ase import Atoms
 from ase.data import chemical_symbols
 
-from autobatch.io.files import Input
+from autobatch.checks import check
+from autobatch.io.files import Input, write_output
+from autobatch.io.journal import Journal
+from autobatch.optimize import Optimizer
+from autobatch.potentials.models import choose_model
+from autobatch.provenance import Provenance
+from autobatch.results import Outcome, Record, Status
+from autobatch.settings import Settings
 from autobatch.structures import Structure
-from benchmarks.conformers import conformers, drugs, machine
+from benchmarks.conformers import DRUGS, conformers, drugs, machine
 from benchmarks.orb_speed import random_checkpoint
 
 FOLDER = Path("build/scale")
+RELAX = Path(sys.executable).with_name("relax")
 STRUCTURES, ATOMS = 275_988, 10_740_000
 SIZES = {"tenth": STRUCTURES // 10, "full": STRUCTURES}
 BUDGET = 200_000
@@ -91,11 +100,36 @@ def read() -> None:
     print(f"read: {ours:,.0f} atoms/s, ase.io.iread {ases:,.0f}: {ours / ases:.1f} times")
 
 
+def host() -> None:
+    """What the host does once per structure, whatever the device."""
+    settings, count, seconds = Settings(), 2000, {}
+
+    def timed[T](name: str, work: Callable[[], T]) -> T:
+        start = time.perf_counter()
+        result = work()
+        seconds[name] = time.perf_counter() - start
+        return result
+
+    model, source = choose_model(settings), Input(generated("tenth", "xyz"))
+    read = timed("read", lambda: [check(s, model, settings) for s in islice(source, count)])
+    timed("coordinates", lambda: [Optimizer().admit(g, range(len(g))) for g in batched(read, 100)])
+    records = [
+        Record(s, Outcome(Status.CONVERGED, None, 9, s.positions, -1 / 3, s.positions, 0.001))
+        for s in read
+    ]
+    journal, job = Journal(FOLDER / "host.journal"), Provenance.of("0", model.label, settings)
+    timed("journal", lambda: [journal.add(group) for group in batched(records, 100)])
+    timed("write", lambda: write_output(FOLDER / "host.xyz", journal.records(), job, {}))
+    journal.remove()
+    parts = ", ".join(f"{name} {1000 * s / count:.2f}" for name, s in seconds.items())
+    print(f"host: {1000 * sum(seconds.values()) / count:.2f} ms per structure ({parts})")
+
+
 def plan() -> None:
-    relax, weights = Path(sys.executable).with_name("relax"), random_checkpoint()
+    weights = random_checkpoint()
     for suffix in ("xyz", "db"):
         seconds, peak, report = measure(
-            relax, "plan", generated("full", suffix), "--weights", weights
+            RELAX, "plan", generated("full", suffix), "--weights", weights
         )
         (scale,) = [each for each in report["passes"] if each["name"] == "scale"]
         added = max(part["added_bytes"] for part in scale["parts"]) / 2**20
@@ -106,27 +140,39 @@ def plan() -> None:
         )
 
 
-def run(suffix: str = "xyz") -> None:
+def run() -> None:
     """With the first structure as the last to finish, which is the harder case."""
-    output = FOLDER / f"relaxed.{suffix}"
+    output = FOLDER / "relaxed.xyz"
     for size, count in SIZES.items():
         output.unlink(missing_ok=True)
         seconds, peak, report = measure(
-            *(sys.executable, "-m", "benchmarks.free_potential", "run", generated(size, suffix)),
+            *(sys.executable, "-m", "benchmarks.free_potential", "run", generated(size, "xyz")),
             *("-o", output, "--weights", __file__, "--max-scaler", BUDGET, "--max-steps", 10**6),
-            "--overwrite",
+            # Internal coordinates would add 7 ms per step on a CPU, and nothing that accumulates.
+            *("--coordinates", "cartesian", "--overwrite"),
             STRAGGLER="1",
         )
         assert report["counts"]["converged"] == count
         print(
-            f"run {suffix}, {size}: {seconds:.0f} s, {1000 * seconds / count:.2f} ms each, "
+            f"run {size}: {seconds:.0f} s, {1000 * seconds / count:.2f} ms each, "
             f"{peak:.0f} MB, {report['evaluations']:,} evaluations ({passes_of(report)})"
         )
+
+
+def estimate() -> None:
+    """What `relax plan` predicts, beside what `relax run` then takes to relax."""
+    examples, output = Path("examples/conformers.xyz"), FOLDER / "estimated.xyz"
+    for source, model in product((examples, DRUGS), ("gfn2-xtb", "7net-0")):
+        output.unlink(missing_ok=True)
+        planned = measure(RELAX, "plan", source, "--model", model)[2]["estimate"]["seconds"]
+        passes = measure(RELAX, "run", source, "--model", model, "-o", output)[2]["passes"]
+        (taken,) = [each["seconds"] for each in passes if each["name"] == "relax"]
+        print(f"estimate, {source.name} on {model}: {planned:.1f} s planned, {taken:.1f} s taken")
 
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
     print(machine())
-    stages = {"read": read, "plan": plan, "run": run, "run-db": lambda: run("db")}
+    stages = {"read": read, "host": host, "plan": plan, "run": run, "estimate": estimate}
     for stage in sys.argv[1:] or stages:
         stages[stage]()

@@ -132,19 +132,19 @@ def on_host(monkeypatch, seconds_for, **bounds):
 
 
 def test_the_host_stops_before_the_rung_that_would_pass_its_limit(monkeypatch):
-    probe, calls = on_host(monkeypatch, lambda copies: 1.0, limit=30 * MB)
+    probe, calls = on_host(monkeypatch, lambda copies: 0.1, limit=30 * MB)
     assert (calls[-1], probe.stopped_by) == (21, Stop.LIMIT)
     assert budget_from([probe]) <= 30 * 100
 
 
 def test_the_host_stops_when_throughput_stops_rising(monkeypatch):
-    probe, calls = on_host(monkeypatch, lambda copies: max(copies, 5))
+    probe, calls = on_host(monkeypatch, lambda copies: 0.01 * max(copies, 5))
     assert (calls, probe.stopped_by) == ([1, 2, 3, 5, 8, 13], Stop.THROUGHPUT)
 
 
 def test_the_host_spends_a_small_share_of_the_job(monkeypatch):
-    job_seconds = 600
-    probe, _ = on_host(monkeypatch, lambda copies: 1.0 + copies, work=job_seconds * 100)
+    job_seconds = 100
+    probe, _ = on_host(monkeypatch, lambda copies: 0.1 * (1 + copies), work=job_seconds * 1000)
     assert probe.stopped_by is Stop.TIME
     assert sum(rung.seconds for rung in probe.rungs) < 0.025 * job_seconds
 

@@ -14,6 +14,8 @@ MARGIN = 0.85
 """The part of a proven size that is used; the rest is for fragmentation and for folding."""
 GAIN = 1.03
 """What counts as a rise in throughput."""
+HOST_SECONDS = 1.0, 4.0
+"""The range of what a ladder may take on a CPU; within it, 1.5% of the job's expected time."""
 
 
 class Stop(StrEnum):
@@ -121,7 +123,8 @@ def _host_stop(rungs: list[Rung], copies: int, bounds: Bounds) -> Stop | None:
     if len(rates) > 2 and max(rates[-2:]) < GAIN * max(rates[:-2]):
         return Stop.THROUGHPUT
     spent = sum(rung.seconds for rung in rungs) + last.seconds * growth
-    return Stop.TIME if spent > max(1.0, 0.015 * bounds.work / max(rates)) else None
+    allowed = min(max(0.015 * bounds.work / max(rates), HOST_SECONDS[0]), HOST_SECONDS[1])
+    return Stop.TIME if spent > allowed else None
 
 
 def _conclude(probe: Probe, limit: int) -> None:
