@@ -12,7 +12,7 @@ from autobatch.checks import check
 from autobatch.errors import SettingsError
 from autobatch.evaluator import Evaluator
 from autobatch.events import Event, Step, Waiting
-from autobatch.memory import HostMemory, memory_of, needing_memory
+from autobatch.memory import HostMemory, cache_host_memory, memory_of, needing_memory
 from autobatch.meter import Meter, Pass
 from autobatch.optimize import Optimizer
 from autobatch.potentials.loading import Loaded, compile_network, load
@@ -99,6 +99,8 @@ class Job:
             yield run, costs
 
     def load(self) -> Iterator[Event]:
+        if self.model.batched and self.device.type == "cpu":
+            cache_host_memory()
         with self.meter.span("load"), needing_memory(f"to load {self.model.label}"):
             self.loaded = yield from load(self.model, self.weights, self.settings, self.meter)
 

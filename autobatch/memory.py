@@ -148,6 +148,17 @@ class HostMemory:
             trim(0)
 
 
+def cache_host_memory() -> None:
+    """Have glibc keep the blocks that one evaluation frees for the next, until `release`.
+
+    Otherwise it hands them to the kernel and faults them in again, a third of ORB's time on a CPU.
+    """
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**25)
+
+
 def _sample(reference: weakref.ref[HostMemory]) -> None:
     while memory := reference():
         memory.used()

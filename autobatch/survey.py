@@ -40,7 +40,7 @@ class Kind:
         if self.name == "periodic":
             typical = 10 + 5 * atoms**0.5
         else:
-            typical = 3 + 0.21 * atoms
+            typical = 6 + 0.14 * atoms
             typical *= 14 if settings.coordinates is Coordinates.CARTESIAN else 1
         return round(min(typical, 250 if settings.max_steps is None else settings.max_steps + 1))
 

@@ -3,7 +3,7 @@
 python -m benchmarks.end_to_end
 
 Each gets one thread, since SevenNet gains little from a second on molecules this small. Takes about
-40 minutes, nearly all of it the peers', and draws build/speed.png.
+an hour, nearly all of it the peers', and draws build/speed.png.
 """
 
 import json

@@ -20,6 +20,8 @@ import torch
 from autobatch import kernels
 from autobatch.batch import Batch
 from autobatch.job import Job
+from autobatch.memory import HostMemory
+from autobatch.meter import Meter
 from autobatch.potentials.models import choose_model
 from autobatch.settings import Settings
 from benchmarks.conformers import DRUGS, conformers, drugs, finish, machine
@@ -59,30 +61,52 @@ def theirs() -> Callable[[int], torch.Tensor]:
     options = {"device": "cpu", "compile": False, "precision": "float32-highest"}
     network, adapter = orb_v3_conservative_inf_omat(str(random_checkpoint()), **options)
     summed, images = D3SumModel(network, AlchemiDFTD3()), ase.io.read(DRUGS, ":")
+    for atoms in images:
+        atoms.info.clear()  # the adapter refuses the NumPy integers that ASE reads charges as
     return lambda count: summed.predict(adapter.from_ase_atoms_list(images[:count], device="cpu"))[
         "grad_forces"
     ]
 
 
-def measure(who: str) -> dict:
-    """In a process of its own, so that neither inherits the other's heap."""
-    job = our_job()
-    evaluate = ours(job) if who == "ours" else theirs()
+def serve(who: str) -> None:
+    """One evaluation per line of input, in a process that does not share the other's heap."""
+    kernels.warp()
+    evaluate = ours(our_job()) if who == "ours" else theirs()
+    meter = Meter(torch.device("cpu"), HostMemory())
     evaluate(2)
-    job.meter.memory.release()
-    seconds = []
-    with job.meter.aside() as memory:
-        for _ in range(REPEATS):
-            start = time.perf_counter()
-            forces = evaluate(12).detach()
-            seconds.append(time.perf_counter() - start)
-    return {"seconds": np.median(seconds), "bytes": memory.added_bytes, "forces": forces.tolist()}
+    meter.memory.release()
+    baseline = meter.memory.used()
+    print("{}", flush=True)
+    for _ in sys.stdin:
+        with meter.aside() as spent:
+            forces = evaluate(12).detach().tolist()
+        found = {"seconds": spent.seconds, "bytes": spent.peak_bytes - baseline, "forces": forces}
+        print(json.dumps(found), flush=True)
+
+
+def in_turns() -> tuple[dict[str, dict], float]:
+    """Each side's figures, and the floor. They take turns, because a machine's speed drifts."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    command, sides, floors = [sys.executable, "-m", "benchmarks.orb_speed"], {}, []
+    for who in ("theirs", "ours"):
+        sides[who] = subprocess.Popen([*command, who], **pipes)
+        json.loads(sides[who].stdout.readline())
+    rounds: dict[str, list[dict]] = {who: [] for who in sides}
+    for _ in range(REPEATS):
+        for who, process in sides.items():
+            process.stdin.write("\n")
+            rounds[who].append(json.loads(process.stdout.readline()))
+        floors.append(seconds_per_multiply_add())
+    for process in sides.values():
+        process.communicate()
+    medians = {who: np.median([each["seconds"] for each in rounds[who]]) for who in sides}
+    return {who: rounds[who][-1] | {"seconds": medians[who]} for who in sides}, np.median(floors)
 
 
 def seconds_per_multiply_add() -> float:
     left, right, out = torch.randn(2048, 1024), torch.randn(1024, 1024), torch.empty(2048, 1024)
     seconds = []
-    for _ in range(50):
+    for _ in range(20):
         start = time.perf_counter()
         torch.mm(left, right, out=out)
         seconds.append(time.perf_counter() - start)
@@ -90,7 +114,7 @@ def seconds_per_multiply_add() -> float:
 
 
 def shares_of_a_job() -> None:
-    job = our_job(max_steps=4)
+    job = our_job(max_steps=2)
     work = [
         pair for run, costs in job.scale(conformers(1000)) for pair in zip(run, costs, strict=True)
     ]
@@ -105,12 +129,9 @@ def shares_of_a_job() -> None:
 
 
 def main() -> None:
-    command = [sys.executable, "-m", "benchmarks.orb_speed"]
-    found = {
-        who: json.loads(subprocess.check_output([*command, who])) for who in ("theirs", "ours")
-    }
+    found, per_multiply_add = in_turns()
     edges = int(sum(costs.sum() for _, costs in our_job().scale(drugs())))
-    floor = MULTIPLY_ADDS * seconds_per_multiply_add() * edges
+    floor = MULTIPLY_ADDS * per_multiply_add * edges
     print(f"{machine()}; {edges:,} edges; the matrix products alone take {floor:.2f} s")
     for who, label in (("theirs", "orb-models"), ("ours", "relax")):
         seconds, size = found[who]["seconds"], found[who]["bytes"]
@@ -131,6 +152,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     if len(sys.argv) > 1:
         with torch.compiler.set_stance("force_eager"):
-            print(json.dumps(measure(sys.argv[1])))
+            serve(sys.argv[1])
     else:
         main()

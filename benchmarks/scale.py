@@ -83,7 +83,8 @@ def measure(*command: object, **environment: str) -> tuple[float, float, dict]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{arguments} failed; see {log.name}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1000, json.loads(report.read_text())
+    megabytes = usage.ru_maxrss * 1024 / 1e6
+    return time.perf_counter() - start, megabytes, json.loads(report.read_text())
 
 
 def passes_of(report: dict) -> str:
