@@ -4,6 +4,7 @@ Torch is imported only once there is work for it, so mistakes and no-ops are ans
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -22,7 +23,8 @@ from autobatch.pace import Pace
 from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import calculator_source, find_weights
 from autobatch.provenance import Provenance
-from autobatch.report import describes, measured, outline, totals, write_report
+from autobatch.report import counted, describes, measured, outline, totals, write_report
+from autobatch.results import Status
 from autobatch.settings import Settings
 from autobatch.structures import Floats, Structure
 
@@ -98,7 +100,7 @@ class Run:
                 "evaluations_per_structure": rounds,
             }
         report = measured(work) | {"structures": len(costs)}
-        report["counts"] = self._outline()["counts"] | {"rejected": work.survey.rejected.count}
+        report["counts"] = counted(Counter({Status.REJECTED: work.survey.rejected.count}))
         yield self._done(report | {"estimate": {"seconds": seconds, "kinds": estimates}})
 
     def _begin(self) -> Stage[Path | None]:
@@ -194,11 +196,8 @@ class Run:
                         noted = time.monotonic()
                 yield progress
 
-    def _outline(self) -> dict[str, Any]:
-        return outline(self.source.path, self.model.label, self.settings)
-
     def _done(self, findings: dict[str, Any]) -> Done:
-        report = self._outline() | findings
+        report = outline(self.source.path, self.model.label, self.settings) | findings
         if (path := self.report_path) is not None:
             if report.get("up_to_date") and describes(path, report["job"]):
                 path.touch()  # the run that did the work had more to say

@@ -84,14 +84,13 @@ class Scheduler:
         try:
             self._admit(newcomers)
             return self._advance()
-        except RuntimeError as error:
-            if "CUDA error" in str(error) and not is_out_of_memory(error):
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                unpin(error)
+            elif "CUDA error" in str(error):
                 raise ModelError(f"the device has failed ({one_line(error)})") from error
-            if not is_out_of_memory(error):
+            else:
                 raise
-            unpin(error)
-        except MemoryError as error:
-            unpin(error)
         self._start_over()
         return 0
 
