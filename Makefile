@@ -34,7 +34,7 @@ clean:
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[sevenn,test,lint]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[aselmdb,dask,sevenn,test,lint]'
 	touch $@
 
 # The peers live apart, because orb-models spends seconds importing TorchSim when it finds it.

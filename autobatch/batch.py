@@ -28,6 +28,8 @@ class Batch:
     """(B,) Atoms in each structure."""
     pbc: Bools
     """(B, 3)"""
+    strained: Bools
+    """(B,) True where the cell relaxes too, so that the potential must give the stress."""
     cell: Tensor
     """(B, 3, 3) float64, Å."""
     charge: Tensor
@@ -53,6 +55,7 @@ class Batch:
             tickets=np.array(range(len(structures)) if tickets is None else tickets, np.int64),
             sizes=np.array([len(s) for s in structures], np.int64),
             pbc=np.array([s.pbc for s in structures], bool),
+            strained=np.zeros(len(structures), bool),
             cell=tensor([s.cell for s in structures], np.float64),
             charge=tensor([s.charge or 0 for s in structures], np.int64),
             spin=tensor([s.spin or 1 for s in structures], np.int64),
@@ -120,6 +123,8 @@ class Prediction(NamedTuple):
     """(A, 3) float64, eV/Å."""
     edges: Tensor | None = None
     """(B,) The neighbour edges each structure had, where the potential lists them."""
+    stresses: Tensor | None = None
+    """(B, 3, 3) float64, eV/Å³, with ASE's sign; zero where not `strained`, None if none is."""
 
     @classmethod
     def unknown(cls, batch: Batch) -> "Prediction":

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from ase.data import chemical_symbols
 
+from autobatch.constraints import hold
 from autobatch.potentials.models import D3_ELEMENTS, Model
 from autobatch.settings import Settings
 from autobatch.structures import Floats, Ints, Structure
@@ -28,6 +29,7 @@ def check(structure: Structure, model: Model, settings: Settings) -> Structure:
             or _beyond_model(structure, model)
             or _impossible_state(structure)
             or _contact(structure)
+            or hold(structure, settings)
         )
     if structure.rejection is None and not model.sees_charge and _is_ion_or_open_shell(structure):
         structure.flags = (CHARGE_IGNORED,)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -188,9 +189,4 @@ class Job:
         return self.finished_before + safe
 
     def _optimizer(self, max_steps: int | None = None) -> Optimizer:
-        return Optimizer(
-            fmax=self.settings.fmax,
-            max_steps=max_steps,
-            coordinates=self.settings.coordinates.value,
-            device=self.device,
-        )
+        return Optimizer.of(replace(self.settings, max_steps=max_steps), self.device)

@@ -1,7 +1,7 @@
 """How the work on one structure ended."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -17,6 +17,15 @@ class Status(StrEnum):
     """The potential could not go on."""
     REJECTED = "rejected"
     """Never started."""
+
+
+class Frame(NamedTuple):
+    """One evaluated geometry on a structure's path."""
+
+    positions: Floats
+    cell: Floats
+    energy: float
+    forces: Floats
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +49,16 @@ class Outcome:
     """Whether it began in internal coordinates and ended in Cartesians."""
     out_of_memory: bool = False
     """Whether it failed for lack of memory, which may be no fault of its own."""
+    cell: Floats | None = None
+    """(3, 3) Å, if it was relaxed too."""
+    stress: Floats | None = None
+    """(6,) eV/Å³ in ASE's order and sign, if the cell was relaxed."""
+    flags: tuple[str, ...] = ()
+    """Cautions about the result, beside the structure's own about the input."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """Further result keys under their full names, such as `relax_lowest_frequency`."""
+    path: list[Frame] | None = None
+    """For `--trajectory`. The journal does not keep it."""
 
 
 class Record(NamedTuple):
@@ -53,6 +72,14 @@ class Record(NamedTuple):
         moved = self.outcome.positions
         return self.structure.positions if moved is None else moved
 
+    @property
+    def cell(self) -> Floats:
+        return self.structure.cell if self.outcome.cell is None else self.outcome.cell
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return self.structure.flags + self.outcome.flags
+
     def info(self, job: Provenance) -> dict[str, Any]:
         """The input's own keys, the electronic state, and the result keys."""
         structure, outcome = self
@@ -62,10 +89,10 @@ class Record(NamedTuple):
             "relax_index": structure.index,
             "relax_status": outcome.status.value,
             "relax_reason": outcome.reason,
-            "relax_flags": ",".join(structure.flags) or None,
+            "relax_flags": ",".join(self.flags) or None,
             "relax_evaluations": outcome.evaluations,
             "relax_fmax": math.nan if outcome.fmax is None else outcome.fmax,
             "relax_model": job.model,
             "relax_job": str(job),
-        }
+        } | outcome.keys
         return structure.info | {key: value for key, value in added.items() if value is not None}

@@ -45,6 +45,8 @@ class Settings:
     """MODULE:CALLABLE, in place of the model."""
     d3: bool | None = None
     """None leaves it to the model's level of theory."""
+    solvent: str | None = None
+    """An implicit solvent; None is the gas phase."""
     charge: int | None = None
     """For structures that state none; None means 0."""
     spin: int | None = None
@@ -54,6 +56,8 @@ class Settings:
     max_steps: int | None = None
     """None means 250, or 1000 in Cartesians."""
     coordinates: Coordinates = Coordinates.AUTO
+    trajectory: Path | None = None
+    """The folder for each structure's path."""
     scales_with: Scaler = Scaler.N_EDGES
     max_atoms_per_pass: int = 250_000
     max_scaler: float | None = None
@@ -191,6 +195,8 @@ _CHECKS = {
     "weights": _path,
     "calculator": _matching(r"\w[\w.]*:\w[\w.]*", "MODULE:CALLABLE, such as my_dft:calculator"),
     "d3": _switch,
+    "solvent": _matching(r".+", "the name of a solvent"),
+    "trajectory": _path,
     "charge": _whole(),
     "spin": _whole(1),
     "fmax": _positive,

@@ -1,7 +1,7 @@
 """One input structure, as every part of the library sees it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,13 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
+
+
+class Held(NamedTuple):
+    """A distance, angle or dihedral: its atoms, from 0, and its value in Å or rad."""
+
+    atoms: tuple[int, ...]
+    value: float
 
 
 @dataclass(slots=True, eq=False)
@@ -36,6 +43,10 @@ class Structure:
     flags: tuple[str, ...] = ()
     rejection: str | None = None
     """Why it cannot be relaxed, with the remedy."""
+    source: int = 0
+    """Which of the job's inputs it came from."""
+    held: tuple[Held, ...] = ()
+    """The distances, angles and dihedrals that must not change, once the checks have run."""
 
     def __len__(self) -> int:
         return len(self.numbers)

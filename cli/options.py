@@ -35,6 +35,7 @@ SETTINGS = {
     "d3": _option(
         bool, _POTENTIAL, "Add D3(BJ).", "--d3/--no-d3", metavar="", usual="on for PBE models"
     ),
+    "solvent": _option(str, _POTENTIAL, "Implicit solvent, for gfn2-xtb.", metavar="NAME"),
     "charge": _option(int, _POTENTIAL, "For structures that state none.", metavar="N", usual=0),
     "spin": _option(int, _POTENTIAL, "Multiplicity, likewise.", metavar="N", usual="lowest"),
     "precision": _option(
@@ -53,6 +54,7 @@ SETTINGS = {
     "coordinates": _option(
         Coordinates, _RELAXING, f"{', '.join(Coordinates)}.", metavar="KIND", usual="auto"
     ),
+    "trajectory": _option(Path, _RELAXING, "Write each structure's path there.", metavar="DIR"),
     "scales_with": _option(
         Scaler, _BATCHES, f"{', '.join(Scaler)}.", metavar="SCALER", usual=_USUAL.scales_with
     ),

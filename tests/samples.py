@@ -72,7 +72,7 @@ class Springs(Calculator):
 
     def calculate(self, atoms, properties, system_changes):
         super().calculate(atoms, properties, system_changes)
-        energies, forces, _ = springs(batch_of([atoms]))
+        energies, forces, *_ = springs(batch_of([atoms]))
         offset = 100 * atoms.info["charge"] + 10 * (atoms.info["spin"] - 1)
         self.results = {"energy": float(energies[0]) + offset, "forces": forces.numpy()}
 

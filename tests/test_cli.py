@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import molecule
-from ase.constraints import FixAtoms, FixBondLength
+from ase.constraints import FixAtoms, Hookean
 from ase.optimize import BFGS
 from samples import ROOT, SMALL_ORB, assert_same_results, conformers, copper, rattled, slab
 from tblite.ase import TBLite
@@ -112,10 +112,10 @@ def test_results_do_not_depend_on_the_batch(scaler, relax):
 def test_molecules_crystals_slabs_and_rejects_in_one_database(relax):
     surface, tied = slab(), rattled("H2O")
     surface.set_constraint(FixAtoms(range(4)))
-    tied.set_constraint(FixBondLength(0, 1))
+    tied.set_constraint(Hookean(0, 1, k=5.0, rt=1.0))
     across = Atoms("Cu2", [[0.1, 1, 1], [3.9, 1, 1]], cell=[4, 4, 4], pbc=True)
     rejects = {
-        "FixBondLengths": tied,
+        "Hookean": tied,
         "atoms 1 and 2 are 0.20 Å apart": across,
         "atoms 1 and 2 are 0.40 Å apart": Atoms("H2", [[0, 0, 0], [0, 0, 0.4]]),
         "D3 does not cover Am": Atoms("Am"),
@@ -270,7 +270,8 @@ def test_flags_win_over_a_config_whose_weights_lie_beside_it():
         fmax=0.1, max_steps=7, weights=Path("sub/w.ckpt"), d3=False, memory_limit=2**31
     )
     assert settings == wanted
-    assert {name: Settings.layered(name, {}).model for name in presets()} == {
+    models = {name: Settings.layered(name, {}).model for name in presets()}
+    assert {name: models[name] for name in ("offline", "orb-v3", "orbmol")} == {
         "offline": "7net-0",
         "orb-v3": "orb-v3",
         "orbmol": "orbmol-v2",

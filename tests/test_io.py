@@ -134,13 +134,12 @@ def test_old_results_never_pass_for_new_ones(source, target):
     assert not [key for key in again.info if key.startswith("relax_")]
 
 
-def test_an_unsupported_constraint_rejects_and_survives():
+def test_a_constraint_that_ase_would_drop_survives():
     atoms = rattled("H2O")
     atoms.set_constraint(FixBondLength(0, 1))
     (structure,) = structures([atoms])
-    assert "FixBondLengths" in structure.rejection
     (again,) = through_journal([Record(structure, Outcome(Status.REJECTED, "no"))], "out.xyz")
-    assert again.rejection == structure.rejection
+    assert [c.pairs.tolist() for c in again.constraints] == [[[0, 1]]]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from samples import ROOT
 
-PARTS = ("io", "potentials", "sizing", "optimize")
+PARTS = ("io", "potentials", "sizing", "optimize", "ensemble")
 
 
 def test_a_built_wheel_runs_with_its_presets():

@@ -219,7 +219,7 @@ def test_a_crystals_d3_forces_are_the_gradient_of_its_energy():
     displaced = [atoms.copy(), atoms.copy()]
     displaced[0].positions[0, 0] += step
     displaced[1].positions[0, 0] -= step
-    energies, forces, _ = D3(CPU)(batch_of([atoms, *displaced]))
+    energies, forces, *_ = D3(CPU)(batch_of([atoms, *displaced]))
     assert float(forces[0, 0]) == pytest.approx(
         float(energies[2] - energies[1]) / (2 * step), abs=1e-4
     )

@@ -37,10 +37,12 @@ def from_atoms(index: int, atoms: Atoms, data: dict[str, Any] | None = None) -> 
 
 def to_atoms(record: Record, job: Provenance) -> Atoms:
     structure, outcome = record
-    atoms = Atoms(structure.numbers, record.positions, cell=structure.cell, pbc=structure.pbc)
+    atoms = Atoms(structure.numbers, record.positions, cell=record.cell, pbc=structure.pbc)
     atoms.arrays.update(structure.arrays)
     atoms.constraints = structure.constraints
     atoms.info = record.info(job)
     if outcome.energy is not None:
-        atoms.calc = SinglePointCalculator(atoms, energy=outcome.energy, forces=outcome.forces)
+        atoms.calc = SinglePointCalculator(
+            atoms, energy=outcome.energy, forces=outcome.forces, stress=outcome.stress
+        )
     return atoms

@@ -23,6 +23,7 @@ RESULT_KEYS = frozenset(
     f"relax_{name}"
     for name in ("index", "status", "reason", "flags", "evaluations", "fmax", "model", "job")
 )
+"""Every record has these. An output of ours owns all other keys that begin with `relax_` too."""
 
 
 def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
@@ -32,9 +33,12 @@ def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> S
         _read_constraints(structure)
     ours = "relax_job" in structure.info
     for values in (structure.info, structure.arrays, structure.data):
+        spent = [name for name in values if ours and str(name).startswith("relax_")]
+        for name in spent:
+            del values[name]
         for name in [name for name in values if name in RESULTS or name in RESULT_KEYS]:
             stale = values.pop(name)
-            if name in RESULTS and not (ours and name in ("energy", "forces")):
+            if name in RESULTS and not (ours and name in ("energy", "forces", "stress")):
                 values[f"input_{name}"] = stale
     return structure
 
@@ -98,13 +102,9 @@ def _whole(value: Any) -> int | None:
 
 def _read_constraints(structure: Structure) -> None:
     structure.fixed = np.zeros((len(structure), 3), dtype=bool)
-    for constraint in structure.constraints:
+    for constraint in filter(holds_coordinates, structure.constraints):
         kind = type(constraint).__name__
-        if not holds_coordinates(constraint):
-            structure.rejection = (
-                f"the constraint {kind} is not supported, only FixAtoms and FixCartesian; remove it"
-            )
-        elif ((constraint.index >= len(structure)) | (constraint.index < -len(structure))).any():
+        if ((constraint.index >= len(structure)) | (constraint.index < -len(structure))).any():
             structure.rejection = f"{kind} names an atom that does not exist; correct it"
         else:
             structure.fixed[constraint.index] |= np.asarray(getattr(constraint, "mask", True), bool)

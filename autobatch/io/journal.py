@@ -33,8 +33,10 @@ CREATE TABLE records (
 );
 COMMIT;
 """
-_STRUCTURE_DETAILS = ("charge", "spin", "fixed", "info", "arrays", "data", "flags")
+_STRUCTURE_DETAILS = ("charge", "spin", "fixed", "info", "arrays", "data")
 _OUTCOME_DETAILS = ("reason", "energy", "fmax", "fell_back")
+_RARE_DETAILS = ("stress", "keys")
+"""Of an outcome; left out when it has none."""
 
 
 def journal_path(output: Path) -> Path:
@@ -146,9 +148,11 @@ def _row(record: Record) -> tuple[Any, ...]:
     structure, outcome = record
     details = {name: getattr(structure, name) for name in _STRUCTURE_DETAILS}
     details |= {name: getattr(outcome, name) for name in _OUTCOME_DETAILS}
+    details |= {k: v for k in _RARE_DETAILS if (v := getattr(outcome, k)) is not None and len(v)}
+    details["flags"] = record.flags
     details["constraints"] = [constraint.todict() for constraint in structure.constraints]
     if structure.cell.any() or structure.periodic:
-        details |= {"cell": structure.cell, "pbc": structure.pbc}
+        details |= {"cell": record.cell, "pbc": structure.pbc}
     return (
         structure.index,
         outcome.status.value,
@@ -171,7 +175,7 @@ def _record(
 ) -> Record:
     details = _decode(text)
     outcome = Outcome(Status(status), evaluations=evaluations)
-    for name in _OUTCOME_DETAILS:
+    for name in details.keys() & {*_OUTCOME_DETAILS, *_RARE_DETAILS}:
         setattr(outcome, name, details.pop(name))
     if forces is not None:
         outcome.forces = np.frombuffer(forces, "<f8").reshape(-1, 3)

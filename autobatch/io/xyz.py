@@ -188,8 +188,10 @@ def _format_frame(record: Record, job: Provenance) -> str:
         info[_OTHER_CONSTRAINTS] = others
     if outcome.energy is not None:
         info["energy"] = outcome.energy
+    if outcome.stress is not None:
+        info["stress"] = outcome.stress[[0, 5, 4, 5, 1, 3, 4, 3, 2]]
     properties, lines = format_atoms(arrays)
-    lattice = {"Lattice": structure.cell.ravel()} if structure.cell.any() else {}
+    lattice = {"Lattice": record.cell.ravel()} if record.cell.any() else {}
     comment = format_comment(lattice | {"Properties": properties} | info | {"pbc": structure.pbc})
     return f"{len(structure)}\n{comment}\n{lines}"
 

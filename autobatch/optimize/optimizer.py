@@ -1,6 +1,7 @@
 """The structures in flight: admit them, step them, and let each go when it is done."""
 
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from autobatch.optimize.layout import Layout, capacity, starts_internal
 from autobatch.optimize.progress import Phase, Progress, Verdict
 from autobatch.optimize.rows import padded, upload
 from autobatch.results import Outcome, Status
+from autobatch.settings import Settings
 from autobatch.structures import Bools, Floats, Ints, Structure
 
 INTERNAL_STEPS, CARTESIAN_STEPS = 250, 1000
@@ -42,6 +44,10 @@ class Optimizer:
         self.device = torch.device(device)
         self._buckets: dict[Layout, Bucket] = {}
         self._batch: Batch | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, device: torch.device) -> Self:
+        return cls(settings.fmax, settings.max_steps, settings.coordinates.value, device)
 
     def __len__(self) -> int:
         return sum(map(len, self._buckets.values()))
@@ -87,6 +93,7 @@ class Optimizer:
             tickets=np.concatenate([r.tickets for r in rosters]),
             sizes=np.concatenate([r.sizes for r in rosters]),
             pbc=np.concatenate([r.pbc for r in rosters]),
+            strained=np.zeros(len(self), bool),
             cell=self._upload(np.concatenate([r.cell for r in rosters])),
             charge=self._upload(np.concatenate([r.charge for r in rosters])),
             spin=self._upload(np.concatenate([r.spin for r in rosters])),

@@ -34,7 +34,7 @@ class GraphPotential:
             edges = find_edges(batch, self.cutoff, self.nearest)
         with self.meter.span("model"), _matrix_products(rough), torch.enable_grad():
             runs = edges.runs(host_run()) if batch.device.type == "cpu" else [edges]
-            energies, forces, _ = zip(*map(self.network, runs), strict=True)
+            energies, forces, *_ = zip(*map(self.network, runs), strict=True)
             return Prediction(torch.cat(energies), torch.cat(forces), edges.per_structure())
 
 

@@ -1,0 +1,1 @@
+"""Bonds, stereochemistry, duplicates and ranking. Imports no torch."""
