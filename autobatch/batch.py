@@ -93,6 +93,10 @@ class Batch:
         """A host array on this batch's device, without waiting for the device."""
         return torch.from_numpy(values).to(self.device, non_blocking=True)
 
+    def where_strained(self, stresses: Tensor) -> Tensor:
+        """(B, 3, 3) `stresses` in float64, and zero for the structures whose cell stays."""
+        return torch.where(self.upload(self.strained)[:, None, None], stresses.double(), 0.0)
+
     def __len__(self) -> int:
         return len(self.sizes)
 
@@ -130,8 +134,14 @@ class Prediction(NamedTuple):
     def unknown(cls, batch: Batch) -> "Prediction":
         """NaN throughout, to be filled part by part."""
         forces = torch.full_like(batch.positions, torch.nan)
-        return cls(forces.new_full((len(batch),), torch.nan), forces)
+        energies = forces.new_full((len(batch),), torch.nan)
+        if not batch.strained.any():
+            return cls(energies, forces)
+        stresses = batch.where_strained(torch.full_like(batch.cell, torch.nan))
+        return cls(energies, forces, stresses=stresses)
 
     def fill(self, batch: Batch, rows: Ints, part: "Prediction") -> None:
         self.energies[batch.upload(rows)] = part.energies
         self.forces[batch.atoms_of(rows)] = part.forces
+        if self.stresses is not None and part.stresses is not None:
+            self.stresses[batch.upload(rows)] = part.stresses

@@ -9,7 +9,7 @@ import torch
 from autobatch.batch import Batch, Prediction
 from autobatch.errors import ModelError, one_line
 from autobatch.memory import Memory, is_out_of_memory, unpin
-from autobatch.potentials.interface import Potential
+from autobatch.potentials.interface import NoStressError, Potential
 from autobatch.results import Outcome
 from autobatch.sizing.budget import Budget
 from autobatch.structures import Floats, Ints, Structure, water
@@ -36,6 +36,7 @@ class Fault:
 
 
 _NOT_FINITE = Fault("the potential gave an energy or force that is not finite")
+_STRESS_NOT_FINITE = Fault("the potential gave an energy, force or stress that is not finite")
 
 
 class Evaluator:
@@ -69,7 +70,8 @@ class Evaluator:
     def __call__(self, batch: Batch) -> Prediction:
         self.faults = {}
         whole, largest = Prediction.unknown(batch), np.full(len(batch), np.nan)
-        rough = np.isin(batch.tickets, self._rough)
+        # How near a cell is to rest depends on the pressure, which only the optimiser knows.
+        rough = np.isin(batch.tickets, self._rough) & ~batch.strained
         for rows in self._budget.pieces(batch.tickets, np.flatnonzero(rough)):
             self._settle(batch, rows, whole, largest, rough=True)
         self._rough = batch.tickets[rough & (largest > max(HANDOVER, self._fmax))]
@@ -98,7 +100,8 @@ class Evaluator:
                 pending += [(row, False, True) for row in failed[::-1, None]]
             elif len(failed):
                 whole.energies[int(rows[0])], largest[rows] = torch.nan, np.nan
-                self._blame(int(batch.tickets[rows[0]]), fault or _NOT_FINITE, batch.device)
+                fault = fault or (_STRESS_NOT_FINITE if batch.strained[rows[0]] else _NOT_FINITE)
+                self._blame(int(batch.tickets[rows[0]]), fault, batch.device)
 
     def _fill(
         self, batch: Batch, rows: Ints, whole: Prediction, largest: Floats, rough: bool
@@ -118,6 +121,8 @@ class Evaluator:
         try:
             prediction = self._potential(part, rough)
             return prediction, _summary(part, prediction)
+        except NoStressError:
+            raise
         except (Exception, SystemExit) as error:
             unpin(error)
             if not is_out_of_memory(error):
@@ -157,4 +162,6 @@ def _summary(part: Batch, prediction: Prediction) -> Floats:
     norms = prediction.forces.norm(dim=1).nan_to_num(nan=torch.inf, posinf=torch.inf)
     largest = torch.zeros_like(energies).scatter_reduce_(0, part.owner, norms, "amax")
     edges = torch.zeros_like(energies) if prediction.edges is None else prediction.edges.double()
+    if prediction.stresses is not None:
+        largest += 0 * prediction.stresses.sum(dim=(1, 2))
     return torch.stack([largest + 0 * energies, edges]).cpu().numpy()

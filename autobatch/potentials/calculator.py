@@ -2,17 +2,20 @@
 
 import importlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from ase import Atoms
+from ase.calculators.calculator import PropertyNotImplementedError
 
 from autobatch.batch import Batch, Prediction
 from autobatch.errors import ModelError, one_line
 from autobatch.meter import Meter
+from autobatch.potentials.interface import NoStressError
 from autobatch.potentials.weights import search_current_folder
-from autobatch.structures import Structure
+from autobatch.structures import Floats, Structure
 
 
 class OneAtATime:
@@ -31,20 +34,33 @@ class OneAtATime:
         tickets = batch.tickets.tolist()
         self._warm = {t: self._warm[t] for t in tickets if t in self._warm and t in self.in_flight}
         with self._meter.span("model"):
-            energies, forces = zip(*map(self._evaluate, tickets, _images(batch)), strict=True)
-        return Prediction(batch.upload(np.array(energies)), batch.upload(np.concatenate(forces)))
+            results = map(self._evaluate, tickets, _images(batch), batch.strained)
+            energies, forces, stresses = zip(*results, strict=True)
+        return Prediction(
+            batch.upload(np.array(energies)),
+            batch.upload(np.concatenate(forces)),
+            stresses=batch.upload(np.array(stresses)) if batch.strained.any() else None,
+        )
 
-    def _evaluate(self, ticket: int, atoms: Atoms) -> tuple[float, np.ndarray]:
+    def _evaluate(self, ticket: int, atoms: Atoms, strained: bool) -> tuple[float, Floats, Floats]:
         warm = self._warm.pop(ticket, None)  # a calculation that fails leaves nothing to go on from
         _dress(atoms, self.in_flight.get(ticket))
         if self._shared:
             self._warm.clear()
         atoms.calc = self._calculator_for(atoms) if warm is None else warm
-        # Forces first: calculators that compute only what is asked give the energy along with them.
+        # Derivatives first: calculators that compute only what is asked give the energy with them.
+        stress = _stress(atoms) if strained else np.zeros((3, 3))
         forces = np.array(atoms.get_forces(), dtype=np.float64).reshape(len(atoms), 3)
         energy = float(atoms.get_potential_energy())
         self._warm[ticket] = atoms.calc
-        return energy, forces
+        return energy, forces, stress
+
+
+def _stress(atoms: Atoms) -> Floats:
+    if hasattr(atoms.calc, "get_stress"):
+        with suppress(PropertyNotImplementedError):
+            return np.array(atoms.get_stress(voigt=False), dtype=np.float64)
+    raise NoStressError(f"the calculator {type(atoms.calc).__name__}", "set it up to compute one")
 
 
 def _images(batch: Batch) -> list[Atoms]:

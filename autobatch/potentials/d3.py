@@ -8,6 +8,7 @@ from autobatch import kernels
 from autobatch.batch import Batch, Prediction
 from autobatch.errors import ModelError
 from autobatch.neighbours import Edges, all_pairs, find_edges, needs_search
+from autobatch.potentials.interface import stresses_from
 from autobatch.potentials.weights import package_folder
 
 PBE = {"s6": 1.0, "s8": 0.7875, "a1": 0.4289, "a2": 4.4407}
@@ -44,8 +45,8 @@ class D3:
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
             return torch.zeros(shape, dtype=dtype, device=batch.device)
 
-        atoms = len(batch.numbers)
-        energies, forces = zeros(len(batch)), zeros(atoms, 3)
+        atoms, strained = len(batch.numbers), bool(batch.strained.any())
+        energies, forces, virials = zeros(len(batch)), zeros(atoms, 3), zeros(len(batch), 3, 3)
         if len(pairs):
             kernels.alchemiops("interactions.dispersion").dftd3_pbc(
                 positions=view(batch.positions / Bohr, "vec3d"),
@@ -59,7 +60,8 @@ class D3:
                 s5_smoothing_off=fade[1] / Bohr,
                 energy=view(energies, "float32"),
                 forces=view(forces, "vec3f"),
-                virial=view(zeros(len(batch), 3, 3), "mat33f"),
+                virial=view(virials, "mat33f"),
+                compute_virial=strained,
                 coord_num=view(zeros(atoms), "float32"),
                 dE_dCN=view(zeros(atoms), "float32"),
                 cartesian_shifts=view(zeros(len(pairs), 3, dtype=torch.float64), "vec3d"),
@@ -68,4 +70,8 @@ class D3:
                 **self._tables,
                 **PBE,
             )
-        return Prediction(energies.double() * Hartree, forces.double() * (Hartree / Bohr))
+        return Prediction(
+            energies.double() * Hartree,
+            forces.double() * (Hartree / Bohr),
+            stresses=stresses_from(batch, virials.double() * -Hartree) if strained else None,
+        )

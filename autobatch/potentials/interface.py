@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from autobatch.batch import Batch, Prediction
+from autobatch.errors import ModelError
 from autobatch.meter import Meter
 from autobatch.neighbours import Edges, find_edges
 
@@ -17,7 +18,17 @@ type Network = Callable[[Edges], Prediction]
 
 class Potential(Protocol):
     def __call__(self, batch: Batch, rough: bool = False) -> Prediction:
-        """Energies and forces. With `rough` it may trade their last digits for speed."""
+        """Energies, forces and the stress of the strained structures. With `rough` it may trade
+        their last digits for speed."""
+
+
+class NoStressError(ModelError):
+    """The potential has no stress. That stops the job, since no structure is at fault."""
+
+    def __init__(self, name: str, remedy: str) -> None:
+        super().__init__(
+            f"{name} gives no stress, which --relax-cell needs; {remedy}, or leave out --relax-cell"
+        )
 
 
 @dataclass
@@ -34,8 +45,19 @@ class GraphPotential:
             edges = find_edges(batch, self.cutoff, self.nearest)
         with self.meter.span("model"), _matrix_products(rough), torch.enable_grad():
             runs = edges.runs(host_run()) if batch.device.type == "cpu" else [edges]
-            energies, forces, *_ = zip(*map(self.network, runs), strict=True)
-            return Prediction(torch.cat(energies), torch.cat(forces), edges.per_structure())
+            return _joined(list(map(self.network, runs)), edges)
+
+
+def _joined(parts: list[Prediction], edges: Edges) -> Prediction:
+    energies, forces, *_ = zip(*parts, strict=True)
+    whole = Prediction(torch.cat(energies), torch.cat(forces), edges.per_structure())
+    if not edges.batch.strained.any():
+        return whole
+    stresses = [
+        part.forces.new_zeros(len(part.energies), 3, 3) if part.stresses is None else part.stresses
+        for part in parts
+    ]
+    return whole._replace(stresses=torch.cat(stresses))
 
 
 @dataclass
@@ -50,7 +72,10 @@ class Corrected:
         base = self.base(batch, rough)
         with self.meter.span("d3"):
             extra = self.dispersion(batch)
-        return Prediction(base.energies + extra.energies, base.forces + extra.forces, base.edges)
+        total = Prediction(base.energies + extra.energies, base.forces + extra.forces, base.edges)
+        if base.stresses is None or extra.stresses is None:
+            return total
+        return total._replace(stresses=base.stresses + extra.stresses)
 
 
 def host_run() -> int:
@@ -64,6 +89,18 @@ def sum_by(index: Tensor, values: Tensor, count: int) -> Tensor:
     # Not index_add, which would keep `values` alive until the backward pass.
     spread = index.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
     return values.new_zeros((count, *values.shape[1:])).scatter_add(0, spread, values)
+
+
+def stresses_from(batch: Batch, slopes: Tensor) -> Tensor:
+    """(B, 3, 3) The stresses, from each energy's derivative with respect to a deformation."""
+    volumes = signed_volumes(batch).abs()[:, None, None]
+    return batch.where_strained((slopes + slopes.mT) / 2 / volumes)
+
+
+def signed_volumes(batch: Batch) -> Tensor:
+    """(B,) Negative for a left-handed cell."""
+    a, b, c = batch.cell.unbind(1)
+    return (torch.linalg.cross(a, b) * c).sum(1)
 
 
 @contextmanager

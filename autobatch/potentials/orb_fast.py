@@ -2,8 +2,8 @@
 
 The same function as orb-models', with less work. The first layer of each edge network multiplies
 the sender's and the receiver's features once per atom instead of once per edge; the decoder, the
-confidence head, the stress and the rotational gradient are left out; and the gradient is taken
-with respect to the edge vectors alone.
+confidence head and the rotational gradient are left out; and the gradient is taken with respect to
+the edge vectors alone, from which the stress follows too.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from torch.nn.functional import linear, rms_norm, silu
 
 from autobatch.batch import Batch, Prediction
 from autobatch.neighbours import Edges
-from autobatch.potentials.interface import sum_by
+from autobatch.potentials.interface import stresses_from, sum_by
 from autobatch.potentials.orb_checkpoint import OrbCheckpoint
 from autobatch.potentials.orb_geometry import Geometry
 
@@ -76,7 +76,8 @@ class FastOrb:
         (slopes,) = torch.autograd.grad(energies.sum(), vectors)
         forces = sum_by(edges.senders, slopes.double(), len(batch.numbers))
         forces.index_add_(0, edges.receivers, slopes.double(), alpha=-1)
-        return Prediction(energies.detach(), forces)
+        stresses = _stresses(edges, vectors.detach(), slopes) if batch.strained.any() else None
+        return Prediction(energies.detach(), forces, stresses=stresses)
 
     def _energies(self, edges: Edges, vectors: Tensor) -> Tensor:
         batch, senders, receivers = edges.batch, edges.senders, edges.receivers
@@ -108,6 +109,13 @@ class FastOrb:
             angle = value[:, None] * frequency * 2 * torch.pi
             waves += [angle.sin(), angle.cos()]
         return torch.cat(waves, dim=1)
+
+
+def _stresses(edges: Edges, vectors: Tensor, slopes: Tensor) -> Tensor:
+    batch, per_edge = edges.batch, vectors.double()[:, :, None] * slopes[:, None, :]
+    # By atom first, or all of a structure's edges would queue for the same nine numbers on a card.
+    per_atom = sum_by(edges.senders, per_edge, len(batch.numbers))
+    return stresses_from(batch, sum_by(batch.owner, per_atom, len(batch)))
 
 
 def interact(

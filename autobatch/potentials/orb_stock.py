@@ -1,6 +1,7 @@
 """Any ORB v3 or OrbMol model through orb-models' own network, fed from our neighbour list."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,9 +10,11 @@ from autobatch import kernels
 from autobatch.batch import Prediction
 from autobatch.errors import ModelError, one_line
 from autobatch.neighbours import Edges
-from autobatch.potentials.interface import sum_by
+from autobatch.potentials.interface import NoStressError, signed_volumes, sum_by
 from autobatch.potentials.models import Model
 from autobatch.potentials.orb_checkpoint import OrbCheckpoint
+
+_VOIGT = torch.tensor([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 
 
 class StockOrb:
@@ -27,17 +30,42 @@ class StockOrb:
             raise ModelError(
                 f"{checkpoint.path} does not fit {model.name} ({one_line(error)})"
             ) from None
-        network.disable_stress()
         self._network = network.to(device).eval().requires_grad_(False)
         self._atomic_energies = checkpoint.atomic_energies.to(device)
         self._model, self._dtype = model, dtype
 
     def __call__(self, edges: Edges) -> Prediction:
-        batch = edges.batch
+        batch, strained = edges.batch, bool(edges.batch.strained.any())
+        self._switch_stress(strained)
+        edges = _right_handed(edges) if strained else edges
         result = self._network(graph_of(edges, self._model, self._dtype))
         reference = sum_by(batch.owner, self._atomic_energies[batch.numbers], len(batch))
-        forces = result["forces" if self._model.direct else "grad_forces"]
-        return Prediction(result["energy"].detach().flatten() + reference, forces.detach().double())
+        energies = result["energy"].detach().flatten() + reference
+        prefix = "" if self._model.direct else "grad_"
+        forces = result[f"{prefix}forces"].detach().double()
+        if not strained:
+            return Prediction(energies, forces)
+        stresses = result[f"{prefix}stress"].detach().view(-1, 6)[:, _VOIGT]
+        return Prediction(energies, forces, stresses=batch.where_strained(stresses))
+
+    def _switch_stress(self, wanted: bool) -> None:
+        if not wanted:
+            self._network.disable_stress()
+        elif self._model.direct and "stress" not in self._network.heads:
+            raise NoStressError(self._model.name, "choose a conservative model")
+        else:
+            self._network.enable_stress()
+
+
+def _right_handed(edges: Edges) -> Edges:
+    """The same edges with left-handed cells' vectors reversed. orb-models divides the direct
+    models' repulsive stress by a signed volume."""
+    batch = edges.batch
+    signs = torch.where(signed_volumes(batch) < 0, -1, 1).int()
+    turned = replace(batch, cell=batch.cell * signs[:, None, None])
+    return replace(
+        edges, batch=turned, shifts=edges.shifts * signs[batch.owner[edges.senders], None]
+    )
 
 
 def graph_of(edges: Edges, model: Model, dtype: torch.dtype) -> Any:

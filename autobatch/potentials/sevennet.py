@@ -10,8 +10,11 @@ from autobatch.batch import Prediction
 from autobatch.errors import ModelError, one_line
 from autobatch.neighbours import Edges
 from autobatch.potentials.checkpoints import read_checkpoint
-from autobatch.potentials.interface import sum_by
+from autobatch.potentials.interface import stresses_from, sum_by
 from autobatch.potentials.models import Model
+
+_COMPONENTS = torch.tensor([[0, 3, 5], [3, 1, 4], [5, 4, 2]])
+"""SevenNet lists a stress as xx, yy, zz, xy, yz, zx, which is not Voigt's order."""
 
 
 def as_trained(model: Model, path: Path) -> Model:
@@ -47,7 +50,12 @@ class SevenNet:
             result = self._network(graph)
         atomic = result["atomic_energy"].detach().double().flatten()
         forces = result["inferred_force"].detach().double()
-        return Prediction(sum_by(batch.owner, atomic, len(batch)), forces)
+        energies = sum_by(batch.owner, atomic, len(batch))
+        if not batch.strained.any():
+            return Prediction(energies, forces)
+        # SevenNet's sign is the opposite of ASE's, and it was told that every volume is 1.
+        slopes = -result["inferred_stress"].detach().double()[:, _COMPONENTS]
+        return Prediction(energies, forces, stresses=stresses_from(batch, slopes))
 
 
 def _build(content: dict[str, Any]) -> Any:
