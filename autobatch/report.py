@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from autobatch.io.files import replacing
+from autobatch.io.atomic import replacing
 from autobatch.provenance import FORMAT, Provenance
 from autobatch.results import Status
 from autobatch.settings import Settings

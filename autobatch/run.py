@@ -55,7 +55,12 @@ class Run:
     ) -> "Run":
         model, source = choose_model(settings), files.Input(path)
         return cls(
-            source, output or source.default_output(), model, settings, overwrite, report_path
+            source,
+            output or path.with_name(f"{source.stem}.relaxed{source.output_suffix}"),
+            model,
+            settings,
+            overwrite,
+            report_path,
         )
 
     @property
@@ -75,7 +80,9 @@ class Run:
                 yield Notice("this file system has no locks; start no second run on this output")
             destination = Destination(self.output, job, self.overwrite)
             if complete := destination.complete_output():
-                findings = totals(*complete) | {"up_to_date": True}
+                findings = totals(complete.job, complete.counts, complete.evaluations) | {
+                    "up_to_date": True
+                }
             else:
                 findings = yield from self._resume(destination, weights)
             yield self._done(findings | {"output": str(self.output)})

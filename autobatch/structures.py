@@ -10,6 +10,11 @@ type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
 
+MOST_ATOMS = 1_000_000
+"""In one structure."""
+CONVERTED = "converted_units"
+"""The flag of a structure whose file gave its coordinates in a unit other than Å."""
+
 
 class Held(NamedTuple):
     """A distance, angle or dihedral: its atoms, from 0, and its value in Å or rad."""

@@ -1,20 +1,33 @@
 """To and from `ase.Atoms`."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from autobatch.io.conventions import RESULTS, interpret
+from autobatch.io.conventions import RESULTS, interpret, retire_results
 from autobatch.provenance import Provenance
 from autobatch.results import Record
 from autobatch.structures import Structure
 
+_STORED_ARRAYS = ("initial_magmoms", "initial_charges", "masses", "momenta", "tags")
 
-def from_atoms(index: int, atoms: Atoms, data: dict[str, Any] | None = None) -> Structure:
+
+def from_atoms(index: int, atoms: Atoms) -> Structure:
     """A copy that shares nothing with `atoms`."""
+    return retire_results(as_read(index, atoms))
+
+
+def as_read(
+    index: int,
+    atoms: Atoms,
+    data: dict[str, Any] | None = None,
+    stated: Iterable[tuple[str, Any]] = (),
+) -> Structure:
+    """With its calculator's results still under their own names."""
     structure = Structure(
         index,
         numbers=np.array(atoms.numbers, dtype=np.int64),
@@ -32,7 +45,7 @@ def from_atoms(index: int, atoms: Atoms, data: dict[str, Any] | None = None) -> 
             per_atom = per_atom and len(value) == len(atoms)
             kept_as = name if name in RESULTS else f"input_{name}"
             (structure.arrays if per_atom else structure.info)[kept_as] = copy.copy(value)
-    return interpret(structure)
+    return interpret(structure, stated)
 
 
 def to_atoms(record: Record, job: Provenance) -> Atoms:
@@ -46,3 +59,10 @@ def to_atoms(record: Record, job: Provenance) -> Atoms:
             atoms, energy=outcome.energy, forces=outcome.forces, stress=outcome.stress
         )
     return atoms
+
+
+def is_stored(name: str, values: np.ndarray) -> bool:
+    """Whether ASE's files have a place for this array. They drop the others."""
+    shape = (3,) if name == "momenta" else ()
+    kinds = "i" if name == "tags" else "if"
+    return name in _STORED_ARRAYS and values.shape[1:] == shape and values.dtype.kind in kinds

@@ -39,7 +39,7 @@ def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     info: dict[str, Any] = {}
     for key, text in zip(pieces[1::3], pieces[2::3], strict=True):
         key = _unquoted(key)
-        value = _unquoted(text) if key == "comment" and "_JSON" not in text else _value(text)
+        value = _unquoted(text) if key == "comment" and "_JSON" not in text else parse_value(text)
         if key.lower() in SPELLINGS and isinstance(value, str) and _STATE.match(f"{key}={text}"):
             words += f" {key}={text}"  # such as `charge=1,`: a sentence, not a key
         elif key in info or ("=" in text and text[0] not in "'\"" and _STATE.search(text)):
@@ -59,7 +59,7 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else text
 
 
-def _value(written: str) -> Any:
+def parse_value(written: str) -> Any:
     if "_JSON " in written or len(written) > 200:
         return _parsed(written)
     value = _remembered(written)  # most values repeat from frame to frame
@@ -110,13 +110,13 @@ def format_comment(info: dict[str, Any]) -> str:
 
 
 def _pair(key: str, value: Any) -> str:
-    return f"{_quoted(str(key))}={_quoted(_text(key, value))}"
+    return f"{_quoted(str(key))}={_quoted(format_value(key, value))}"
 
 
 _known_pair = lru_cache(maxsize=256)(_pair)
 
 
-def _text(key: str, value: Any) -> str:
+def format_value(key: str, value: Any) -> str:
     if isinstance(value, str):
         as_written = key == "comment" or not _looks_typed(value)
         if as_written and value.strip() and value.isprintable() and not value.startswith("_JSON"):
@@ -128,7 +128,11 @@ def _text(key: str, value: Any) -> str:
     elif isinstance(value, np.ndarray) and value.dtype.kind in "bif":
         is_vector = value.ndim == 1 and len(value) > 1
         if is_vector:
-            return " ".join(_text(key, item) for item in value.tolist())
+            return " ".join(format_value(key, item) for item in value.tolist())
+    return as_json(value)
+
+
+def as_json(value: Any) -> str:
     return "_JSON " + json.dumps(value, default=_plain)
 
 

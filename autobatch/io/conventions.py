@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autobatch.errors import InputError
 from autobatch.structures import Structure
 
 SPELLINGS = {
@@ -15,15 +17,39 @@ SPELLINGS = {
     ),
     **dict.fromkeys(("spin", "mult", "multiplicity", "spin_multiplicity", "uhf"), "spin"),
 }
+_TAGS = ("real charge", "total charge", "net charge", "formal charge", "pubchem_total_charge")
+_QUANTITIES = SPELLINGS | dict.fromkeys(_TAGS, "charge") | {"spin multiplicity": "spin"}
 RESULTS = frozenset(
     ("energy", "free_energy", "energies", "forces", "force", "stress", "stresses", "virial")
 ) | {"dipole", "charges", "magmom", "magmoms", "polarization", "dielectric_tensor"}
 """Names under which a reader of our output would take old values for new ones."""
 RESULT_KEYS = frozenset(
     f"relax_{name}"
-    for name in ("index", "status", "reason", "flags", "evaluations", "fmax", "model", "job")
+    for names in (
+        "index status reason flags evaluations fmax model job changes lowest_frequency",
+        "group rank relative_energy weight copies",
+    )
+    for name in names.split()
 )
-"""Every record has these. An output of ours owns all other keys that begin with `relax_` too."""
+MOLBLOCK = "sdf_molblock"
+"""The name in `data` of an SDF record's own text, which has its bonds and formal charges."""
+DRAWING, NO_HYDROGENS, TAG_CONFLICT = "it is a 2D drawing", "it lacks hydrogens", "its tag says"
+"""How the reasons begin that only an SDF's bonds can reveal."""
+
+
+class Damaged(NamedTuple):
+    """A frame that cannot be read, in a file that goes on after it."""
+
+    position: int
+    line: int
+    cause: str
+
+    def rejected(self) -> Structure:
+        reason = f"line {self.line} of its input is damaged ({self.cause}); correct the file"
+        return Structure(self.position, np.zeros(0, np.int64), np.zeros((0, 3)), rejection=reason)
+
+    def error(self, path: Path) -> InputError:
+        return InputError(f"{path}:{self.line}: {self.cause}")
 
 
 def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
@@ -31,11 +57,13 @@ def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> S
     _read_state(structure, [*structure.info.items(), *structure.data.items(), *stated])
     if structure.constraints:
         _read_constraints(structure)
+    return structure
+
+
+def retire_results(structure: Structure) -> Structure:
+    """Drop our own earlier results, and rename anyone else's."""
     ours = "relax_job" in structure.info
     for values in (structure.info, structure.arrays, structure.data):
-        spent = [name for name in values if ours and str(name).startswith("relax_")]
-        for name in spent:
-            del values[name]
         for name in [name for name in values if name in RESULTS or name in RESULT_KEYS]:
             stale = values.pop(name)
             if name in RESULTS and not (ours and name in ("energy", "forces", "stress")):
@@ -43,10 +71,23 @@ def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> S
     return structure
 
 
+def keep_rejected(structure: Structure) -> Structure:
+    """A drawing that was written to a format without bonds must not pass on its second reading."""
+    reason = structure.info.get("relax_reason")
+    if isinstance(reason, str) and reason.startswith((DRAWING, NO_HYDROGENS, TAG_CONFLICT)):
+        structure.rejection = reason
+    return structure
+
+
+def portable_data(structure: Structure) -> dict[str, Any]:
+    """The `data` that a format without bonds takes along."""
+    return {name: value for name, value in structure.data.items() if name != MOLBLOCK}
+
+
 def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
     found: dict[str, dict[int, str]] = {"charge": {}, "spin": {}}
     for key, value in keys:
-        if quantity := SPELLINGS.get(str(key).lower()):
+        if quantity := _QUANTITIES.get(str(key).lower()):
             if isinstance(value, np.ndarray | list) and len(structure) == np.size(value) > 1:
                 continue  # one value per atom, not the total
             number = _whole(value)

@@ -1,74 +1,124 @@
-"""ASE's SQLite databases, streamed in and out."""
+"""ASE's databases, in SQLite, JSON or LMDB, streamed in and out."""
 
+import importlib.util
+import io
 import sqlite3
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from ase import Atoms
 from ase.data import chemical_symbols
-from ase.db.core import reserved_keys, str_represents, word
-from ase.db.row import AtomsRow
+from ase.db.core import parse_selection, reserved_keys, str_represents, word
+from ase.db.jsondb import JSONDatabase
+from ase.db.row import AtomsRow, atoms2dict
 from ase.db.sqlite import SQLite3Database
+from ase.io.jsonio import encode
 
-from autobatch.errors import InputError, one_line
-from autobatch.io.atoms import from_atoms, to_atoms
+from autobatch.errors import InputError, SettingsError, one_line
+from autobatch.io import formats
+from autobatch.io.atoms import as_read, is_stored, to_atoms
+from autobatch.io.text import open_text
 from autobatch.provenance import Provenance
 from autobatch.results import Record
 from autobatch.structures import Structure
 
 PAGE = 1000
-"""Rows fetched at once. ASE's `select` would load them all before it yields the first."""
-
-_STORED_ARRAYS = ("initial_magmoms", "initial_charges", "masses", "momenta", "tags")
+"""Rows fetched at once. On SQLite, ASE's `select` would load them all before it yields one."""
 
 
 class _ReadOnly(SQLite3Database):
+    _allow_reading_old_format = True
+
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(f"{Path(self.filename).resolve().as_uri()}?mode=ro", uri=True)
 
 
+def require_lmdb(path: Path) -> Any:
+    if importlib.util.find_spec("ase_db_backends") is None:
+        raise InputError(
+            f"{path}: this format needs the aselmdb extra: pip install ase-db-backends"
+        )
+    return importlib.import_module("ase_db_backends.aselmdb").LMDBDatabase
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    with _ReadOnly(str(path), use_lock_file=False, serial=True) as database:
-        tables = database.connection.execute("SELECT name FROM sqlite_master").fetchall()
-        if ("systems",) not in tables:
-            raise InputError(f"{path}: this SQLite file is not an ASE database")
-        yield database
+    options = {"use_lock_file": False, "serial": True}
+    format = formats.recognise(path)
+    try:
+        if format is formats.JSON:
+            with open_text(path) as text:
+                yield JSONDatabase(io.StringIO(text.read()), **options)
+        elif format is formats.LMDB:
+            with require_lmdb(path)(path, readonly=True, **options) as database:
+                yield database
+        else:
+            with _ReadOnly(str(path), **options) as database:
+                tables = database.connection.execute("SELECT name FROM sqlite_master").fetchall()
+                if ("systems",) not in tables:
+                    raise InputError(f"{path}: this SQLite file is not an ASE database")
+                yield database
+    except (InputError, SettingsError):
+        raise
+    except Exception as error:
+        raise InputError(f"{path}: the database cannot be read ({one_line(error)})") from error
 
 
-def _rows(database: Any, **options: Any) -> Iterator[Any]:
-    last = 0
-    while page := list(database.select([("id", ">", last)], sort="id", limit=PAGE, **options)):
+def _rows(database: Any, query: str | None = None, **options: Any) -> Iterator[Any]:
+    if not isinstance(database, SQLite3Database):
+        yield from database.select(query, **options)
+        return
+    terms, last = [term.strip() for term in query.split(",")] if query else [], 0
+    while page := list(
+        database.select([*terms, ("id", ">", last)], sort="id", limit=PAGE, **options)
+    ):
         yield from page
         last = page[-1].id
 
 
-def read_database(path: Path) -> Iterator[Structure]:
-    place = str(path)
+def _selected(database: Any, query: str | None) -> Iterator[tuple[int, Any]]:
+    """The rows that match, each with its position among all rows."""
+    if query is None:
+        return enumerate(_rows(database))
     try:
-        with _opened(path) as database:
-            tables = database._get_external_table_names()
-            for index, row in enumerate(_rows(database)):
-                place = f"{path}: row {row.id}"
-                if not ((row.numbers >= 0) & (row.numbers < len(chemical_symbols))).all():
-                    raise InputError(f"{place}: an atomic number is not that of any element")
+        parse_selection(query)
+    except (ValueError, KeyError, IndexError) as error:
+        raise SettingsError(f"--select {query!r} is not an ASE query ({one_line(error)})") from None
+    if isinstance(database, SQLite3Database):
+        ids = [id for (id,) in database.connection.execute("SELECT id FROM systems ORDER BY id")]
+    else:
+        ids = getattr(database, "ids", None) or [row.id for row in _rows(database)]
+    positions = enumerate(ids)  # both go in the same order
+    return ((next(i for i, id in positions if id == row.id), row) for row in _rows(database, query))
+
+
+def read(path: Path, query: str | None = None) -> Iterator[Structure]:
+    with _opened(path) as database:
+        sqlite = isinstance(database, SQLite3Database)
+        tables = database._get_external_table_names() if sqlite else []
+        for index, row in _selected(database, query):
+            try:
+                numbers = np.asarray(row.numbers)
+                if not ((numbers >= 0) & (numbers < len(chemical_symbols))).all():
+                    raise ValueError("an atomic number is not that of any element")
                 atoms = row.toatoms()
                 atoms.info = row.key_value_pairs
                 data = dict(row.data) | {name: row[name] for name in tables if row.get(name)}
-                yield from_atoms(index, atoms, data)
-                place = f"{path}: after row {row.id}"
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"{place}: the database cannot be read ({one_line(error)})") from error
+                structure = as_read(index, atoms, data)
+            except Exception as error:
+                cause = one_line(error)
+                raise InputError(f"{path}: row {row.id} cannot be read ({cause})") from error
+            yield structure
 
 
-def read_database_keys(path: Path) -> Iterator[dict[str, Any]]:
+def read_keys(path: Path) -> Iterator[dict[str, Any]]:
     with _opened(path) as database:
         for row in _rows(database, columns=["id", "key_value_pairs"], include_data=False):
             yield row.key_value_pairs
@@ -76,30 +126,76 @@ def read_database_keys(path: Path) -> Iterator[dict[str, Any]]:
 
 def read_metadata(path: Path) -> dict[str, Any]:
     with _opened(path) as database:
-        return dict(database.metadata)
+        return dict(database.metadata or {})
 
 
-def write_database(
-    path: Path, records: Iterable[Record], job: Provenance, metadata: dict[str, Any]
+class _Row(NamedTuple):
+    atoms: Atoms
+    keys: dict[str, Any]
+    data: dict[str, Any]
+
+
+def write(
+    path: Path,
+    records: Iterable[Record],
+    job: Provenance,
+    metadata: dict[str, Any],
+    format: formats.Format,
 ) -> None:
-    # ASE's lock file would outlive a killed writer, and it warns of keys such as `CID`.
-    database = SQLite3Database(str(path), use_lock_file=False, serial=True)
-    with warnings.catch_warnings(action="ignore"), database:
+    rows = (_row(record, job) for record in records)
+    if format is formats.JSON:
+        _write_json(path, rows, metadata)
+        return
+    create = _new_lmdb if format is formats.LMDB else _new_sqlite
+    with warnings.catch_warnings(action="ignore"), create(path) as database:  # of keys such as CID
+        database.metadata = metadata
+        for atoms, keys, data in rows:
+            database.write(atoms, key_value_pairs=keys, data=data)
+
+
+@contextmanager
+def _new_sqlite(path: Path) -> Iterator[Any]:
+    # ASE's lock file would outlive a killed writer.
+    with SQLite3Database(str(path), use_lock_file=False, serial=True) as database:
         # The file is moved into place only when complete, so it needs no journal of its own.
         database.connection.execute("PRAGMA journal_mode = OFF")
         database.connection.execute("PRAGMA synchronous = OFF")
-        database.metadata = metadata
-        for record in records:
-            _write_row(database, record, job)
+        yield database
 
 
-def _write_row(database: Any, record: Record, job: Provenance) -> None:
+@contextmanager
+def _new_lmdb(path: Path) -> Iterator[Any]:
+    connect = require_lmdb(path)
+    try:
+        with connect(path, use_lock_file=False, serial=True) as database:
+            database.ids = deque(maxlen=1)  # it searches this list at every row
+            yield database
+    except importlib.import_module("lmdb").Error as error:
+        raise OSError(str(error)) from error
+    finally:
+        path.with_name(f"{path.name}-lock").unlink(missing_ok=True)
+
+
+def _write_json(path: Path, rows: Iterable[_Row], metadata: dict[str, Any]) -> None:
+    """ASE's own writer reads and rewrites the whole file for every row."""
+    count = 0
+    with path.open("w", encoding="utf-8") as file:
+        file.write("{")
+        for count, (atoms, keys, data) in enumerate(rows, start=1):
+            row = atoms2dict(atoms) | {"key_value_pairs": keys, "data": data}
+            row["cell"], row["pbc"] = np.asarray(atoms.cell), atoms.pbc
+            file.write(f'"{count}": {encode(row)},\n')
+        ending = {"metadata": metadata, "ids": list(range(1, count + 1)), "nextid": count + 1}
+        file.write(encode(ending)[1:] + "\n")
+
+
+def _row(record: Record, job: Provenance) -> _Row:
     structure, atoms = record.structure, to_atoms(record, job)
     keys, data = {}, dict(structure.data)
     if structure.charge is not None:
         # ASE accepts a key `charge` and reads it back as 0.
         atoms.info["total_charge"] = atoms.info.pop("charge")
-    extras = {name: a for name, a in structure.arrays.items() if not _is_stored(name, a)}
+    extras = {name: a for name, a in structure.arrays.items() if not is_stored(name, a)}
     for name in extras:
         del atoms.arrays[name]
     for name, value in [*atoms.info.items(), *extras.items()]:
@@ -108,14 +204,7 @@ def _write_row(database: Any, record: Record, job: Provenance) -> None:
         else:
             text = isinstance(value, np.ndarray) and value.dtype.kind in "UO"
             data[f"input_{name}" if name in data else name] = value.tolist() if text else value
-    database.write(atoms, key_value_pairs=keys, data=data)
-
-
-def _is_stored(name: str, values: np.ndarray) -> bool:
-    """Whether ASE has a column for this array. It drops the others."""
-    shape = (3,) if name == "momenta" else ()
-    kinds = "i" if name == "tags" else "if"
-    return name in _STORED_ARRAYS and values.shape[1:] == shape and values.dtype.kind in kinds
+    return _Row(atoms, keys, data)
 
 
 @lru_cache(maxsize=1024)

@@ -1,189 +1,217 @@
-"""Inputs by content, outputs by suffix, and the care that both need."""
+"""Inputs and outputs in any format, and outputs read back."""
 
-import os
+import math
 import sqlite3
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import batched
+from dataclasses import dataclass, field
+from itertools import batched, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from autobatch.errors import InputError, OutputError
-from autobatch.io import xyz
+import numpy as np
+
+from autobatch.errors import InputError, OutputError, one_line
+from autobatch.io import formats
+from autobatch.io.atomic import check_destination as check_destination
+from autobatch.io.atomic import replacing
+from autobatch.io.atomic import writing as writing
+from autobatch.io.conventions import RESULT_KEYS, Damaged, keep_rejected, retire_results
 from autobatch.provenance import Provenance, digest
-from autobatch.results import Record, Status
+from autobatch.results import Outcome, Record, Status
 from autobatch.structures import Structure
 
-SUFFIXES = (".xyz", ".extxyz", ".db")
+HOPELESS = 100
+"""Damaged frames at a file's start, after which the file itself is taken to be wrong."""
 
 
 class Input:
     """A file of structures, which is read more than once and must not change meanwhile."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._reading():
-            self._version = self._current_version()
-            self.is_database = _is_sqlite(path)
+    def __init__(self, path: Path, select: str | None = None) -> None:
+        self.path, self.select = path, select
+        with _reading(path):
+            self._version = _version(path)
+            self.format = formats.recognise(path)
             self.digest = digest(path)
+        if select is not None and not self.format.is_database:
+            raise InputError(f"{path}: --select needs an ASE database, and this is not one")
 
     def __iter__(self) -> Iterator[Structure]:
-        reader = _database().read_database if self.is_database else xyz.read_xyz
+        query = () if self.select is None else (self.select,)
         empty = True
-        with self._reading():
-            for structures in batched(reader(self.path), 64):
+        with _reading(self.path):
+            for structures in batched(
+                self._mended(self.format.call("read", self.path, *query)), 64
+            ):
                 self._require_unchanged()
-                yield from structures
+                judged = (
+                    structures if self.format is formats.SDF else map(keep_rejected, structures)
+                )
+                yield from map(retire_results, judged)
                 empty = False
             self._require_unchanged()
-        if empty:
+        if empty and self.select is None:
             raise InputError(f"{self.path}: the file holds no structures")
+
+    def _mended(self, items: Iterator[Structure | Damaged]) -> Iterator[Structure]:
+        """A damaged frame becomes a rejected structure, unless the file has nothing better."""
+        start: list[Damaged] = []
+        for item in islice(items, HOPELESS):
+            if not isinstance(item, Damaged):
+                yield from (*(damaged.rejected() for damaged in start), item)
+                yield from (i.rejected() if isinstance(i, Damaged) else i for i in items)
+                return
+            start.append(item)
+        if start:
+            raise start[0].error(self.path)
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return _database().read_metadata(self.path) if self.is_database else {}
+        return read_metadata(self.path) if self.format.is_database else {}
 
-    def default_output(self) -> Path:
-        name = self.path.with_suffix("") if self.path.suffix == ".gz" else self.path
-        fitting = (".db",) if self.is_database else (".xyz", ".extxyz")
-        suffix = name.suffix if name.suffix.lower() in fitting else fitting[0]
-        return name.with_name(f"{name.stem}.relaxed{suffix}")
+    @property
+    def stem(self) -> str:
+        return formats.uncompressed(self.path).stem
 
-    def _current_version(self) -> tuple[int, int]:
-        status = self.path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or device"
-            raise InputError(f"{self.path}: this is {kind}; the input must be a file")
-        log = self.path.with_name(f"{self.path.name}-wal")
-        if log.exists() and log.stat().st_size:
-            raise InputError(f"{self.path}: rows are still in {log.name}; close its writer first")
-        return status.st_size, status.st_mtime_ns
+    @property
+    def output_suffix(self) -> str:
+        suffix = formats.uncompressed(self.path).suffix
+        return suffix if suffix.lower() in self.format.suffixes else self.format.suffixes[0]
 
     def _require_unchanged(self) -> None:
-        if (version := self._current_version()) != self._version:
+        if (version := _version(self.path)) != self._version:
             if digest(self.path) != self.digest:
                 raise InputError(f"{self.path}: the file changed while the job was reading it")
             self._version = version
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"{self.path}: {error.strerror or error}") from None
+
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or device"
+        raise InputError(f"{path}: this is {kind}; the input must be a file")
+    log = path.with_name(f"{path.name}-wal")
+    if log.exists() and log.stat().st_size:
+        raise InputError(f"{path}: rows are still in {log.name}; close its writer first")
+    return status.st_size, status.st_mtime_ns
 
 
-def check_destination(path: Path, others: Iterable[Path | None]) -> None:
-    """Refuse a file that cannot be written, or that is one of the job's `others`."""
-    for other in filter(None, others):
-        both = os.path.exists(path) and os.path.exists(other)  # noqa: PTH110 (never raises)
-        if path.resolve() == other.resolve() or (both and path.samefile(other)):
-            raise OutputError(
-                f"{path}: the job also uses this file as {other}; choose another name"
-            )
-    with writing(path):
-        if path.exists() and not path.is_file():
-            raise OutputError(f"{path}: this exists and is not a file; name a file")
-        if not path.parent.is_dir():
-            raise OutputError(f"{path}: the folder {path.parent} does not exist")
-        trial = _partial(path, f"{os.getpid()}.trial")
-        trial.touch()
-        trial.unlink()
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    with _reading(path):
+        format = formats.recognise(path)
+        return dict(format.call("read_metadata", path)) if format.is_database else {}
 
 
 def check_format(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        raise OutputError(f"{path}: an output's name must end in {', '.join(SUFFIXES)}")
+    if (format := formats.WRITTEN.get(path.suffix.lower())) is None:
+        raise OutputError(f"{path}: an output's name must end in {', '.join(formats.WRITTEN)}")
+    if format is formats.LMDB:
+        format.call("require_lmdb", path)
 
 
 def write_output(
     path: Path, records: Iterable[Record], job: Provenance, metadata: dict[str, Any]
 ) -> None:
+    format = formats.WRITTEN[path.suffix.lower()]
     with replacing(path) as partial:
-        if path.suffix.lower() == ".db":
-            _database().write_database(partial, records, job, metadata)
-        else:
-            xyz.write_xyz(partial, records, job)
+        format.call("write", partial, records, job, metadata, format)
 
 
-class Summary(NamedTuple):
+def read_results(path: Path) -> Iterator[Record]:
+    """The records of an output. Each keeps its own `relax_model` and `relax_job` in its keys."""
+    with _reading(path):
+        _version(path)
+        for item in formats.recognise(path).call("read", path):
+            if isinstance(item, Damaged):
+                raise item.error(path)
+            place = f"{path}: structure {item.index}"
+            if Provenance.parse(item.info.get("relax_job"), path) is None:
+                raise InputError(f"{place} is not a result of relax; give it to `relax run` first")
+            try:
+                yield _result(item)
+            except (KeyError, TypeError, ValueError) as error:
+                raise InputError(f"{place} has lost a result key ({one_line(error)})") from None
+
+
+def _result(structure: Structure) -> Record:
+    info = structure.info
+    keys = {name: info.pop(name) for name in list(info) if name in RESULT_KEYS}
+    structure.index, structure.rejection = int(keys.pop("relax_index")), None
+    structure.flags = _flags(keys.pop("relax_flags", ""))
+    status, evaluations = Status(keys.pop("relax_status")), int(keys.pop("relax_evaluations"))
+    outcome = Outcome(status, keys.pop("relax_reason", None), evaluations, keys=keys)
+    fmax = keys.pop("relax_fmax", math.nan)
+    if "energy" in info or status is Status.CONVERGED:
+        outcome.energy, outcome.fmax = float(info.pop("energy")), float(fmax)
+        outcome.positions, outcome.forces = structure.positions, structure.arrays.pop("forces")
+    if "stress" in info:
+        stress = np.ravel(info.pop("stress"))
+        outcome.stress = stress if len(stress) == 6 else stress[[0, 4, 8, 5, 2, 1]]
+    return Record(structure, outcome)
+
+
+def _flags(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, str(text).split(",")))
+
+
+@dataclass
+class Summary:
+    """What became of the structures of one output, or of several."""
+
     job: Provenance
-    counts: Counter[Status]
-    evaluations: int
+    counts: Counter[Status] = field(default_factory=Counter)
+    flags: Counter[str] = field(default_factory=Counter)
+    evaluations: int = 0
+
+    def add(self, status: Status, flags: Iterable[str], evaluations: int) -> None:
+        self.counts[status] += 1
+        for flag in flags:
+            self.flags[flag] += 1
+        self.evaluations += evaluations
 
 
 def read_summary(path: Path) -> Summary | None:
     """The job that wrote `path` and its counts; None unless all of it is one job's output."""
-    jobs: set[object] = set()
-    counts: Counter[Status] = Counter()
-    evaluations = 0
+    summary, name, last = None, None, -1
     try:
-        reader = _database().read_database_keys if _is_sqlite(path) else xyz.read_xyz_keys
-        for index, keys in enumerate(reader(path)):
-            if not jobs and Provenance.parse(keys["relax_job"], path) is None:
+        for keys in _keys(path):
+            if summary is None:
+                if (job := Provenance.parse(name := keys["relax_job"], path)) is None:
+                    return None
+                summary = Summary(job)
+            if keys["relax_job"] != name or keys["relax_index"] <= last:
                 return None
-            jobs.add(keys["relax_job"])
-            counts[Status(keys["relax_status"])] += 1
-            evaluations += keys["relax_evaluations"]
-            if len(jobs) > 1 or keys["relax_index"] != index:
-                return None
-    except (KeyError, TypeError, ValueError, EOFError, OSError, InputError, sqlite3.Error):
+            last, flags = keys["relax_index"], _flags(keys.get("relax_flags", ""))
+            summary.add(Status(keys["relax_status"]), flags, keys["relax_evaluations"])
+    except _NOT_OURS:
         return None
-    job = Provenance.parse(jobs.pop(), path) if jobs else None
-    return Summary(job, counts, evaluations) if job and job.count == counts.total() else None
+    return summary if summary and summary.job.count == summary.counts.total() else None
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to fill, which then becomes `path` in one step and is on the disk when it does."""
-    target = path.resolve()
-    partial = _partial(target, "partial")
-    with writing(path):
-        try:
-            partial.unlink(missing_ok=True)
-            yield partial
-            _sync(partial)
-            partial.replace(target)
-            _sync(target.parent)
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
+def is_output(path: Path) -> bool:
+    """Whether the file begins with a result of relax."""
     try:
-        yield
-    except (OSError, sqlite3.OperationalError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        if cause == "disk I/O error":
-            cause += "; is the disk or your quota full?"
-        raise OutputError(f"{path}: cannot be written ({cause})") from None
+        return "relax_job" in next(_keys(path), {})
+    except _NOT_OURS:
+        return False
 
 
-def _partial(path: Path, suffix: str) -> Path:
-    return path.with_name(f".{path.name}.{suffix}")
+_NOT_OURS = (KeyError, TypeError, ValueError, OSError, InputError, sqlite3.Error)
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError:
-        if not path.is_dir():  # some file systems cannot sync a folder
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def _is_sqlite(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\x00"
-
-
-def _database() -> Any:
-    """Imported on demand, since ASE's database modules take most of a second."""
-    from autobatch.io import database
-
-    return database
+def _keys(path: Path) -> Iterator[dict[str, Any]]:
+    format = formats.recognise(path)
+    if quick := format.function("read_keys"):
+        return iter(quick(path))
+    return (getattr(item, "info", {}) for item in format.call("read", path))

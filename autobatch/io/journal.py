@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from autobatch.errors import OutputError
-from autobatch.io.files import writing
+from autobatch.io.atomic import writing
 from autobatch.provenance import FORMAT, Provenance, require_known_format
 from autobatch.results import Outcome, Record, Status
 from autobatch.structures import Ints, Structure

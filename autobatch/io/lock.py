@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from autobatch.errors import OutputError
-from autobatch.io.files import writing
+from autobatch.io.atomic import writing
 
 
 @contextmanager

@@ -1,132 +1,61 @@
 """Multi-frame XYZ and extended XYZ, streamed in and out."""
 
-import codecs
-import gzip
-import io
-import zlib
+import re
 from collections.abc import Iterable, Iterator
-from itertools import count, groupby, islice, zip_longest
+from itertools import groupby, islice, zip_longest
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
+from ase.units import Bohr
 
-from autobatch.errors import InputError, one_line
+from autobatch.errors import one_line
 from autobatch.io.columns import (
     Arrays,
-    Column,
     Damage,
     fits_a_column,
     format_atoms,
     parse_atoms,
     parse_clean,
-    parse_properties,
 )
 from autobatch.io.comment import format_comment, parse_comment
-from autobatch.io.conventions import holds_coordinates, interpret
+from autobatch.io.conventions import Damaged, holds_coordinates, interpret, portable_data
+from autobatch.io.frames import LAYOUT, Frame, blocks
+from autobatch.io.text import open_lines
 from autobatch.provenance import Provenance
 from autobatch.results import Record
-from autobatch.structures import Bools, Structure
-
-BLOCK = 4000
+from autobatch.structures import CONVERTED, MOST_ATOMS, Bools, Structure
 
 _SYMBOLS = np.array(chemical_symbols)
-_LAYOUT = ("properties", "lattice", "pbc")
 _OTHER_CONSTRAINTS = "ase_constraints"
 """The key for constraints that `move_mask` cannot express, which ASE would drop."""
+_UNITS = {"angstrom": 1.0, "atomic_unit": Bohr, "automatic": Bohr, "bohr": Bohr, "nanometer": 10.0}
+_STATED_UNIT = re.compile(r"\b(?:positions|x_centroid)\{(\w+)\}")
 
 
-def _as_latin_1(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("latin-1"), error.end
-
-
-codecs.register_error("relax-latin-1", _as_latin_1)
-
-
-class _Frame(NamedTuple):
-    position: int
-    line: int
-    """The number of its first line."""
-    info: dict[str, Any]
-    stated: list[tuple[str, str]]
-    layout: dict[str, Any]
-    declared: tuple[Column, ...] | None
-    atoms: list[str]
-
-
-def read_xyz(path: Path) -> Iterator[Structure]:
-    for block in _blocks(path):
+def read(path: Path) -> Iterator[Structure | Damaged]:
+    for block in blocks(path):
         for declared, alike in groupby(block, key=attrgetter("declared")):
             frames = list(alike)
             clean = parse_clean([frame.atoms for frame in frames], declared)
             for frame, arrays in zip_longest(frames, clean or ()):
                 try:
+                    if frame.damage:
+                        raise frame.damage
                     yield _structure(frame, arrays or parse_atoms(frame.atoms, declared))
                 except Damage as damage:
-                    raise _located(damage, path, frame.line) from None
+                    damaged = Damaged(frame.index, frame.line_of(damage), damage.cause)
+                    if not frame.ends_for_certain:
+                        raise damaged.error(path) from None
+                    yield damaged
 
 
-def _blocks(path: Path) -> Iterator[list[_Frame]]:
-    """Frames with their atoms still as text, about `BLOCK` lines at a time."""
-    block: list[_Frame] = []
-    line, previous, indices = 0, 0, count()
-    try:
-        with _open_text(path) as lines:
-            for header in lines:
-                line += 1
-                if header.isspace():
-                    continue
-                size = _atom_count(header, previous)
-                block.append(_frame(next(indices), line, size, list(islice(lines, size + 1))))
-                previous, line = line, line + size + 1
-                if line - block[0].line > BLOCK:
-                    yield block
-                    block = []
-    except Damage as damage:
-        yield block  # a fault in there comes first, and is often the cause of this one
-        raise _located(damage, path, line) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}:{line}: the compressed data is damaged ({error})") from None
-    yield block
-
-
-def _located(damage: Damage, path: Path, frame_line: int) -> InputError:
-    return InputError(f"{path}:{frame_line + damage.row + 2}: {damage.cause}")
-
-
-def _open_text(path: Path) -> io.TextIOWrapper:
-    with path.open("rb") as file:
-        compressed = file.read(2) == b"\x1f\x8b"
-    raw: Any = gzip.open(path) if compressed else path.open("rb")  # noqa: SIM115
-    wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", errors="relax-latin-1")
-
-
-def _atom_count(header: str, previous: int) -> int:
-    text = header.strip().lstrip("\ufeff")  # files joined by `cat` bring their marks along
-    if text.isdecimal() and len(text) < 10:
-        return int(text)
-    cause = f"expected the number of atoms, found {text[:40]!r}"
-    if previous:
-        cause += f"; is the count on line {previous} too small?"
-    raise Damage(-2, cause)
-
-
-def _frame(index: int, line: int, size: int, lines: list[str]) -> _Frame:
-    if len(lines) <= size:
-        found = max(len(lines) - 1, 0)
-        raise Damage(-2, f"the file ends after {found} of this frame's {size} atoms")
-    info, stated = parse_comment(lines[0].replace("\u2212", "-"))
-    layout = {key.lower(): info.pop(key) for key in list(info) if key.lower() in _LAYOUT}
-    declared = parse_properties(str(layout["properties"])) if "properties" in layout else None
-    return _Frame(index, line, info, stated, layout, declared, lines[1:])
-
-
-def _structure(frame: _Frame, arrays: Arrays) -> Structure:
-    index, _, info, stated, layout, _, _ = frame
-    structure = Structure(index, arrays.pop("numbers"), arrays.pop("pos"), info=info, arrays=arrays)
+def _structure(frame: Frame, arrays: Arrays) -> Structure:
+    info, layout = frame.info, frame.layout
+    numbers, positions = arrays.pop("numbers"), arrays.pop("pos")
+    structure = Structure(frame.index, numbers, positions, info=info, arrays=arrays)
     if "lattice" in layout:
         structure.cell = _numeric(layout["lattice"], 9, "Lattice needs 9 numbers").reshape(3, 3)
         structure.pbc[:] = True
@@ -135,7 +64,19 @@ def _structure(frame: _Frame, arrays: Arrays) -> Structure:
         structure.pbc = _numeric(pbc, 3, "pbc needs three of T and F").astype(bool)
     if "move_mask" in arrays or _OTHER_CONSTRAINTS in info:
         structure.constraints = _read_constraints(arrays, info)
-    return interpret(structure, stated)
+    if frame.declared is None and "comment" in info:
+        _convert_units(structure)
+    return interpret(structure, frame.stated)
+
+
+def _convert_units(structure: Structure) -> None:
+    """i-PI names the unit in its comment. Our own output keeps that text, but has `Properties`."""
+    if stated := _STATED_UNIT.search(str(structure.info["comment"])):
+        if (scale := _UNITS.get(stated[1].lower())) is None:
+            raise Damage(-1, f"the unit {stated[1][:40]!r} is not one of {', '.join(_UNITS)}")
+        if scale != 1:
+            structure.positions = structure.positions * scale
+            structure.flags = (CONVERTED,)
 
 
 def _numeric(value: Any, size: int, complaint: str) -> np.ndarray:
@@ -164,7 +105,7 @@ def _read_constraints(arrays: Arrays, info: dict[str, Any]) -> list[Any]:
     return constraints + [FixCartesian(np.flatnonzero((fixed == m).all(1)), m) for m in masks]
 
 
-def write_xyz(path: Path, records: Iterable[Record], job: Provenance) -> None:
+def write(path: Path, records: Iterable[Record], job: Provenance, *_: Any) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(_format_frame(record, job) for record in records)
 
@@ -176,14 +117,12 @@ def _format_frame(record: Record, job: Provenance) -> str:
         arrays["move_mask"] = _move_mask(structure.fixed)
     if outcome.forces is not None:
         arrays["forces"] = outcome.forces
-    info = {
-        f"input_{k}" if str(k).lower() in _LAYOUT else k: v for k, v in record.info(job).items()
-    }
-    for name, values in [*structure.arrays.items(), *structure.data.items()]:
+    info = {f"input_{k}" if str(k).lower() in LAYOUT else k: v for k, v in record.info(job).items()}
+    for name, values in [*structure.arrays.items(), *portable_data(structure).items()]:
         if name not in arrays and fits_a_column(name, values, len(structure)):
             arrays[name] = values
         else:
-            info[f"input_{name}" if name in info or name.lower() in _LAYOUT else name] = values
+            info[f"input_{name}" if name in info or name.lower() in LAYOUT else name] = values
     if others := [c.todict() for c in structure.constraints if not holds_coordinates(c)]:
         info[_OTHER_CONSTRAINTS] = others
     if outcome.energy is not None:
@@ -200,12 +139,12 @@ def _move_mask(fixed: Bools) -> Bools:
     return ~fixed[:, 0] if (fixed == fixed[:, :1]).all() else ~fixed
 
 
-def read_xyz_keys(path: Path) -> Iterator[dict[str, Any]]:
+def read_keys(path: Path) -> Iterator[dict[str, Any]]:
     """Each frame's keys alone, which is quicker than reading its atoms."""
-    with _open_text(path) as lines:
+    with open_lines(path) as lines:
         for header in lines:
-            size = int(header)
+            size = min(int(header), MOST_ATOMS)
             frame = list(islice(lines, size + 1))
             if len(frame) <= size or not frame[-1].endswith("\n"):
-                raise EOFError
+                raise ValueError("the last frame is cut short")
             yield parse_comment(frame[0])[0]

@@ -1,0 +1,112 @@
+"""The connection table of an SDF record: what it says of the chemistry, and writing one."""
+
+import re
+
+import numpy as np
+from rdkit import Chem, rdBase
+from rdkit.Chem import rdDetermineBonds
+
+from autobatch.io.conventions import DRAWING, NO_HYDROGENS
+from autobatch.structures import Floats, Structure
+
+_NONMETALS = frozenset((5, 6, 7, 8, 9, 14, 15, 16, 17, 33, 34, 35, 53))
+"""The elements whose open valences mean a missing hydrogen."""
+_V3000_ATOM = re.compile(r"^(M  V30 +\d+ +\S+)(?: +\S+){3}", re.MULTILINE)
+_BOND_ORDER_TRIES = 10_000
+"""RDKit's search for bond orders is exponential where it fails."""
+
+
+def unfit(molecule: Chem.Mol, block: str) -> str | None:
+    """Why this record is a sketch of a molecule and not its geometry."""
+    atoms = list(molecule.GetAtoms())
+    if len(atoms) > 1 and not molecule.GetConformer().GetPositions()[:, 2].any():
+        flat_carbon = any(atom.GetAtomicNum() == 6 and atom.GetDegree() == 4 for atom in atoms)
+        if flat_carbon or "3D" not in block.split("\n", 2)[1].upper():
+            return (
+                f"{DRAWING}; embed it in 3D with its hydrogens, "
+                "as `obabel --gen3d` or RDKit's AddHs and EmbedMolecule do"
+            )
+    molecule.UpdatePropertyCache(strict=False)
+    lacking = [a for a in atoms if a.GetAtomicNum() in _NONMETALS and a.GetTotalNumHs()]
+    if lacking:
+        count, first = sum(atom.GetTotalNumHs() for atom in lacking), lacking[0].GetIdx() + 1
+        return (
+            f"{NO_HYDROGENS} ({count}, the first on atom {first}); add them, as `obabel -h` "
+            "does, or mark the charge or radical that takes their place"
+        )
+    return None
+
+
+def multiplicity(block: str) -> int | None:
+    """With all marked radicals parallel. RDKit reads a singlet carbene as it does a triplet."""
+    lists = re.findall(r"^M  RAD.{3}(.*)", block, re.MULTILINE)
+    marks = [mark for pairs in lists for mark in pairs.split()[1::2]]
+    marks += re.findall(r"^M  V30 .* RAD=(\d)", block, re.MULTILINE)
+    unpaired = [int(mark) - 1 for mark in marks if mark in ("1", "2", "3")]
+    return 1 + sum(unpaired) if unpaired else None
+
+
+def moved(block: str, positions: Floats) -> str:
+    """The record with new coordinates and every other character as it was, which a passage
+    through RDKit would not leave of its wedges, aliases and singlet marks."""
+    lines = block.split("\n")
+    if "V3000" not in lines[3].upper():
+        if len(positions) and not -9999 < positions.min() <= positions.max() < 99999:
+            return _through_rdkit(block, positions)
+        for row, position in enumerate(positions.tolist(), start=4):
+            lines[row] = "{:10.4f}{:10.4f}{:10.4f}".format(*position) + lines[row][30:]
+        return "\n".join(lines)
+    table = re.search(r"(?s)BEGIN ATOM.*?END ATOM", block)
+    if table is None:
+        return block
+    rows = ("{:.6f} {:.6f} {:.6f}".format(*position) for position in positions.tolist())
+    atoms = _V3000_ATOM.sub(lambda m: f"{m[1]} {next(rows)}", table[0].replace("-\nM  V30 ", ""))
+    return block[: table.start()] + atoms + block[table.end() :]
+
+
+def _through_rdkit(block: str, positions: Floats) -> str:
+    molecule = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
+    molecule.GetConformer().SetPositions(positions)
+    return str(Chem.MolToMolBlock(molecule, kekulize=False, forceV3000=True))
+
+
+def perceived(structure: Structure, positions: Floats, title: str) -> tuple[str, bool]:
+    """A record for a structure that came without bonds, and whether it has their orders."""
+    with rdBase.BlockLogs():
+        molecule, ordered = _unbonded(structure, positions), False
+        if len(structure) and structure.rejection is None and not structure.periodic:
+            lewis = _with_bond_orders(Chem.Mol(molecule), structure)
+            if ordered := lewis is not None:
+                molecule = lewis
+            else:
+                rdDetermineBonds.DetermineConnectivity(molecule, useVdw=True)
+        molecule.UpdatePropertyCache(strict=False)
+        molecule.SetProp("_Name", title)
+        wide = bool(len(positions)) and not np.abs(positions).max() < 9999
+        return Chem.MolToMolBlock(molecule, forceV3000=wide), ordered
+
+
+def _unbonded(structure: Structure, positions: Floats) -> Chem.Mol:
+    molecule, conformer = Chem.RWMol(), Chem.Conformer(len(structure))
+    for number in structure.numbers.tolist():
+        atom = Chem.Atom(number)
+        atom.SetNoImplicit(True)
+        molecule.AddAtom(atom)
+    if len(structure):
+        conformer.SetPositions(np.array(positions))
+    molecule.AddConformer(conformer)
+    return molecule.GetMol()
+
+
+def _with_bond_orders(molecule: Chem.Mol, structure: Structure) -> Chem.Mol | None:
+    """None unless a closed-shell Lewis structure has the stated charge."""
+    if structure.spin != 1 or structure.charge is None:
+        return None
+    try:
+        rdDetermineBonds.DetermineBonds(
+            molecule, charge=structure.charge, useVdw=True, maxIterations=_BOND_ORDER_TRIES
+        )
+    except (ValueError, RuntimeError, IndexError):
+        return None
+    closed = not any(atom.GetNumRadicalElectrons() for atom in molecule.GetAtoms())
+    return molecule if closed and Chem.GetFormalCharge(molecule) == structure.charge else None

@@ -1,0 +1,187 @@
+"""SDF and MOL files, streamed in and out with their bonds and tags."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rdkit import Chem, rdBase
+
+from autobatch.errors import InputError, one_line
+from autobatch.io import molblock
+from autobatch.io.comment import as_json, format_value, parse_value
+from autobatch.io.conventions import MOLBLOCK, TAG_CONFLICT, Damaged, interpret, portable_data
+from autobatch.io.text import open_lines
+from autobatch.provenance import Provenance
+from autobatch.results import Record
+from autobatch.structures import MOST_ATOMS, Structure
+
+_TITLE_KEYS = ("name", "title", "sdf_title")
+"""The title goes under the first of these that is not a tag."""
+_NO_ORDERS = "bond_orders"
+"""A tag of ours: the bonds only show contacts, so the table says nothing of charge or hydrogens."""
+_END = re.compile(r"^M  END.*\n?", re.MULTILINE)
+_TAG = re.compile(r"^>[^<\n]*<(.*)>.*\n?((?:(?!>[^<\n]*<.*>).*\S.*\n?)*)", re.MULTILINE)
+_PER_ATOM = "atoms."
+"""The prefix of a tag that holds an array with a row for each atom."""
+
+
+def read(path: Path) -> Iterator[Structure | Damaged]:
+    for index, (line, text) in enumerate(_records(path)):
+        if len(_END.findall(text)) > 1:
+            raise InputError(f"{path}:{line}: this record holds two molecules; put $$$$ between")
+        try:
+            yield _structure(index, text)
+        except ValueError as error:
+            yield Damaged(index, line, str(error))
+
+
+def _records(path: Path) -> Iterator[tuple[int, str]]:
+    """The text of each record, with the number of its first line."""
+    record: list[str] = []
+    first = 1
+    with open_lines(path) as lines:
+        for number, line in enumerate(lines, start=1):
+            if line.startswith("$$$$"):
+                if "".join(record).strip():
+                    yield first, "".join(record)
+                record, first = [], number + 1
+            else:
+                record.append(line)
+                if len(record) > 10 * MOST_ATOMS:
+                    raise InputError(f"{path}:{first}: this record does not end")
+    if "".join(record).strip():
+        yield first, "".join(record)
+
+
+def _structure(index: int, text: str) -> Structure:
+    if (end := _END.search(text)) is None:
+        raise ValueError("the record that begins there has no `M  END`")
+    block, tags = _realigned(text[: end.end()].rstrip() + "\n"), _tags(text[end.end() :])
+    molecule = _molecule(block)
+    numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()], np.int64)
+    positions = molecule.GetConformer().GetPositions() if len(numbers) else np.zeros((0, 3))
+    structure = Structure(index, numbers, positions, info=tags, data={MOLBLOCK: block})
+    _read_layout(structure)
+    if title := block.partition("\n")[0].strip():
+        tags.setdefault(next((key for key in _TITLE_KEYS if key not in tags), "name"), title)
+    if tags.get(_NO_ORDERS) == "unknown":
+        return interpret(structure)
+    formal = Chem.GetFormalCharge(molecule)
+    interpret(structure)
+    if structure.charge not in (None, formal):
+        structure.rejection = (
+            f"{TAG_CONFLICT} charge {structure.charge}, but its atoms' formal charges add up to "
+            f"{formal}; correct one of them"
+        )
+    structure.charge = formal if structure.rejection is None else None
+    if structure.spin is None:
+        structure.spin = molblock.multiplicity(block)
+    structure.rejection = molblock.unfit(molecule, block) or structure.rejection
+    return structure
+
+
+def _realigned(block: str) -> str:
+    """The header has three lines. Editors and `cat` add blank ones, or strip an empty title."""
+    lines = block.lstrip("\ufeff").split("\n")
+    counts = (i for i, line in enumerate(lines) if re.search(r"(?i)\d +V[23]000\s*$", line))
+    surplus = next(counts, 3) - 3
+    if surplus > 0 and not "".join(lines[:surplus]).strip():
+        return "\n".join(lines[surplus:])
+    return "\n" * max(-surplus, 0) + "\n".join(lines)
+
+
+def _molecule(block: str) -> Chem.Mol:
+    claimed = re.search(r"^M  V30 +COUNTS +(\d+)", block, re.MULTILINE)
+    if claimed and (len(claimed[1]) > 9 or int(claimed[1]) > block.count("\n")):
+        raise ValueError("the record that begins there has fewer atoms than it claims")
+    with rdBase.BlockLogs():
+        try:
+            molecule = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
+        except RuntimeError:
+            molecule = None
+    if molecule is None:
+        raise ValueError("RDKit cannot read the atoms and bonds of the record that begins there")
+    return molecule
+
+
+def _tags(text: str) -> dict[str, Any]:
+    tags: dict[str, Any] = {}
+    for name, value in _TAG.findall(text):
+        while name in tags:
+            name += "_again"
+        tags[name] = _typed(value.rstrip("\n"))
+    return tags
+
+
+def _typed(text: str) -> Any:
+    """A number only where it is written back in the very same way."""
+    if "\n" in text or "'" in text[:1] or '"' in text[:1] or not text.strip():
+        return text
+    value = parse_value(text)
+    same = isinstance(value, int | float) and format_value("", value) == text
+    return value if same or text.startswith("_JSON ") else text
+
+
+def _read_layout(structure: Structure) -> None:
+    """What an SDF has no place for, and our writer keeps in tags."""
+    info = structure.info
+    try:
+        for name in [name for name in info if name.startswith(_PER_ATOM)]:
+            if isinstance(info[name], np.ndarray | list) and len(info[name]) == len(structure):
+                structure.arrays[name.removeprefix(_PER_ATOM)] = np.array(info.pop(name))
+        if "ase_cell" in info:
+            structure.cell = np.array(info.pop("ase_cell"), np.float64).reshape(3, 3)
+            structure.pbc = np.array(info.pop("ase_pbc"), bool).reshape(3)
+        if "ase_constraints" in info:
+            from ase.constraints import dict2constraint
+
+            structure.constraints = list(map(dict2constraint, info.pop("ase_constraints")))
+    except Exception as error:
+        raise ValueError(f"a tag of the record there cannot be read: {one_line(error)}") from None
+
+
+def write(path: Path, records: Iterable[Record], job: Provenance, *_: Any) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(_format_record(record, job) for record in records)
+
+
+def _format_record(record: Record, job: Provenance) -> str:
+    structure, outcome = record
+    tags = portable_data(structure) | record.info(job)
+    if block := structure.data.get(MOLBLOCK):
+        block = block if outcome.positions is None else molblock.moved(block, record.positions)
+    else:
+        title = " ".join(str(tags.get("name", tags.get("comment", ""))).split())[:80].lstrip("$")
+        block, ordered = molblock.perceived(structure, record.positions, title)
+        tags = {k: v for k, v in tags.items() if k != _NO_ORDERS}
+        tags |= {} if ordered else {_NO_ORDERS: "unknown"}
+    title = block.partition("\n")[0].strip()
+    tags.pop(next((key for key in reversed(_TITLE_KEYS) if _is(tags.get(key), title)), ""), None)
+    rarely = {
+        "energy": outcome.energy,
+        "stress": outcome.stress,
+        f"{_PER_ATOM}forces": None if outcome.forces is None else outcome.forces.round(8),
+        "ase_constraints": [constraint.todict() for constraint in structure.constraints] or None,
+    }
+    tags |= {name: value for name, value in rarely.items() if value is not None}
+    tags |= {_PER_ATOM + name: values for name, values in structure.arrays.items()}
+    if record.cell.any() or structure.periodic:
+        tags |= {"ase_cell": record.cell, "ase_pbc": structure.pbc}
+    return block + "".join(_format_tag(*tag) for tag in tags.items()) + "$$$$\n"
+
+
+def _is(value: Any, text: str) -> bool:
+    return isinstance(value, str) and value == text
+
+
+def _format_tag(name: Any, value: Any) -> str:
+    breaks_out = r"(?m)^(\s*$|\$\$\$\$|M  END|>[^<\n]*<.*>|_JSON )|\r"
+    if isinstance(value, str) and (not value or not re.search(breaks_out, value)):
+        text = value
+    elif isinstance(value, str):
+        text = as_json(value)
+    else:
+        text = format_value("", value.tolist() if isinstance(value, np.ndarray) else value)
+    return f">  <{' '.join(str(name).splitlines())}>\n{text}\n\n"
