@@ -92,13 +92,6 @@ def _dress(atoms: Atoms, source: Structure | None) -> None:
         atoms.arrays["initial_magmoms"] = np.full(len(atoms), unpaired / len(atoms))
 
 
-def xtb_calculator(atoms: Atoms) -> Any:
-    from tblite.ase import TBLite
-
-    charge, spin = atoms.info["charge"], atoms.info["spin"]
-    return TBLite(method="GFN2-xTB", charge=charge, multiplicity=spin, accuracy=0.1, verbosity=0)
-
-
 def users_calculator(name: str) -> Callable[[Atoms], Any]:
     """Call MODULE:CALLABLE once, as it may load a model, and reset it for each structure."""
     module, _, attribute = name.partition(":")

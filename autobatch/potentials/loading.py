@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from autobatch.errors import ModelError, one_line
 from autobatch.events import Event, Notice, Stage, Waiting
 from autobatch.meter import Meter
 from autobatch.neighbours import find_edges
-from autobatch.potentials.calculator import OneAtATime, users_calculator, xtb_calculator
+from autobatch.potentials.calculator import OneAtATime, users_calculator
 from autobatch.potentials.d3 import D3
 from autobatch.potentials.interface import Corrected, GraphPotential, Network, Potential
 from autobatch.potentials.models import FLOAT32_FMAX, Family, Model
@@ -24,6 +25,7 @@ from autobatch.potentials.orb_fast import FastOrb
 from autobatch.potentials.orb_stock import StockOrb
 from autobatch.potentials.sevennet import SevenNet
 from autobatch.potentials.weights import cache_folder
+from autobatch.potentials.xtb import xtb_calculator
 from autobatch.provenance import digest
 from autobatch.settings import Precision, Settings
 from autobatch.structures import Structure
@@ -56,9 +58,8 @@ def load(model: Model, weights: Path | None, settings: Settings, meter: Meter) -
         loaded = yield from _load_network(model, weights, settings, meter)
     else:
         shared = model.family is Family.CALCULATOR
-        serial = OneAtATime(
-            users_calculator(model.name) if shared else xtb_calculator, shared, meter
-        )
+        xtb = partial(xtb_calculator, solvent=model.solvent)
+        serial = OneAtATime(users_calculator(model.name) if shared else xtb, shared, meter)
         loaded = Loaded(serial, model.family.value, in_flight=serial.in_flight)
     if model.d3:
         yield Waiting("Loading D3 (its kernels compile on first use)")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from autobatch.errors import SettingsError
+from autobatch.potentials.xtb import solvent_named
 from autobatch.settings import Precision, Settings, suggestion
 
 D3_ELEMENTS = frozenset(range(1, 95))
@@ -42,10 +43,13 @@ class Model:
     """ORB: a Coulomb term between learned charges."""
     d3: bool = False
     """Whether this job adds D3(BJ)."""
+    solvent: str | None = None
+    """This job's implicit solvent, which is for molecules only."""
 
     @property
     def label(self) -> str:
-        return self.name + ("+d3" if self.d3 else "")
+        solvation = f"+alpb-{self.solvent}" if self.solvent else ""
+        return self.name + ("+d3" if self.d3 else "") + solvation
 
     @property
     def batched(self) -> bool:
@@ -121,7 +125,7 @@ ALIASES = {
 
 
 def choose_model(settings: Settings) -> Model:
-    """The model that `settings` name, with D3 decided and contradictions refused."""
+    """The model that `settings` name, with D3 and solvent decided and contradictions refused."""
     model = _calculator(settings.calculator) if settings.calculator else _named(settings.model)
     if settings.d3 and model.has_dispersion:
         raise SettingsError(f"{model.name} already contains dispersion; --d3 would add it twice")
@@ -129,7 +133,20 @@ def choose_model(settings: Settings) -> Model:
         raise SettingsError(f"{model.name} has no weights; leave out --weights")
     _check_precision(model, settings)
     usual = model.batched and not model.has_dispersion
-    return replace(model, d3=usual if settings.d3 is None else settings.d3)
+    d3 = usual if settings.d3 is None else settings.d3
+    return replace(model, d3=d3, solvent=_solvent(model, settings.solvent))
+
+
+def _solvent(model: Model, name: str | None) -> str | None:
+    if name is None:
+        return None
+    if model.family is Family.XTB:
+        return solvent_named(name)
+    if model.family is Family.CALCULATOR:
+        raise SettingsError("--solvent does not reach a --calculator; set the solvent in its code")
+    raise SettingsError(
+        f"{model.name} has no solvation; use --model gfn2-xtb, or leave out --solvent"
+    )
 
 
 def _named(name: str) -> Model:

@@ -1,0 +1,96 @@
+"""GFN2-xTB through tblite: its solvents, and what it must not be asked. Imports tblite late."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autobatch.errors import SettingsError
+from autobatch.settings import suggestion
+from autobatch.structures import Ints
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+SOLVENTS: dict[str, tuple[str, ...]] = {
+    "acetone": (),
+    "acetonitrile": ("mecn",),
+    "aniline": (),
+    "benzaldehyde": (),
+    "benzene": (),
+    "ch2cl2": ("dichloromethane", "methylenechloride", "dcm"),
+    "chcl3": ("chloroform",),
+    "cs2": ("carbondisulfide",),
+    "dioxane": (),
+    "dmf": ("dimethylformamide",),
+    "dmso": ("dimethylsulfoxide",),
+    "ethanol": ("etoh",),
+    "ether": ("diethylether",),
+    "ethylacetate": (),
+    "furane": ("furan",),
+    "hexadecane": (),
+    "hexane": ("nhexane",),
+    "methanol": ("meoh",),
+    "nitromethane": (),
+    "octanol": (),
+    "phenol": (),
+    "thf": ("tetrahydrofuran",),
+    "toluene": (),
+    "water": ("h2o",),
+    "woctanol": (),
+}
+"""Those that ALPB has parameters for, by xtb's name, with their other names."""
+
+_CORES = {1: 0, 3: 2, 11: 10, 19: 18, 30: 28, 37: 36, 48: 46, 55: 54, 72: 68, 80: 78}
+"""From each atomic number on, the electrons that GFN2 leaves out."""
+_LANTHANIDES = range(57, 72)
+_WITHOUT_D_ORBITALS = (*range(2, 10), 11, 19, 30, 37, 48, 55, *range(80, 85))
+
+
+def solvent_named(name: str) -> str:
+    """The one name of a solvent, whatever its case, spaces and hyphens."""
+    known = {other: own for own, others in SOLVENTS.items() for other in (own, *others)}
+    plain = re.sub(r"[\s_-]", "", name.lower())
+    if plain in known:
+        return known[plain]
+    hint = suggestion(plain, known)
+    hint = f"{hint} The solvents are" if hint.endswith("?") else "choose from"
+    raise SettingsError(f"unknown solvent {name!r}; {hint} {', '.join(SOLVENTS)}")
+
+
+def xtb_calculator(atoms: "Atoms", solvent: str | None) -> Any:
+    from tblite.ase import TBLite
+
+    charge, spin = atoms.info["charge"], atoms.info["spin"]
+    _require_room(atoms.numbers, charge, spin)
+    if solvent and atoms.pbc.any():
+        # tblite would solvate the atoms of one cell as if they had no images.
+        raise ValueError("an implicit solvent cannot surround a periodic structure")
+    return TBLite(
+        method="GFN2-xTB",
+        charge=charge,
+        multiplicity=spin,
+        solvation=("alpb", solvent) if solvent else None,
+        accuracy=0.1,
+        verbosity=0,
+    )
+
+
+def _require_room(numbers: Ints, charge: int, spin: int) -> None:
+    """Asked for a state that its basis cannot hold, tblite computes another and may corrupt its
+    memory on the way, so this cannot be judged from the result."""
+    neutral, orbitals = valence_shell(numbers)
+    electrons, unpaired = neutral - charge, spin - 1
+    if not unpaired <= electrons <= 2 * orbitals - unpaired:
+        raise ValueError(
+            f"charge {charge} with multiplicity {spin} is beyond GFN2-xTB's valence shell "
+            f"(electrons when neutral: {neutral}, orbitals: {orbitals})"
+        )
+
+
+def valence_shell(numbers: Ints) -> tuple[int, int]:
+    """The electrons and the orbitals that GFN2 gives these neutral atoms."""
+    cores = np.array([*_CORES.values()])[np.digitize(numbers, [*_CORES]) - 1]
+    electrons = np.where(np.isin(numbers, _LANTHANIDES), 3, numbers - cores)
+    orbitals = np.select([numbers == 1, np.isin(numbers, _WITHOUT_D_ORBITALS)], [1, 4], 9)
+    return int(electrons.sum()), int(orbitals.sum())
