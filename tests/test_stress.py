@@ -115,7 +115,7 @@ def test_orbs_stress_equals_orb_models(name, pretrained, tmp_path, monkeypatch):
     network, adapter = random_checkpoint(name, pretrained, path, monkeypatch, SMALL)
     network.enable_stress()
     # Squeezed, so that the nuclear repulsion counts.
-    atoms = deformed(ice(), 0.85 * np.eye(3))
+    atoms = deformed(ice(), 0.65 * np.eye(3))
     with torch.compiler.set_stance("force_eager"):
         expected = stress_by(ORBCalculator(network, adapter, device="cpu"), atoms)
         assert_stress(load(model=name, weights=path, d3=False)[0].potential, atoms, expected, 2e-6)
