@@ -4,7 +4,6 @@ A lattice is the (1 to 3, 3) periodic vectors of a cell, and None for a molecule
 columns of a (2, ·) array, sorted, with the lower atom first.
 """
 
-from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -12,7 +11,7 @@ from ase.data import atomic_numbers, covalent_radii
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist
 
 from autobatch.structures import Bools, Floats, Ints
 
@@ -20,6 +19,7 @@ SLACK = 0.3
 """Å beyond the sum of covalent radii. It spans F–F, but not the cage of a bicyclopentane."""
 MOST_FOR_ALL_PAIRS = 200
 """Atoms. Above this a tree is quicker."""
+_ABOVE_DIAGONAL = ~np.tri(MOST_FOR_ALL_PAIRS, dtype=bool)
 
 
 def elements(symbols: str) -> Bools:
@@ -55,18 +55,17 @@ def shared_hydrogens(numbers: Ints, pairs: Ints) -> Bools:
 
 def lasting_contacts(numbers: Ints, start: Floats, end: Floats) -> Ints | None:
     """A small molecule's pairs within bonding distance, if both geometries have the same ones."""
-    pairs, reach = _all_pairs(len(numbers)), _REACH[numbers]
-    limits = reach[pairs[0]] + reach[pairs[1]]
-    before, after = pdist(start) < limits, pdist(end) < limits
-    return pairs.compress(after, axis=1) if before.tobytes() == after.tobytes() else None
+    reach = _REACH[numbers]
+    limits = reach[:, None] + reach
+    before, after = cdist(start, start) < limits, cdist(end, end) < limits
+    return _listed(after) if before.tobytes() == after.tobytes() else None
 
 
 def close_pairs(reach: Floats, positions: Floats, lattice: Floats | None) -> Ints:
     """The atoms that are closer than the sum of their reaches, through any periodic image."""
     count = len(reach)
     if lattice is None and count <= MOST_FOR_ALL_PAIRS:
-        pairs = _all_pairs(count)
-        return pairs.compress(pdist(positions) < reach[pairs[0]] + reach[pairs[1]], axis=1)
+        return _listed(cdist(positions, positions) < reach[:, None] + reach)
     longest = 2 * reach.max(initial=0)
     points, atoms = with_images(positions, lattice, longest)
     near = KDTree(points[:count]).sparse_distance_matrix(
@@ -77,9 +76,10 @@ def close_pairs(reach: Floats, positions: Floats, lattice: Floats | None) -> Int
     return np.array(np.divmod(np.unique(first[close] * count + second[close]), count))
 
 
-@lru_cache(maxsize=MOST_FOR_ALL_PAIRS)
-def _all_pairs(count: int) -> Ints:
-    return np.array(np.triu_indices(count, 1))
+def _listed(close: Bools) -> Ints:
+    count = len(close)
+    (cells,) = (close & _ABOVE_DIAGONAL[:count, :count]).ravel().nonzero()
+    return np.array(np.divmod(cells, count))
 
 
 def with_images(positions: Floats, lattice: Floats | None, margin: float) -> tuple[Floats, Ints]:
