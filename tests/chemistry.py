@@ -1,20 +1,28 @@
 """Molecules built by RDKit, whose bonds and configurations are therefore known beforehand."""
 
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
 import numpy as np
 from rdkit import Chem
 from rdkit.Chem import AllChem, rdMolTransforms
 from scipy.spatial.transform import Rotation
 
+from autobatch.io.files import write_output
+from autobatch.provenance import Provenance
 from autobatch.results import Outcome, Record, Status
 from autobatch.structures import Structure
 
 JOB = "1;input:0;model:gfn2-xtb;fmax:0.01"
 
 
+@cache
 def embedded(smiles, seed=1):
+    """Shared between tests, so copy it before changing it."""
     molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
-    assert AllChem.EmbedMolecule(molecule, randomSeed=seed) == 0
-    AllChem.MMFFOptimizeMolecule(molecule, maxIters=2000)
+    assert AllChem.EmbedMolecule(molecule, randomSeed=seed, useRandomCoords=True) == 0
+    AllChem.MMFFOptimizeMolecule(molecule, maxIters=300)
     return molecule
 
 
@@ -55,3 +63,9 @@ def disguised(molecule, seed, noise=0.0, mirror=False):
     return Structure(
         0, structure.numbers[order], moved, charge=structure.charge, spin=structure.spin
     )
+
+
+def saved(name, records):
+    numbered = (Record(replace(s, index=k), outcome) for k, (s, outcome) in enumerate(records))
+    write_output(Path(name), numbered, Provenance.parse(JOB, name), {})
+    return name

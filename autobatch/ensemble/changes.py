@@ -183,10 +183,10 @@ def _inverted(
     before, after = (constitution.sites.signs(g.positions[order], g.lattice) for g in (start, end))
     comparable = (before * after != 0) & np.array([reacted.isdisjoint(s) for s in sites], bool)
     before, after = before * comparable, after * comparable
-    original = constitution.isomer(tuple(before))
-    if constitution.isomer(tuple(after)) == original:
+    original = constitution.identity(tuple(before))
+    if constitution.identity(tuple(after)) == original:
         return []
     turned = np.flatnonzero(before != after)
     alone = {k: (*before[:k], after[k], *before[k + 1 :]) for k in turned}
-    culprits = [k for k, signs in alone.items() if constitution.isomer(signs) != original]
+    culprits = [k for k, signs in alone.items() if constitution.identity(signs) != original]
     return sorted(sites[k] for k in culprits or turned)

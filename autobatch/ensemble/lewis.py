@@ -78,8 +78,8 @@ def _covalent_degree(atom: Chem.Atom) -> int:
 def _states(number: int, degree: int) -> tuple[State, ...]:
     """At least one has no π bond, so that every graph has a solution."""
     outer = Chem.GetPeriodicTable().GetNOuterElecs(number)
-    if METAL[number]:
-        return tuple(State(0.02 * q * q, charge=q) for q in range(min(outer, 7) + 1))
+    if METAL[number]:  # takes up the ligands' charge gladly, best of all three units
+        return tuple(State(0.02 * q * (q - 6), charge=q) for q in range(min(outer, 7) + 1))
     if degree == _usual_valence(number, outer) and (number in (1, 6, 9) or degree == 0):
         return (State(0),)
     states = []

@@ -4,6 +4,7 @@ Identity rests on the skeleton: the atoms, hydrogens too, joined by single bonds
 depend on a choice between resonance forms, and radicals and metals have one like anything else.
 """
 
+import hashlib
 from collections import defaultdict
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
@@ -14,11 +15,12 @@ from rdkit import Chem, rdBase
 from autobatch.ensemble.bonds import METAL
 from autobatch.ensemble.lewis import lewis_structure
 from autobatch.ensemble.stereo import Sites
-from autobatch.structures import Bools, Ints
+from autobatch.structures import Bools, Floats, Ints
 
 REMEMBERED = 1024
 """Molecules whose perception is kept for their next conformer."""
 SMALLEST_TRANS_RING = 8
+MOST_ATOMS_NAMED, MOST_RINGS_NAMED = 500, 40
 
 _TURNS = {1: Chem.ChiralType.CHI_TETRAHEDRAL_CCW, -1: Chem.ChiralType.CHI_TETRAHEDRAL_CW}
 _SIDES = {1: Chem.BondStereo.STEREOCIS, -1: Chem.BondStereo.STEREOTRANS}
@@ -26,21 +28,54 @@ _DELOCALISED = [Chem.MolFromSmarts(s) for s in ("[#7+]=[#6][#7X3]", "[#6,#7]=[#6
 """Amidinium ions and enolates, whose first bond is double in one resonance form only."""
 _SULFOXIDE = Chem.MolFromSmarts("[#16,#34;X3]")
 """With three single bonds, RDKit takes such an atom for a centre only if it is a cation."""
+_ANY_METAL = ",".join(f"#{number}" for number in np.flatnonzero(METAL))
+_SIDE_ON = Chem.MolFromSmarts(f"[$([#6]1[#6][{_ANY_METAL}]1)]")
+"""A carbon of a π ligand, which has four neighbours and is no centre."""
 _TIDYING = Chem.SANITIZE_SYMMRINGS | Chem.SANITIZE_SETAROMATICITY | Chem.SANITIZE_SETCONJUGATION
 
 type Signs = tuple[int, ...]
 
 
-class Constitution:
-    """Atoms in canonical order, their bonds and charge, and the stereoisomers that they make."""
+class Stereoisomer(NamedTuple):
+    identity: str
+    smiles: str | None
+    """For people. None for what is too large or too tangled to read."""
+    achiral: bool
 
-    def __init__(self, numbers: Ints, bonds: Ints, charge: int) -> None:
-        self.numbers, self.bonds, self.charge = numbers, bonds, charge
-        self._skeleton = skeleton(numbers, bonds)
-        self.classes = np.array(Chem.CanonicalRankAtoms(self._skeleton, breakTies=False))
+
+class Constitution:
+    """Atoms in canonical order, their bonds and charge, and the stereoisomers that they make.
+
+    It pickles as its graph, and comes back as the remembered object if there still is one.
+    """
+
+    def __init__(self, numbers: bytes, bonds: bytes, charge: int) -> None:
+        self._graph, self.charge = (numbers, bonds), charge
+        self.numbers, self.bonds = _unpacked(numbers, bonds)
+        self._isomers: dict[Signs, Stereoisomer] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _constitution, (*self._graph, self.charge)
+
+    @cached_property
+    def _skeleton(self) -> Chem.Mol:
+        return skeleton(self.numbers, self.bonds)
+
+    @cached_property
+    def _lewis(self) -> Chem.Mol:
+        return lewis_structure(self._skeleton, self.charge)
+
+    @cached_property
+    def classes(self) -> Ints:
         """Equal for atoms that the graph's symmetry exchanges."""
-        self._lewis = lewis_structure(self._skeleton, charge)
-        self._isomers: dict[Signs, str] = {}
+        return np.array(Chem.CanonicalRankAtoms(self._skeleton, breakTies=False))
+
+    @cached_property
+    def telling_atoms(self) -> Ints:
+        """Those that tell conformers apart: all but the hydrogens on carbon."""
+        first, second = np.hstack([self.bonds, self.bonds[::-1]])
+        on_carbon = first[(self.numbers[first] == 1) & (self.numbers[second] == 6)]
+        return np.delete(np.arange(len(self.numbers)), on_carbon)
 
     @cached_property
     def sites(self) -> Sites:
@@ -49,7 +84,9 @@ class Constitution:
         degree = np.bincount(self.bonds.ravel(), minlength=len(self.numbers))
         ends = np.where(degree[centres[:, 1:]] == 1, self.classes[centres[:, 1:]], -np.arange(1, 5))
         twins = (np.diff(np.sort(ends), axis=1) == 0).any(axis=1)
-        return Sites(centres[~twins], chains[self._rigid(chains[:, 1:3])])
+        side_on = self._skeleton.GetSubstructMatches(_SIDE_ON) if METAL[self.numbers].any() else ()
+        centres = centres[~twins & ~np.isin(centres[:, 0], side_on)]
+        return Sites(centres, chains[self._rigid(chains[:, 1:3])])
 
     def _rigid(self, pairs: Ints) -> Bools:
         """Double, outside small rings, and so are all the bonds that symmetry makes its equals."""
@@ -67,20 +104,32 @@ class Constitution:
             )
         return np.array([rigid[kind] for kind in kinds], dtype=bool)
 
-    def isomer(self, signs: Signs) -> str:
-        """A text that is equal for two sets of signs if they make the same stereoisomer."""
+    def stereoisomer(self, positions: Floats) -> Stereoisomer:
+        signs, centres = tuple(self.sites.signs(positions).tolist()), len(self.sites.centres)
         if signs not in self._isomers:
-            molecule = self._configured(self._skeleton, signs)
-            for (atom,) in molecule.GetSubstructMatches(_SULFOXIDE):
-                molecule.GetAtomWithIdx(atom).SetFormalCharge(1)
-            self._isomers[signs] = _smiles(molecule)
+            mirrored = (*(-sign for sign in signs[:centres]), *signs[centres:])
+            identity = self.identity(signs)
+            achiral = mirrored == signs or self.identity(mirrored) == identity
+            rings = self.bonds.shape[1] - len(self.numbers)
+            readable = len(self.numbers) <= MOST_ATOMS_NAMED and rings < MOST_RINGS_NAMED
+            smiles = self._smiles(signs) if readable else None
+            self._isomers[signs] = Stereoisomer(identity, smiles, achiral)
         return self._isomers[signs]
 
-    def smiles(self, signs: Signs) -> str:
-        """For people: with bond orders, and without hydrogens."""
+    def identity(self, signs: Signs) -> str:
+        """A text that is equal for two sets of signs if they make the same stereoisomer."""
+        if not signs:
+            return hashlib.blake2b(b"/".join(self._graph)).hexdigest()
+        molecule = self._configured(self._skeleton, signs)
+        for (atom,) in molecule.GetSubstructMatches(_SULFOXIDE):
+            molecule.GetAtomWithIdx(atom).SetFormalCharge(1)
+        return _smiles(molecule)
+
+    def _smiles(self, signs: Signs) -> str:
+        """With bond orders, and without hydrogens."""
         molecule = self._configured(self._lewis, signs)
-        if METAL[self.numbers].any():
-            _donate_to_metals(molecule)
+        for bond in np.flatnonzero(METAL[self.numbers[self.bonds]].sum(axis=0) == 1).tolist():
+            molecule.GetBondWithIdx(bond).SetBondType(Chem.BondType.DATIVE)
         with rdBase.BlockLogs():
             molecule.UpdatePropertyCache(strict=False)
             Chem.SanitizeMol(molecule, _TIDYING)
@@ -113,12 +162,29 @@ class Molecule(NamedTuple):
         return cls(_constitution(canonical_numbers, canonical_bonds, charge), order)
 
 
+def automorphisms(constitution: Constitution, most: int) -> Ints | None:
+    """Every order of the telling atoms that leaves the bonds as they are; None if over `most`."""
+    atoms = constitution.telling_atoms
+    classes = constitution.classes[atoms]
+    if len(set(classes.tolist())) == len(atoms):
+        return np.arange(len(atoms))[None]
+    if len(atoms) > MOST_ATOMS_NAMED:
+        return None
+    bonds = constitution.bonds[:, np.isin(constitution.bonds, atoms).all(axis=0)]
+    graph = skeleton(constitution.numbers[atoms], atoms.searchsorted(bonds))
+    for atom, kind in enumerate(classes.tolist()):
+        graph.GetAtomWithIdx(atom).SetIsotope(kind + 1)
+    orders = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=most + 1)
+    return np.array(orders) if len(orders) <= most else None
+
+
 def skeleton(numbers: Ints, bonds: Ints) -> Chem.Mol:
     """Sorted pairs leave each atom's bonds in the order of its neighbours, as the signs assume."""
     molecule = Chem.RWMol()
     for number in numbers.tolist():
         molecule.AddAtom(_bare_atom(number))
-    for first, second in bonds.T.tolist():
+    ligand_first = np.where(METAL[numbers[bonds[0]]], bonds[::-1], bonds)
+    for first, second in ligand_first.T.tolist():
         molecule.AddBond(first, second, Chem.BondType.SINGLE)
     molecule.UpdatePropertyCache(strict=False)
     Chem.GetSymmSSSR(molecule)
@@ -151,23 +217,10 @@ def _ordered(packed_numbers: bytes, packed_bonds: bytes) -> tuple[bytes, bytes, 
 
 @lru_cache(maxsize=REMEMBERED)
 def _constitution(numbers: bytes, bonds: bytes, charge: int) -> Constitution:
-    return Constitution(*_unpacked(numbers, bonds), charge)
+    return Constitution(numbers, bonds, charge)
 
 
 def _smiles(molecule: Chem.Mol) -> str:
     molecule.UpdatePropertyCache(strict=False)
     Chem.AssignStereochemistry(molecule, cleanIt=True, force=True)
     return str(Chem.MolToSmiles(molecule))
-
-
-def _donate_to_metals(molecule: Chem.RWMol) -> None:
-    for bond in list(molecule.GetBonds()):
-        ligand, metal = sorted((bond.GetBeginAtom(), bond.GetEndAtom()), key=_is_metal)
-        if _is_metal(metal) and not _is_metal(ligand):
-            ends = ligand.GetIdx(), metal.GetIdx()
-            molecule.RemoveBond(*ends)
-            molecule.AddBond(*ends, Chem.BondType.DATIVE)
-
-
-def _is_metal(atom: Chem.Atom) -> bool:
-    return bool(METAL[atom.GetAtomicNum()])

@@ -28,3 +28,14 @@ def _formula(packed_counts: bytes) -> str:
     return "".join(
         symbol + (str(counts[symbol]) if counts[symbol] > 1 else "") for symbol in symbols
     )
+
+
+def with_state(formula: str, charge: int, spin: int) -> str:
+    """Such as `C2H3O2 −1` or `O2 triplet`."""
+    spins = {1: "", 2: "doublet", 3: "triplet"}
+    parts = (
+        formula,
+        f"{charge:+}".replace("-", "−") if charge else "",
+        spins.get(spin, f"spin {spin}"),
+    )
+    return " ".join(filter(None, parts))

@@ -1,0 +1,38 @@
+"""The choices of a ranking, each default once with its unit."""
+
+import math
+from dataclasses import dataclass
+
+from autobatch.errors import SettingsError
+from autobatch.settings import flag
+
+EVERY_FLAG = "all"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    group_by: str | None = None
+    """A key of the results, or `formula`. None groups by molecule."""
+    keep: frozenset[str] = frozenset()
+    """The flags that do not leave a structure out."""
+    window: float | None = None
+    """kcal/mol above a group's lowest."""
+    top: int | None = None
+    temperature: float = 298.15
+    """K."""
+    energy_threshold: float = 0.05
+    """kcal/mol."""
+    rmsd_threshold: float = 0.125
+    """Å."""
+    keep_mirror_images: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("window", "energy_threshold", "rmsd_threshold"):
+            if (value := getattr(self, name)) is not None and not value >= 0:
+                raise SettingsError(f"{flag(name)} must be 0 or more, not {value}")
+        for name in ("top", "temperature"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise SettingsError(f"{flag(name)} must be a positive number, not {value}")
+
+    def barred(self, flags: tuple[str, ...]) -> list[str]:
+        return [] if EVERY_FLAG in self.keep else [each for each in flags if each not in self.keep]

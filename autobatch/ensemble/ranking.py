@@ -1,0 +1,245 @@
+"""From results in any order to groups of distinct conformers, lowest first.
+
+The records wait in a scratch file. Memory holds a few numbers for each, and a line for each group.
+"""
+
+import hashlib
+import pickle
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+import numpy as np
+from ase import units
+
+from autobatch.ensemble.bonds import find_bonds
+from autobatch.ensemble.criteria import Criteria
+from autobatch.ensemble.duplicates import Sieve
+from autobatch.ensemble.molecules import Constitution, Molecule
+from autobatch.ensemble.names import formula_of, name_of
+from autobatch.ensemble.shapes import comparison_for
+from autobatch.provenance import Provenance
+from autobatch.results import Record, Status
+from autobatch.structures import Floats, Ints
+
+KCAL = units.kcal / units.mol
+"""eV."""
+
+
+class Conformer(NamedTuple):
+    """What a record is compared by."""
+
+    identity: bytes
+    """Equal for the same bonds, configuration, charge and spin."""
+    smiles: str | None
+    constitution: Constitution | None
+    achiral: bool
+    shape: Floats
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        structure, positions = record.structure, record.positions
+        numbers, state = structure.numbers, (structure.charge, structure.spin)
+        if structure.periodic:
+            shape = np.vstack([record.cell * structure.pbc[:, None], positions])
+            identity = _digest(numbers.tobytes(), structure.pbc.tobytes(), *state)
+            return cls(identity, None, None, False, shape)
+        bonds = find_bonds(numbers, positions)
+        constitution, order = Molecule.of(numbers, bonds, structure.charge or 0)
+        isomer = constitution.stereoisomer(positions[order])
+        shape = positions[order[constitution.telling_atoms]]
+        identity = _digest(isomer.identity, *state)
+        return cls(
+            identity, isomer.smiles, constitution, isomer.achiral, shape - shape.mean(axis=0)
+        )
+
+
+@dataclass(slots=True)
+class Group:
+    """Structures whose energies may be compared."""
+
+    number: int
+    """From 1, in the order in which the groups first appear."""
+    label: str
+    """The value of the key that it was formed by, or else its SMILES."""
+    formula: str
+    charge: int
+    spin: int
+    level: str
+    found: int = 0
+    distinct: int = 0
+    kept: int = 0
+    lowest: str = ""
+    """The name of its lowest structure."""
+    gap: float | None = None
+    """kcal/mol to the second lowest."""
+
+
+@dataclass
+class LeftOut:
+    by_status: Counter[Status] = field(default_factory=Counter)
+    flagged: int = 0
+    by_flag: Counter[str] = field(default_factory=Counter)
+    without_key: int = 0
+
+
+class Ranking:
+    """`add` every result, then `sift` a group, and then take its `records`."""
+
+    def __init__(self, criteria: Criteria, scratch: IO[bytes]) -> None:
+        self.criteria, self._scratch = criteria, scratch
+        self.groups: list[Group] = []
+        self.left_out = LeftOut()
+        self.kept_flags: Counter[str] = Counter()
+        self.periodic = 0
+        self._by_key: dict[bytes, Group] = {}
+        self._sources: dict[Path, int] = {}
+        self._offsets, self._numbers, self._copies = array("q"), array("q"), array("q")
+        self._energies = array("d")
+
+    def add(self, source: Path, record: Record) -> None:
+        if not self._admits(record):
+            return
+        conformer = Conformer.of(record)
+        group = self._group_for(record, conformer, level_of(record, source))
+        group.found += 1
+        self.kept_flags.update(record.flags)
+        self.periodic += record.structure.periodic
+        self._offsets.append(self._scratch.tell())
+        self._numbers.append(group.number)
+        self._energies.append((record.outcome.energy or 0.0) / KCAL)
+        self._copies.append(_earlier_copies(record))
+        pickle.dump(conformer, self._scratch)
+        pickle.dump((self._sources.setdefault(source, len(self._sources)), record), self._scratch)
+
+    def _admits(self, record: Record) -> bool:
+        left_out, key = self.left_out, self.criteria.group_by
+        if record.outcome.status is not Status.CONVERGED:
+            left_out.by_status[record.outcome.status] += 1
+        elif barred := self.criteria.barred(record.flags):
+            left_out.flagged += 1
+            left_out.by_flag.update(barred)
+        elif key is not None and _value_of(record, key) is None:
+            left_out.without_key += 1
+        else:
+            return True
+        return False
+
+    def _group_for(self, record: Record, conformer: Conformer, level: str) -> Group:
+        """Whatever a key says, only the same atoms and charge have comparable energies."""
+        structure, by = record.structure, self.criteria.group_by
+        formula, charge, spin = formula_of(structure), structure.charge or 0, structure.spin or 1
+        if by is not None:
+            kind: object = (label := str(_value_of(record, by)))
+        else:
+            label = conformer.smiles or ("periodic" if structure.periodic else formula)
+            kind = spin if structure.periodic else conformer.identity
+        key = _digest(level, formula, charge, structure.pbc.tobytes(), kind)
+        if key not in self._by_key:
+            self._by_key[key] = Group(len(self.groups) + 1, label, formula, charge, spin, level)
+            self.groups.append(self._by_key[key])
+        return self._by_key[key]
+
+    def sift(self, group: Group) -> None:
+        """Count each duplicate as a copy of the lower conformer that it repeats."""
+        entries = self._entries(group)
+        sieves: dict[bytes, Sieve] = {}
+        for entry in entries.tolist() if len(entries) > 1 else ():
+            conformer = self._conformer(entry)
+            if conformer.identity not in sieves:
+                sieves[conformer.identity] = self._sieve(conformer)
+            sieve = sieves[conformer.identity]
+            original = sieve.original_of(entry, self._energies[entry], conformer.shape)
+            if original != entry:
+                self._copies[original] += self._copies[entry]
+                self._copies[entry] = 0
+        distinct, relative = self._distinct(group)
+        window, top = self.criteria.window, self.criteria.top
+        group.distinct = len(distinct)
+        group.kept = len(relative[relative <= (np.inf if window is None else window)][:top])
+        group.gap = float(relative[1]) if len(relative) > 1 else None
+        structure = self._entry(distinct[0])[-1].structure
+        group.lowest = name_of(structure) or f"index {structure.index}"
+
+    def _sieve(self, conformer: Conformer) -> Sieve:
+        criteria = self.criteria
+        mirrors = conformer.achiral and not criteria.keep_mirror_images
+        comparison = comparison_for(conformer.constitution, mirrors)
+        return Sieve(comparison, criteria.energy_threshold, criteria.rmsd_threshold)
+
+    def records(self, group: Group) -> Iterator[tuple[Path, Record]]:
+        """With the keys of the ranking. The weights are shares of all its distinct conformers."""
+        distinct, relative = self._distinct(group)
+        factors = np.exp(-relative * KCAL / (units.kB * self.criteria.temperature))
+        weights, sources = factors / factors.sum(), list(self._sources)
+        for k, entry in enumerate(distinct[: group.kept].tolist()):
+            conformer, source, record = self._entry(entry)
+            record.outcome.keys |= {
+                "relax_group": group.number,
+                "relax_rank": k + 1,
+                "relax_relative_energy": round(float(relative[k]), 6),
+                "relax_weight": float(f"{weights[k]:.9g}"),
+                "relax_copies": self._copies[entry],
+                "relax_smiles": conformer.smiles,
+            }
+            yield sources[source], record
+
+    def _entries(self, group: Group) -> Ints:
+        """In order of energy, and of appearance where that is equal."""
+        order, starts = self._sorted
+        return order[starts[group.number - 1] : starts[group.number]]
+
+    @cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        return np.lexsort((self._energies, self._numbers)), np.bincount(self._numbers).cumsum()
+
+    def _distinct(self, group: Group) -> tuple[Ints, Floats]:
+        entries = self._entries(group)
+        distinct = entries[np.asarray(self._copies)[entries] > 0]
+        energies = np.asarray(self._energies)[distinct]
+        return distinct, energies - energies[0]
+
+    def _conformer(self, entry: int) -> Conformer:
+        self._scratch.seek(self._offsets[entry])
+        conformer: Conformer = pickle.load(self._scratch)
+        return conformer
+
+    def _entry(self, entry: int) -> tuple[Conformer, int, Record]:
+        conformer = self._conformer(entry)
+        source, record = pickle.load(self._scratch)
+        return conformer, source, record
+
+
+def level_of(record: Record, source: Path) -> str:
+    """All that decides the zero and the scale of a result's energy."""
+    return _level(str(record.outcome.keys["relax_job"]), source)
+
+
+@lru_cache(maxsize=64)
+def _level(job: str, source: Path) -> str:
+    provenance = Provenance.parse(job, source)
+    facts = provenance.facts if provenance else {}
+    files = [f"{name} {facts[name]}" for name in ("weights", "module") if name in facts]
+    return ", ".join([facts.get("model", job), *files])
+
+
+def _value_of(record: Record, key: str) -> object:
+    structure, outcome = record
+    for keys in (structure.info, structure.data, outcome.keys):
+        if key in keys:
+            return keys[key]
+    return formula_of(structure) if key == "formula" else None
+
+
+def _earlier_copies(record: Record) -> int:
+    """A record from an earlier ranking stands for the copies that it absorbed then."""
+    copies = record.outcome.keys.get("relax_copies")
+    return int(copies) if isinstance(copies, int | np.integer) and copies > 0 else 1
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()

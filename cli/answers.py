@@ -1,0 +1,95 @@
+"""The commands that read results: `rank` and `report`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from autobatch.ensemble.criteria import EVERY_FLAG, Criteria
+
+from .groups import show_groups
+from .options import switch
+from .progress import follow
+from .terminal import say
+
+app = typer.Typer()
+
+_USUAL = Criteria()
+_GROUPS, _DUPLICATES = "Groups", "Duplicates"
+
+Results = Annotated[
+    list[Path],
+    typer.Argument(metavar="RESULTS...", help="Outputs of relax.", show_default=False),
+]
+Overwrite = Annotated[bool, switch("--overwrite", "Replace existing files.")]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FLAGS",
+        help=f"Rank structures with these flags too, or with {EVERY_FLAG}.",
+        show_default=False,
+    ),
+]
+
+
+def _in(panel: str, metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+
+
+@app.command()
+def rank(
+    results: Results,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PATH", help="Format by suffix.")
+    ] = Path("ranked.xyz"),
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the ranked structures as CSV too.")
+    ] = None,
+    keep: Keep = None,
+    overwrite: Overwrite = False,
+    group_by: Annotated[
+        str | None, _in(_GROUPS, "KEY", "Group by this key, or by formula, not by molecule.")
+    ] = None,
+    window: Annotated[
+        float | None, _in(_GROUPS, "E", "Write those within E kcal/mol of the lowest.")
+    ] = None,
+    top: Annotated[int | None, _in(_GROUPS, "N", "Write the N lowest of each group.")] = None,
+    temperature: Annotated[
+        float, _in(_GROUPS, "T", "Of the Boltzmann weights, K.")
+    ] = _USUAL.temperature,
+    energy_threshold: Annotated[
+        float, _in(_DUPLICATES, "E", "Duplicates are this close, kcal/mol.")
+    ] = _USUAL.energy_threshold,
+    rmsd_threshold: Annotated[
+        float, _in(_DUPLICATES, "R", "And this close, Å; 0 keeps all.")
+    ] = _USUAL.rmsd_threshold,
+    keep_mirror_images: Annotated[
+        bool,
+        switch("--keep-mirror-images", "Count them as distinct.", rich_help_panel=_DUPLICATES),
+    ] = False,
+) -> None:
+    """Group results by molecule, remove duplicates, and sort by energy."""
+    criteria = Criteria(
+        group_by=group_by,
+        keep=_flags(keep),
+        window=window,
+        top=top,
+        temperature=temperature,
+        energy_threshold=energy_threshold,
+        rmsd_threshold=rmsd_threshold,
+        keep_mirror_images=keep_mirror_images,
+    )
+    from autobatch.rank import rank
+
+    show_groups(follow(rank(results, output, summary, criteria, overwrite))["groups"], group_by)
+    _wrote(output, summary)
+
+
+def _flags(given: list[str] | None) -> frozenset[str]:
+    return frozenset(" ".join(given or ()).replace(",", " ").split())
+
+
+def _wrote(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        say(Text.assemble("Wrote ", (str(path), "bold")))
