@@ -7,8 +7,10 @@ from typing import Any
 from ase import Atoms
 
 from autobatch.errors import InputError
-from autobatch.events import Event, Notice, Stage
+from autobatch.events import Event, Notice, drained
+from autobatch.io.atomic import make_folder
 from autobatch.io.atoms import from_atoms, to_atoms
+from autobatch.io.trajectory import write_trajectory
 from autobatch.job import Job
 from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import calculator_source, find_weights
@@ -39,12 +41,16 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
     job = Job(model, weights, settings)
     module = calculator_source(settings.calculator)
     provenance = Provenance.of("python", model.label, settings, weights=weights, module=module)
+    if (folder := settings.trajectory) is not None:
+        make_folder(folder)
     _warning_of(job.load())
     early: dict[int, Record] = {}
     due = 0
     for step in job.relax(_sized(images, job)):
         early.update((record.structure.index, record) for record in step.finished)
         while due in early:
+            if folder is not None:
+                write_trajectory(folder, "structure", early[due], provenance)
             yield to_atoms(early.pop(due), provenance)
             due += 1
 
@@ -63,12 +69,10 @@ def _read(images: Iterable[Atoms]) -> Iterator[Structure]:
         yield from_atoms(index, atoms)
 
 
-def _warning_of(events: Iterator[Event] | Stage[Any]) -> Any:
-    """Run a stage to its end, with its notices as Python warnings, and return what it returns."""
-    while True:
-        try:
-            event = next(events)
-        except StopIteration as end:
-            return end.value
-        if isinstance(event, Notice) and event.warning:
-            warnings.warn(event.text, stacklevel=3)
+def _warning_of(events: Iterator[Event]) -> Any:
+    return drained(events, _warn)
+
+
+def _warn(notice: Notice) -> None:
+    if notice.warning:
+        warnings.warn(notice.text, stacklevel=5)

@@ -1,39 +1,60 @@
 """What is decided before any model sees a structure: its state, its flags, its rejection."""
 
 import re
-from itertools import product
 
-import numpy as np
 from ase.data import chemical_symbols
 
+from autobatch import crowding
 from autobatch.constraints import hold
-from autobatch.potentials.models import D3_ELEMENTS, Model
+from autobatch.potentials.models import D3_ELEMENTS, Family, Model
 from autobatch.settings import Settings
-from autobatch.structures import Floats, Ints, Structure
-
-CLOSEST = 0.5
-"""Å. Atoms any closer are a mistake in the input, on which a model's answer means nothing."""
-FARTHEST = 1e6
-"""Å from the origin."""
+from autobatch.structures import Structure
 
 CHARGE_IGNORED = "charge_ignored"
+LOOKS_LIKE_BOHR = "looks_like_bohr"
+PERIODIC_ON_MOLECULAR = "periodic_on_molecular_model"
 
 
 def check(structure: Structure, model: Model, settings: Settings) -> Structure:
     """Settle charge and spin, then set the rejection or the flags."""
-    structure.rejection = structure.rejection or _unclear_state(structure, settings)
+    # An unclear state is left open, or the output would pass for a statement of it.
+    structure.rejection = (
+        structure.rejection
+        or _unclear_state(structure, settings)
+        or _unstated_radical(structure, model, settings)
+    )
+    if structure.rejection is not None:
+        return structure
+    _complete_state(structure, settings)
+    structure.rejection = (
+        crowding.bad_geometry(structure)
+        or _beyond_model(structure, model)
+        or _impossible_state(structure)
+        or crowding.too_dense(structure)
+    )
     if structure.rejection is None:
-        _complete_state(structure, settings)
-        structure.rejection = (
-            _bad_geometry(structure)
-            or _beyond_model(structure, model)
-            or _impossible_state(structure)
-            or _contact(structure)
-            or hold(structure, settings)
-        )
-    if structure.rejection is None and not model.sees_charge and _is_ion_or_open_shell(structure):
-        structure.flags = (CHARGE_IGNORED,)
+        shortest = crowding.shortest(structure)
+        contact = crowding.contact(structure) if shortest < crowding.CLOSEST else None
+        structure.rejection = contact or hold(structure, settings)
+        if structure.rejection is None:
+            structure.flags += _cautions(structure, model, shortest)
     return structure
+
+
+def _cautions(structure: Structure, model: Model, shortest: float) -> tuple[str, ...]:
+    flags = []
+    if not model.sees_charge and _is_ion_or_open_shell(structure):
+        flags.append(CHARGE_IGNORED)
+    if structure.periodic:
+        flags += [PERIODIC_ON_MOLECULAR] * _is_molecular(model)
+    elif not 0 < shortest < crowding.SHORTEST_IN_BOHR and crowding.looks_like_bohr(structure):
+        flags.append(LOOKS_LIKE_BOHR)
+    return tuple(flags)
+
+
+def _is_molecular(model: Model) -> bool:
+    """Made for molecules, whose charge and spin it needs. Of a calculator we cannot know."""
+    return model.sees_charge and model.family is not Family.CALCULATOR
 
 
 def _electrons(structure: Structure) -> int:
@@ -56,6 +77,19 @@ def _unclear_state(structure: Structure, settings: Settings) -> str | None:
     return None
 
 
+def _unstated_radical(structure: Structure, model: Model, settings: Settings) -> str | None:
+    """Far more often an ion that lost its charge on the way, or a lost hydrogen."""
+    if not _is_molecular(model) or structure.periodic or not _electrons(structure) % 2:
+        return None
+    if (structure.charge, structure.spin, settings.charge, settings.spin) != (None,) * 4:
+        return None
+    return _beyond_model(structure, model) or (
+        f"as a neutral molecule it has an odd number of electrons, {_electrons(structure)}, and "
+        "states neither charge nor multiplicity; if it is an ion give its charge, if a radical "
+        "spin=2, in the input or with --charge or --spin"
+    )
+
+
 def _complete_state(structure: Structure, settings: Settings) -> None:
     if structure.charge is None:
         structure.charge = settings.charge or 0
@@ -70,32 +104,14 @@ def _is_ion_or_open_shell(structure: Structure) -> bool:
     return structure.charge != 0 or (structure.spin or 1) > closed
 
 
-def _bad_geometry(structure: Structure) -> str | None:
-    if not len(structure):
-        return "it has no atoms; remove it from the input"
-    if not np.abs(structure.positions).max() < FARTHEST:
-        return "a coordinate is not finite or is absurdly large; correct it in the input"
-    if structure.periodic and not _thinnest(structure.cell[structure.pbc]) >= CLOSEST:
-        return (
-            f"its periodic cell is missing or thinner than {CLOSEST} Å; "
-            "give it a proper cell, or turn periodicity off"
-        )
-    return None
-
-
-def _thinnest(vectors: Floats) -> float:
-    """The least distance between opposite faces of a cell of one to three vectors."""
-    if not np.abs(vectors).max() < FARTHEST or np.linalg.matrix_rank(vectors, 1e-6) < len(vectors):
-        return 0.0
-    return float(1 / np.linalg.norm(np.linalg.pinv(vectors), axis=0).max())
-
-
 def _beyond_model(structure: Structure, model: Model) -> str | None:
     elements = set(structure.numbers.tolist())
     if missing := elements - model.elements:
         return f"{model.name} does not cover {_symbols(missing)}; choose another --model"
     if model.d3 and (missing := elements - D3_ELEMENTS):
         return f"D3 does not cover {_symbols(missing)}; use --no-d3"
+    if model.solvent and structure.periodic:
+        return "an implicit solvent cannot surround a periodic structure; leave out --solvent"
     if not model.slabs and structure.periodic and not structure.pbc.all():
         return (
             f"{model.name} cannot treat a cell that is periodic along only some axes; "
@@ -117,39 +133,3 @@ def _impossible_state(structure: Structure) -> str | None:
         f"charge {structure.charge} leaves {electrons} electrons, which cannot have multiplicity "
         f"{spin}; correct charge or spin (spin is the multiplicity, 2S + 1)"
     )
-
-
-def _contact(structure: Structure) -> str | None:
-    positions, atoms = structure.positions, np.arange(len(structure))
-    if structure.periodic:
-        positions, atoms = _with_close_images(positions, structure.cell[structure.pbc])
-    elif len(atoms) < 200 and _clearly_apart(positions):
-        return None
-    from scipy.spatial import KDTree
-
-    distances, nearest = KDTree(positions).query(positions, k=2, distance_upper_bound=CLOSEST)
-    closest = distances[:, 1].argmin()
-    if distances[closest, 1] >= CLOSEST:
-        return None
-    first, second = sorted(atoms[nearest[closest]] + 1)
-    return (
-        f"atoms {first} and {second} are {distances[closest, 1]:.2f} Å apart, "
-        f"closer than {CLOSEST} Å; correct the geometry"
-    )
-
-
-def _clearly_apart(positions: Floats) -> bool:
-    """A quick test for the usual case, with a margin for its rounding."""
-    products = positions @ positions.T
-    halves = products.diagonal() - products
-    return np.count_nonzero(halves + halves.T < 1.1 * CLOSEST**2) == len(positions)
-
-
-def _with_close_images(positions: Floats, vectors: Floats) -> tuple[Floats, Ints]:
-    """The atoms wrapped into the cell, those of their images just outside it, and who each is."""
-    reciprocal = np.linalg.pinv(vectors)
-    positions = positions - np.floor(positions @ reciprocal) @ vectors
-    fractions, margin = positions @ reciprocal, CLOSEST * np.linalg.norm(reciprocal, axis=0)
-    shifts = np.array(list(product((0, -1, 1), repeat=len(vectors))))
-    shift, atoms = (np.abs(fractions + shifts[:, None] - 0.5) <= 0.5 + margin).all(2).nonzero()
-    return positions[atoms] + shifts[shift] @ vectors, atoms

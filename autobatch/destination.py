@@ -1,13 +1,13 @@
 """What already lies where a job is to write: its own output or journal, or another's."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from autobatch.errors import OutputError
-from autobatch.events import Event, Notice
+from autobatch.events import Notice
 from autobatch.io import files
 from autobatch.io.journal import Journal, UnreadableJournal, journal_path, remove_journal
 from autobatch.provenance import MODULE_CHANGED, Provenance
@@ -24,7 +24,7 @@ class Destination:
     """Once it is known to be this job's."""
 
     @property
-    def _journal_path(self) -> Path:
+    def journal_path(self) -> Path:
         return journal_path(self.output)
 
     def complete_output(self) -> files.Summary | None:
@@ -32,6 +32,8 @@ class Destination:
         if not self.output.exists():
             return None
         found = files.read_summary(self.output)
+        if found is None and "shard" in self.job.facts and files.holds_nothing(self.output):
+            return None
         if found is None:
             self._may_replace(f"{self.output} exists and is not a complete output of relax")
         elif changes := self.job.changes_since(found.job):
@@ -43,13 +45,13 @@ class Destination:
             return found
         return None
 
-    def adopt_journal(self) -> Generator[Event]:
+    def adopt_journal(self) -> Iterator[Notice]:
         """Take up the journal if it holds work of this job. Another's is refused, or left for
         `begin` to replace, so that a mistyped command with --overwrite destroys nothing."""
-        if not self._journal_path.exists():
+        if not self.journal_path.exists():
             return
         try:
-            journal = Journal(self._journal_path)
+            journal = Journal(self.journal_path)
         except UnreadableJournal as error:
             self._may_replace(str(error))
             return
@@ -67,10 +69,16 @@ class Destination:
 
     def begin(self) -> Journal:
         if self.journal is None:
-            with files.writing(self._journal_path):
-                remove_journal(self._journal_path)
-            self.journal = Journal(self._journal_path)
+            self.drop_journal()
+            self.journal = Journal(self.journal_path)
         return self.journal
+
+    def drop_journal(self) -> None:
+        if self.journal is not None:
+            self.journal.close()
+            self.journal = None
+        with files.writing(self.journal_path):
+            remove_journal(self.journal_path)
 
     def abandon(self) -> bool:
         """Close the journal of a job that stopped short. Returns whether it holds any work."""
@@ -85,7 +93,7 @@ class Destination:
     def _drop_spent_journal(self) -> None:
         """A kill can fall between the output's appearing and the journal's going."""
         with suppress(OutputError):  # there is none, or it is not ours to judge
-            journal = Journal(self._journal_path, create=False)
+            journal = Journal(self.journal_path, create=False)
             ours = journal.begun and journal.job and not self.job.changes_since(journal.job)
             journal.close()
             if ours:

@@ -1,5 +1,7 @@
 """The errors a user can mend. Anything else that escapes the library is a bug."""
 
+from collections.abc import Sequence
+
 
 class RelaxError(Exception):
     """A setting, input, model or output that cannot be used; the message names cause and remedy."""
@@ -26,3 +28,9 @@ def one_line(error: BaseException) -> str:
     text = " ".join(str(error).split())
     text = text if len(text) <= 200 else text[:200] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def some(items: Sequence[object], shown: int = 3) -> str:
+    """The first few of a list, for a message."""
+    more = f" and {len(items) - shown:,} more" if len(items) > shown else ""
+    return ", ".join(map(str, items[:shown])) + more

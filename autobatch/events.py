@@ -1,6 +1,6 @@
 """What a job yields as it goes. The terminal, the report and the Python API read one stream."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,3 +52,14 @@ class Done:
 type Event = Waiting | Notice | Step | Progress | Done
 type Stage[T] = Generator[Event, None, T]
 """Work that yields events as it goes, and then returns its result."""
+
+
+def drained(events: Iterator[Event], hear: Callable[[Notice], object]) -> Any:
+    """Run a stage to its end where there is no display, and return what it returns."""
+    while True:
+        try:
+            event = next(events)
+        except StopIteration as end:
+            return end.value
+        if isinstance(event, Notice):
+            hear(event)

@@ -10,6 +10,7 @@ import torch
 
 from autobatch.budgeting import Budgeting
 from autobatch.checks import check
+from autobatch.ensemble.changes import flag_changes
 from autobatch.errors import SettingsError
 from autobatch.evaluator import Evaluator
 from autobatch.events import Event, Step, Waiting
@@ -34,13 +35,13 @@ COMPILE_ABOVE = 900.0
 """Seconds of float32 work beyond which compiling repays its time."""
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, option: str = "--device") -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index, cards = int(name.partition(":")[2] or 0), torch.cuda.device_count()
     if index >= cards:
         found = f"only cuda:0 to cuda:{cards - 1}" if cards else "no CUDA device"
-        raise SettingsError(f"--device {name}: torch finds {found} on this machine")
+        raise SettingsError(f"{option} {name}: torch finds {found} on this machine")
     return torch.device("cuda", index)
 
 
@@ -52,6 +53,7 @@ class Job:
         # The few tensors of a serial potential's optimiser are not worth a card's latency.
         device = choose_device(settings.device)
         self.device = device if model.batched or settings.device != "auto" else torch.device("cpu")
+        self.make_device_current()
         self.meter = Meter(self.device, memory_of(self.device))
         on_host = self.device.type == "cpu"
         self.host_meter = self.meter if on_host else Meter(torch.device("cpu"), HostMemory())
@@ -72,6 +74,11 @@ class Job:
     def _ready(self) -> Loaded:
         assert self.loaded is not None, "load comes before probe and relax"
         return self.loaded
+
+    def make_device_current(self) -> None:
+        """For this thread. Libraries would otherwise take some memory on cuda:0 as well."""
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
 
     def start(self) -> Iterator[Event]:
         """Start Warp, which would otherwise count toward the first scaler pass."""
@@ -98,6 +105,12 @@ class Job:
             ):
                 costs = self.survey.add(run)
             yield run, costs
+
+    def prepare(self) -> Iterator[Event]:
+        """All that comes between the survey and the relaxing."""
+        yield from self.load()
+        yield from self.probe()
+        yield from self.compile_if_it_pays()
 
     def load(self) -> Iterator[Event]:
         if self.model.batched and self.device.type == "cpu":
@@ -132,7 +145,11 @@ class Job:
     def relax(self, work: Iterable[tuple[Structure, float]]) -> Iterator[Step]:
         """Relax checked structures, each with its cost. Their kinds must have been probed."""
         triaged = (self._triage(structure, cost) for structure, cost in work)
-        return self._scheduler(self.settings.max_steps).run(triaged)
+        for step in self._scheduler(self.settings.max_steps).run(triaged):
+            if step.finished:
+                with self.meter.span("changes"):
+                    flag_changes(step.finished)
+            yield step
 
     def _triage(self, structure: Structure, cost: float) -> Candidate | Record:
         if structure.rejection is not None:

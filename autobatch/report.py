@@ -1,5 +1,6 @@
 """The report of a run or a plan, as the plain data that `--report` writes."""
 
+import hashlib
 import importlib.metadata
 import json
 import platform
@@ -10,25 +11,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autobatch.io.atomic import replacing
-from autobatch.provenance import FORMAT, Provenance
+from autobatch.io.files import Summary
+from autobatch.provenance import FORMAT
 from autobatch.results import Status
 from autobatch.settings import Settings
 
 if TYPE_CHECKING:
+    from autobatch.delivery import Delivery
     from autobatch.job import Job
     from autobatch.meter import Pass
 
-_PACKAGES = ("relax", "torch", "ase", "orb-models", "nvalchemi-toolkit-ops", "sevenn", "tblite")
+_PACKAGES = (
+    "relax",
+    "torch",
+    "ase",
+    "orb-models",
+    "nvalchemi-toolkit-ops",
+    "sevenn",
+    "tblite",
+    "rdkit",
+    "distributed",
+)
 
 
-def outline(source: Path, model: str, settings: Settings) -> dict[str, Any]:
+def outline(sources: list[Path], model: str, settings: Settings) -> dict[str, Any]:
     """Every key of a report, as it stands before any work."""
     values = {k: str(v) if isinstance(v, Path) else v for k, v in asdict(settings).items()}
     return {
         "format": FORMAT,
-        "inputs": [str(source)],
+        "inputs": [str(source) for source in sources],
         "model": model,
         "counts": counted(Counter()),
+        "flags": {},
         "evaluations": 0,
         "scalers": {"name": settings.scales_with.value, "total": 0, "passes": 0},
         "passes": [],
@@ -42,13 +56,44 @@ def counted(counts: Counter[Status]) -> dict[str, int]:
     return {status.value: counts[status] for status in Status}
 
 
-def totals(job: Provenance, counts: Counter[Status], evaluations: int) -> dict[str, Any]:
+def totals(summaries: list[Summary]) -> dict[str, Any]:
+    counts = sum((summary.counts for summary in summaries), Counter[Status]())
     return {
-        "job": str(job),
         "counts": counted(counts),
+        "flags": dict(sum((summary.flags for summary in summaries), Counter[str]())),
         "structures": counts.total(),
-        "evaluations": evaluations,
+        "evaluations": sum(summary.evaluations for summary in summaries),
     }
+
+
+def delivered(deliveries: list["Delivery"], folder: Path | None) -> dict[str, Any]:
+    """The complete outputs, together and one by one."""
+    complete = [(each, each.summary) for each in deliveries if each.summary is not None]
+    rows: list[dict[str, Any]] = [
+        {"input": str(each.source.path), "output": str(each.output), "job": str(summary.job)}
+        | totals([summary])
+        | {"up_to_date": each.up_to_date}
+        for each, summary in complete
+    ]
+    if len(rows) == 1:
+        whole = {"job": rows[0]["job"], "output": rows[0]["output"]}
+    else:
+        jobs = hashlib.sha256(" ".join(row["job"] for row in rows).encode()).hexdigest()[:16]
+        whole = {"job": f"{FORMAT};jobs:{jobs}", "output": folder and str(folder)}
+    return whole | totals([summary for _, summary in complete]) | {"outputs": rows}
+
+
+def estimate(job: "Job") -> dict[str, Any]:
+    seconds, kinds = 0.0, {}
+    for kind in filter(lambda kind: kind.count, job.survey.kinds.values()):
+        per_round, rounds = job.seconds_per_round(kind), kind.typical_evaluations(job.settings)
+        seconds += per_round * rounds
+        kinds[kind.name] = {
+            "structures": kind.count,
+            "seconds_per_evaluation": per_round / kind.count,
+            "evaluations_per_structure": rounds,
+        }
+    return {"seconds": seconds, "kinds": kinds}
 
 
 def measured(job: "Job") -> dict[str, Any]:

@@ -1,213 +1,248 @@
-"""A job from file to file: refuse, resume or start it, and make its output appear whole.
+"""A job from files to files: refuse, resume or start it, and make each output appear whole.
 
 Torch is imported only once there is work for it, so mistakes and no-ops are answered at once.
 """
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autobatch.destination import Destination
-from autobatch.errors import ModelError, OutputError
-from autobatch.events import Done, Event, Notice, Stage, Waiting
+from autobatch import report
+from autobatch.delivery import Delivery
+from autobatch.errors import InputError, ModelError, OutputError, some
+from autobatch.events import Done, Event, Notice, Stage, Step, Waiting
 from autobatch.io import files
-from autobatch.io.journal import Journal, journal_path
-from autobatch.io.lock import locked
+from autobatch.io.atomic import allow_many_open_files
+from autobatch.io.journal import journal_path
+from autobatch.io.trajectory import write_trajectory
+from autobatch.order import Order
 from autobatch.pace import Pace
-from autobatch.potentials.models import Model, choose_model
+from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import calculator_source, find_weights
 from autobatch.provenance import Provenance
-from autobatch.report import counted, describes, measured, outline, totals, write_report
-from autobatch.results import Status
-from autobatch.settings import Settings
+from autobatch.results import Record, Status
 from autobatch.structures import Floats, Structure
 
 if TYPE_CHECKING:
+    from autobatch.cluster.client import Cluster
     from autobatch.job import Job
 
 PEEK = 1000
 """Structures read before anything else, so that a wrong file is named before a download begins."""
+LOCKED_THROUGHOUT = 64
+"""Outputs that are locked from the start, so that a second such command is refused at once."""
 
 
 @dataclass
 class Run:
-    source: files.Input
-    output: Path
-    model: Model
-    settings: Settings
-    overwrite: bool
-    report_path: Path | None
+    order: Order
+    deliveries: list[Delivery] = field(default_factory=list)
 
-    @classmethod
-    def of(
-        cls,
-        path: Path,
-        output: Path | None,
-        settings: Settings,
-        overwrite: bool = False,
-        report_path: Path | None = None,
-    ) -> "Run":
-        model, source = choose_model(settings), files.Input(path)
-        return cls(
-            source,
-            output or path.with_name(f"{source.stem}.relaxed{source.output_suffix}"),
-            model,
-            settings,
-            overwrite,
-            report_path,
-        )
+    def __post_init__(self) -> None:
+        self.settings, self.model = self.order.settings, choose_model(self.order.settings)
 
-    @property
-    def journal_path(self) -> Path:
-        return journal_path(self.output)
+    def journals(self) -> list[Path]:
+        """Those that exist just now."""
+        paths = (journal_path(d.output) for d in self.deliveries if d.summary is None)
+        return [path for path in paths if path.exists()]
 
     def relax(self) -> Iterator[Event]:
-        files.check_format(self.output)
-        files.check_destination(self.output, [self.source.path, self.settings.weights])
-        weights = yield from self._begin()
-        module = calculator_source(self.settings.calculator)
-        job = Provenance.of(
-            self.source.digest, self.model.label, self.settings, weights=weights, module=module
-        )
-        with locked(self.output) as held:
-            if not held:
-                yield Notice("this file system has no locks; start no second run on this output")
-            destination = Destination(self.output, job, self.overwrite)
-            if complete := destination.complete_output():
-                findings = totals(complete.job, complete.counts, complete.evaluations) | {
-                    "up_to_date": True
-                }
-            else:
-                findings = yield from self._resume(destination, weights)
-            yield self._done(findings | {"output": str(self.output)})
+        weights = yield from self._begin(writes=True)
+        try:
+            yield from self._inspect()
+            todo = [delivery for delivery in self.deliveries if not delivery.up_to_date]
+            findings = (yield from self._work(todo, weights)) if todo else {"up_to_date": True}
+        except BaseException as error:
+            kept = list(filter(None, [delivery.release() for delivery in self.deliveries]))
+            if kept and isinstance(error, ModelError | OutputError):
+                error.add_note(f"Finished work is in {some(kept)}; the same command resumes.")
+            raise
+        written = [delivery for delivery in self.deliveries if delivery.summary is not None]
+        if self.order.summary is not None:
+            yield Waiting(f"Writing {self.order.summary}")
+            _write_summary(self.order.summary, [delivery.output for delivery in written])
+        yield self._done(findings | report.delivered(written, self.order.folder))
 
     def plan(self) -> Iterator[Event]:
-        weights = yield from self._begin()
+        weights = yield from self._begin(writes=False)
         work = yield from self._start(weights)
-        costs = yield from self._survey(work, done=np.zeros(0, bool))
+        costs = yield from self._survey(work, self.deliveries)
         yield from work.load()
         yield from work.probe()
         yield Waiting("Timing a sample")
-        seconds, estimates = 0.0, {}
-        for kind in filter(lambda kind: kind.count, work.survey.kinds.values()):
-            per_round, rounds = (
-                work.seconds_per_round(kind),
-                kind.typical_evaluations(self.settings),
+        findings = {"estimate": report.estimate(work), "structures": len(costs)}
+        findings["counts"] = report.counted(
+            Counter({Status.REJECTED: work.survey.findings.rejected})
+        )
+        yield self._done(report.measured(work) | findings)
+
+    def _begin(self, writes: bool) -> Stage[Path | None]:
+        """Refuse what is wrong at a glance, then find the weights, which are part of the job."""
+        order = self.order
+        pairs, shard = yield from order.pairs()
+        list(islice(chain.from_iterable(source for source, _ in pairs), PEEK))
+        order.check(pairs, writes)
+        weights = yield from find_weights(self.model, self.settings.weights)
+        module = calculator_source(self.settings.calculator)
+        job = Provenance.of("", self.model.label, self.settings, weights=weights, module=module)
+        for source, output in pairs:
+            facts = job.facts | order.facts(source, shard)
+            self.deliveries.append(
+                Delivery(source, output, Provenance(facts), order.overwrite, shard)
             )
-            seconds += per_round * rounds
-            estimates[kind.name] = {
-                "structures": kind.count,
-                "seconds_per_evaluation": per_round / kind.count,
-                "evaluations_per_structure": rounds,
-            }
-        report = measured(work) | {"structures": len(costs)}
-        report["counts"] = counted(Counter({Status.REJECTED: work.survey.rejected.count}))
-        yield self._done(report | {"estimate": {"seconds": seconds, "kinds": estimates}})
+        return weights
 
-    def _begin(self) -> Stage[Path | None]:
-        if self.report_path is not None:
-            taken = [
-                self.source.path,
-                self.output,
-                self.journal_path,
-                self.settings.weights,
-            ]
-            files.check_destination(self.report_path, taken)
-        list(islice(self.source, PEEK))
-        return (yield from find_weights(self.model, self.settings.weights))
+    def _inspect(self) -> Iterator[Event]:
+        allow_many_open_files()
+        notices, locks = [], 0
+        for delivery in self.deliveries:
+            notices += delivery.inspect()
+            locks += not delivery.up_to_date
+            if delivery.up_to_date or locks > LOCKED_THROUGHOUT:
+                delivery.release()
+        yield from dict.fromkeys(notices)
+        complete = [delivery.output for delivery in self.deliveries if delivery.up_to_date]
+        if 0 < len(complete) < len(self.deliveries):
+            yield Notice(f"Up to date already: {some(complete)}", warning=False)
+        if earlier := sum(len(delivery.earlier) for delivery in self.deliveries):
+            yield Notice(f"Resuming: {earlier:,} finished already", warning=False)
+        if self.settings.trajectory and (complete or earlier):
+            yield Notice("--trajectory gets no new paths for the structures finished already")
 
-    def _resume(self, destination: Destination, weights: Path | None) -> Stage[dict[str, Any]]:
-        try:
-            yield from destination.adopt_journal()
-            findings = yield from self._work(destination, weights)
-        except BaseException as error:
-            if destination.abandon() and isinstance(error, ModelError | OutputError):
-                error.add_note(
-                    f"Finished work is in {self.journal_path}; the same command resumes."
-                )
-            raise
-        destination.begin().remove()
-        return findings
-
-    def _work(self, destination: Destination, weights: Path | None) -> Stage[dict[str, Any]]:
-        resumed = destination.journal
-        earlier = np.zeros(0, np.int64) if resumed is None else resumed.indices()
-        done = np.bincount(earlier).astype(bool)
-        if len(earlier):
-            yield Notice(f"Resuming: {len(earlier):,} finished already", warning=False)
+    def _work(self, todo: list[Delivery], weights: Path | None) -> Stage[dict[str, Any]]:
         work = yield from self._start(weights)
-        costs = yield from self._survey(work, done)
+        costs = yield from self._survey(work, todo)
+        todo = [d for d in todo if d.job.count or d.shard]
+        earlier = sum((delivery.earlier_counts for delivery in todo), Counter[Status]())
+        pace = Pace(earlier, earlier.total() + len(costs), work.survey.typical_evaluations())
+        cluster = None
         if len(costs):
-            yield from work.load()
-            yield from work.probe()
-            yield from work.compile_if_it_pays()
+            work.finished_before = list(islice(chain(*(d.successes() for d in todo)), 1))
+            pending = zip(work.checked(self._pending(todo)), costs, strict=True)
+            with ExitStack() as stack:
+                cluster = self._cluster(work, stack)
+                yield from (cluster or work).prepare()
+                yield from self._relax(work, (cluster or work).relax(pending), pace)
+        for delivery in todo:
+            if len(todo) == 1:
+                yield Waiting(f"Writing {delivery.output}")
+            with work.host_meter.span("write"):
+                delivery.finish()
+        history = {"resumed": earlier.total(), "fell_back": pace.fell_back}
+        findings = report.measured(work) | history
+        return findings if cluster is None else cluster.roll.amend(findings)
 
-        journal, metadata = destination.begin(), self.source.metadata
-        job = replace(destination.job, count=len(earlier) + len(costs))
-        journal.note(job=str(job), input=str(self.source.path.resolve()), metadata=metadata)
-        pace = Pace(journal.counts(), len(earlier) + len(costs), work.survey.typical_evaluations())
-        if len(costs):
-            successes = (s for s, outcome in journal.records() if outcome.energy is not None)
-            work.finished_before = list(islice(successes, 1))
-            pending = zip(work.checked(self._pending(done)), costs, strict=True)
-            yield from self._relax(work, pending, journal, pace)
+    def _cluster(self, work: "Job", stack: ExitStack) -> "Cluster | None":
+        if self.order.crew is None:
+            return None
+        from autobatch.cluster.client import Cluster
 
-        yield Waiting(f"Writing {self.output}")
-        with work.host_meter.span("write"):
-            files.write_output(self.output, journal.records(), job, metadata)
-        history = {"resumed": len(earlier), "fell_back": pace.fell_back}
-        return measured(work) | totals(job, pace.counts, journal.evaluations()) | history
+        cluster = Cluster(work, self.settings, self.order.crew, self.deliveries[0].job)
+        return stack.enter_context(closing(cluster))
 
     def _start(self, weights: Path | None) -> Stage["Job"]:
         yield Waiting("Starting torch")
         from autobatch.job import Job
 
-        work = Job(self.model, weights, self.settings)
+        settings, crew = self.settings, self.order.crew
+        if crew is not None:
+            crew.local_devices()  # a missing card is named before a long read
+            settings = replace(settings, device="cpu")  # the cards are the workers'
+        work = Job(self.model, weights, settings)
+        if len(self.deliveries) > 1:
+            work.survey.findings.sources = [
+                str(delivery.source.path) for delivery in self.deliveries
+            ]
         yield from work.start()
         return work
 
-    def _pending(self, done: np.ndarray) -> Iterator[Structure]:
-        return (s for s in self.source if s.index >= len(done) or not done[s.index])
+    def _pending(self, todo: list[Delivery]) -> Iterator[Structure]:
+        wanted = set(todo)
+        for number, delivery in enumerate(self.deliveries):
+            for structure in delivery.pending() if delivery in wanted else ():
+                structure.source = number
+                yield structure
 
-    def _survey(self, work: "Job", done: np.ndarray) -> Stage[Floats]:
+    def _survey(self, work: "Job", todo: list[Delivery]) -> Stage[Floats]:
         """The cost of each structure that is not done."""
-        text = f"Reading and sizing {self.source.path}"
+        what = todo[0].source.path if len(todo) == 1 else f"{len(todo):,} files"
+        text = f"Reading and sizing {what}"
         yield Waiting(text)
-        parts, count = [np.zeros(0)], 0
-        for structures, costs in work.scale(self._pending(done)):
+        parts, counts = [np.zeros(0)], Counter[int]()
+        for structures, costs in work.scale(self._pending(todo)):
             parts.append(costs)
-            count += len(structures)
+            counts.update(structure.source for structure in structures)
             structures.clear()  # or two passes would be in memory at once
-            yield Waiting(f"{text}: {count:,} structures", repeats=True)
+            yield Waiting(f"{text}: {counts.total():,} structures", repeats=True)
+        for number, delivery in enumerate(self.deliveries):
+            delivery.surveyed(counts[number])
+        yield from self._unmatched([d for d in todo if not d.job.count and not d.shard])
         yield from work.survey.notices()
         return np.concatenate(parts)
 
-    def _relax(
-        self, work: "Job", pending: Iterator[tuple[Structure, float]], journal: Journal, pace: Pace
-    ) -> Iterator[Event]:
+    def _unmatched(self, empty: list[Delivery]) -> Iterator[Notice]:
+        paths = some([delivery.source.path for delivery in empty])
+        text = f"no row of {paths} matches --select {self.order.select!r}"
+        if len(empty) == len(self.deliveries):
+            raise InputError(text)
+        for delivery in empty:
+            delivery.release()
+        if empty:
+            yield Notice(f"{text}, so there is no output for that")
+
+    def _relax(self, work: "Job", steps: Iterator[Event], pace: Pace) -> Iterator[Event]:
+        # A lone output shows in `relax status` from the start, and with the time it still needs.
+        lone = self.deliveries[0].journal() if len(self.deliveries) == 1 else None
         yield pace.start()
         noted = 0.0
         with work.meter.span("relax"):
-            for step in work.relax(pending):
+            for step in steps:
+                if not isinstance(step, Step):
+                    yield step
+                    continue
                 progress = pace.after(step)
                 with work.meter.span("journal"):
-                    journal.add(step.finished)
-                    if time.monotonic() > noted + 5:
-                        journal.note(seconds_left=progress.seconds_left)
+                    completed = self._keep(step.finished)
+                    if lone is not None and time.monotonic() > noted + 5:
+                        lone.note(seconds_left=progress.seconds_left)
                         noted = time.monotonic()
+                for delivery in completed if lone is None else ():
+                    with work.host_meter.span("write"):
+                        delivery.finish()
                 yield progress
 
+    def _keep(self, records: list[Record]) -> list[Delivery]:
+        """Put finished records beyond loss. Returns the deliveries that they complete."""
+        shares = defaultdict(list)
+        for record in records:
+            shares[delivery := self.deliveries[record.structure.source]].append(record)
+            if self.settings.trajectory is not None:
+                write_trajectory(
+                    self.settings.trajectory, delivery.output.stem, record, delivery.job
+                )
+        for delivery, share in shares.items():
+            delivery.add(share)
+        return [delivery for delivery in shares if not delivery.left]
+
     def _done(self, findings: dict[str, Any]) -> Done:
-        report = outline(self.source.path, self.model.label, self.settings) | findings
-        if (path := self.report_path) is not None:
-            if report.get("up_to_date") and describes(path, report["job"]):
+        sources = [delivery.source.path for delivery in self.deliveries]
+        whole = report.outline(sources, self.model.label, self.settings) | findings
+        if (path := self.order.report) is not None:
+            if whole.get("up_to_date") and report.describes(path, whole["job"]):
                 path.touch()  # the run that did the work had more to say
             else:
-                write_report(path, report)
-        return Done(report)
+                report.write_report(path, whole)
+        return Done(whole)
+
+
+def _write_summary(path: Path, outputs: list[Path]) -> None:
+    from autobatch.summary import write_summary
+
+    write_summary(path, ((output, r) for output in outputs for r in files.read_results(output)))

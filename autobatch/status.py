@@ -9,6 +9,7 @@ from pathlib import Path
 
 from autobatch.errors import OutputError
 from autobatch.io import files
+from autobatch.io.formats import WRITTEN
 from autobatch.io.journal import Journal, journal_path
 from autobatch.io.lock import is_locked
 from autobatch.provenance import Provenance
@@ -31,8 +32,6 @@ class Standing:
 
 
 def standing(output: Path) -> Standing:
-    if output.is_dir():
-        raise OutputError(f"{output} is a folder; name the job's output file")
     running = is_locked(output)
     if journal_path(output).exists():
         with closing(Journal(journal_path(output), create=False)) as journal:
@@ -46,6 +45,19 @@ def standing(output: Path) -> Standing:
         return Standing(State.RUNNING, None, Counter())
     cause = "is not a complete output of relax" if output.exists() else "has no job, done or begun"
     raise OutputError(f"{output} {cause}")
+
+
+def standings(place: Path) -> dict[Path, Standing]:
+    """Of one output, or of those in a folder that are begun or complete."""
+    if not place.is_dir():
+        return {place: standing(place)}
+    with files.writing(place):
+        entries = [path for path in place.iterdir() if path.is_file() and path.name[0] != "."]
+    outputs = {path.with_suffix("") for path in entries if path.suffix == ".journal"}
+    outputs |= {p for p in entries if p.suffix.lower() in WRITTEN and files.read_summary(p)}
+    if not outputs:
+        raise OutputError(f"{place}: this folder holds no output of relax, done or begun")
+    return {output: standing(output) for output in sorted(outputs)}
 
 
 def export(output: Path, destination: Path, overwrite: bool) -> int:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from autobatch.checks import CHARGE_IGNORED
 from autobatch.events import Notice
+from autobatch.findings import Findings
 from autobatch.optimize import state_bytes
 from autobatch.potentials.models import Model
 from autobatch.scheduler import Candidate
@@ -54,28 +54,13 @@ class Kind:
         self.largest = sorted(self.largest + candidates, key=lambda c: -c.cost)[:SPARES]
 
 
-@dataclass
-class Tally:
-    """How many structures something applies to, and the first few of them."""
-
-    count: int = 0
-    examples: list[str] = field(default_factory=list)
-
-    def add(self, example: str) -> None:
-        self.count += 1
-        self.examples = [*self.examples, example][:3]
-
-    def __str__(self) -> str:
-        return "; ".join(self.examples) + ("; ..." if self.count > len(self.examples) else "")
-
-
 class Survey:
     def __init__(self, model: Model, settings: Settings, device: torch.device) -> None:
         self.kinds = {False: Kind("molecules"), True: Kind("periodic")}
         self.atoms = 0
         self.passes = 0
         self.scaler_total = 0.0
-        self.rejected, self.charge_ignored = Tally(), Tally()
+        self.findings = Findings(model)
         self.units_per_edge = units_per_edge(settings.scales_with, model.cutoff)
         self._told: set[str] = set()
         self._model, self._settings, self._device = model, settings, device
@@ -85,10 +70,7 @@ class Survey:
         self.passes += 1
         for structure in structures:
             self.atoms += len(structure)
-            if structure.rejection:
-                self.rejected.add(f"index {structure.index}: {structure.rejection.split(';')[0]}")
-            if CHARGE_IGNORED in structure.flags:
-                self.charge_ignored.add(f"index {structure.index}")
+            self.findings.add(structure)
         sound = [structure for structure in structures if structure.rejection is None]
         costs = np.zeros(len(structures))
         if sound:
@@ -122,21 +104,9 @@ class Survey:
                 yield Notice(notice)
 
     def _matters(self) -> Iterator[tuple[str, str]]:
-        if self.rejected.count:
-            yield ("rejected", f"{_structures(self.rejected.count)} rejected ({self.rejected})")
-        if self.charge_ignored.count:
-            yield (
-                CHARGE_IGNORED,
-                f"{self._model.name} does not see charge or spin, so it treats "
-                f"{_structures(self.charge_ignored.count)} ({self.charge_ignored}) as neutral "
-                f"closed shells, flagged {CHARGE_IGNORED}. OrbMol sees both: --model orbmol-v2",
-            )
+        yield from self.findings.matters()
         if self.kinds[True].count and self._settings.coordinates is Coordinates.INTERNAL:
             yield (
                 "coordinates",
                 "periodic structures relax in Cartesians, whatever --coordinates says",
             )
-
-
-def _structures(count: int) -> str:
-    return f"{count:,} structure" + ("" if count == 1 else "s")

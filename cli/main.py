@@ -3,21 +3,30 @@
 import importlib.metadata
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from autobatch.errors import RelaxError, SettingsError
+from autobatch.errors import RelaxError
 from autobatch.settings import Settings
 
-from . import tables
-from .options import Inputs, Output, Report, switch, with_settings
+from . import answers, tables
+from .job_options import (
+    Devices,
+    Inputs,
+    Output,
+    Overwrite,
+    Report,
+    Scheduler,
+    Select,
+    ShardOf,
+    Summary,
+    Workers,
+)
+from .options import switch, with_settings
 from .progress import follow
 from .signals import Interrupted, interruptions
 from .terminal import complain, say, stdout
-
-if TYPE_CHECKING:
-    from autobatch.run import Run
 
 UNUSABLE, PARTIAL = 2, 3
 
@@ -52,16 +61,37 @@ def run(
     settings: Settings,
     output: Output = None,
     report: Report = None,
-    overwrite: Annotated[
-        bool, switch("--overwrite", "Replace an output or journal of another job.")
-    ] = False,
+    summary: Summary = None,
+    select: Select = None,
+    overwrite: Overwrite = False,
     allow_partial: Annotated[
         bool, switch("--allow-partial", "Exit 0 even if some did not converge.")
     ] = False,
+    devices: Devices = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    shard: ShardOf = None,
 ) -> None:
     """Relax every structure. The same command resumes an interrupted job."""
-    job = _job(inputs, output, settings, overwrite, report)
-    interruptions.journal = job.journal_path
+    from autobatch.cluster.crew import Crew
+    from autobatch.order import Order
+    from autobatch.run import Run
+    from autobatch.shards import Shard
+
+    job = Run(
+        Order(
+            inputs=inputs,
+            settings=settings,
+            output=output,
+            select=select,
+            shard=None if shard is None else Shard.parse(shard),
+            crew=Crew.of(devices, workers, scheduler, settings),
+            overwrite=overwrite,
+            report=report,
+            summary=summary,
+        )
+    )
+    interruptions.journals = job.journals
     findings = follow(job.relax())
     tables.show_run(findings)
     if findings["counts"]["converged"] < findings["structures"] and not allow_partial:
@@ -74,14 +104,21 @@ def plan(
     inputs: Inputs,
     settings: Settings,
     report: Report = None,
+    select: Select = None,
 ) -> None:
     """Read, check, scale and probe, and estimate the time. Relaxes nothing."""
-    tables.show_plan(follow(_job(inputs, None, settings, False, report).plan()))
+    from autobatch.order import Order
+    from autobatch.run import Run
+
+    order = Order(inputs=inputs, settings=settings, select=select, report=report)
+    tables.show_plan(follow(Run(order).plan()))
 
 
 @app.command()
 def status(
-    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="The job's output path.")],
+    output: Annotated[
+        Path, typer.Argument(metavar="OUTPUT", help="The job's output file or folder.")
+    ],
     export: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Write what is finished so far.")
     ] = None,
@@ -90,9 +127,27 @@ def status(
     """Show how far a running or interrupted job is."""
     from autobatch import status as job
 
-    tables.show_standing(output, job.standing(output))
+    for path, standing in job.standings(output).items():
+        tables.show_standing(path, standing)
     if export is not None:
         say(f"Exported {job.export(output, export, overwrite):,} finished records to {export}")
+
+
+@app.command()
+def merge(
+    shards: Annotated[
+        list[Path], typer.Argument(metavar="SHARDS", help="The outputs of `run --shard`.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PATH", help="Its suffix gives the format.")
+    ],
+    overwrite: Overwrite = False,
+) -> None:
+    """Join the shards of a job array into one output, in input order."""
+    from autobatch.report import totals
+    from autobatch.shards import merge
+
+    tables.show_merged(totals([merge(shards, output, overwrite)]), output)
 
 
 @app.command()
@@ -101,18 +156,7 @@ def models() -> None:
     tables.show_models()
 
 
-def _job(
-    inputs: list[Path],
-    output: Path | None,
-    settings: Settings,
-    overwrite: bool,
-    report: Path | None,
-) -> "Run":
-    if len(inputs) > 1:
-        raise SettingsError(f"{len(inputs)} inputs were given; relax takes one at a time")
-    from autobatch.run import Run
-
-    return Run.of(inputs[0], output, settings, overwrite, report)
+app.add_typer(answers.app)
 
 
 def invoke(arguments: list[str]) -> int:

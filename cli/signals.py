@@ -4,8 +4,11 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
+
+from autobatch.errors import some
 
 from .terminal import say, stderr
 
@@ -27,8 +30,8 @@ class Interruptions:
     watches too. Ending without unwinding is safe: the journal is made to survive SIGKILL."""
 
     def __init__(self) -> None:
-        self.journal: Path | None = None
-        """Of the job that is running, if one is."""
+        self.journals: Callable[[], list[Path]] | None = None
+        """Lists those of the job that is running, if one is."""
         self._ending = threading.Lock()
 
     def install(self) -> None:
@@ -43,9 +46,9 @@ class Interruptions:
         """Say how to go on, once, and return the exit status."""
         if self._ending.acquire(blocking=False):
             stderr.show_cursor(True)
-            advice = "" if self.journal is None else " Run the same command to go on."
-            if self.journal is not None and self.journal.exists():
-                advice = f" Finished work is in {self.journal}.{advice}"
+            advice = "" if self.journals is None else " Run the same command to go on."
+            if self.journals is not None and (journals := self.journals()):
+                advice = f" Finished work is in {some(journals)}.{advice}"
             say(f"Interrupted.{advice}")
         return 128 + number
 

@@ -8,6 +8,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from autobatch.errors import some
+
 from .terminal import duration, plural, say, size, stderr, stdout
 
 if TYPE_CHECKING:
@@ -23,20 +25,59 @@ _LABELS = {"d3": "D3"}
 
 
 def show_run(report: Report) -> None:
+    outputs = report["outputs"]
     if report.get("up_to_date"):
-        say(Text.assemble(_counts(report["counts"]), f"\n{report['output']} is up to date"))
+        say(_counts(report["counts"]))
+        _show_flags(report)
+        say(f"{_named(outputs)} {'is' if len(outputs) == 1 else 'are'} up to date")
         return
     stderr.print(_passes(report))
+    if report.get("workers"):
+        stderr.print(_workers(report["workers"]))
     evaluated = report["structures"] - report["counts"]["rejected"]
     mean = f", {report['evaluations'] / evaluated:.1f} per structure" if evaluated else ""
-    say(
-        Text.assemble(
-            _counts(report["counts"]), f"; {plural(report['evaluations'], 'evaluation')}{mean}"
+    spent = f"; {plural(report['evaluations'], 'evaluation')}{mean}"
+    say(Text.assemble(_counts(report["counts"]), spent))
+    _show_flags(report)
+    if unsound := [each for each in outputs if each["counts"]["converged"] < each["structures"]]:
+        where = f", in {some([each['output'] for each in unsound])}," * (len(outputs) > 1)
+        say(f"The key relax_reason of each of the others{where} gives cause and remedy.")
+    written = [each for each in outputs if not each["up_to_date"]]
+    say(Text.assemble("Wrote ", (_named(written), "bold")))
+
+
+def show_merged(totals: Report, output: Path) -> None:
+    say(_counts(totals["counts"]))
+    _show_flags(totals)
+    say(Text.assemble("Wrote ", (str(output), "bold")))
+
+
+def _named(outputs: list[Report]) -> str:
+    paths = [each["output"] for each in outputs]
+    return str(paths[0]) if len(paths) == 1 else f"{plural(len(paths), 'output')} ({some(paths)})"
+
+
+def _show_flags(report: Report) -> None:
+    if flags := ", ".join(f"{count:,} {flag}" for flag, count in sorted(report["flags"].items())):
+        say(Text(f"Flagged: {flags}", "yellow"))
+
+
+def _workers(rows: list[Report]) -> Table:
+    table = _table("Worker", "Device", "Structures", "Chunks", "Busy", "Peak", "Budget")
+    for column in table.columns[2:]:
+        column.justify, column.no_wrap = "right", True
+    elsewhere = len({row["host"] for row in rows}) > 1
+    for row in rows:
+        table.add_row(
+            row["name"],
+            f"{row['host']} {row['device']}" if elsewhere else row["device"],
+            f"{row['structures']:,}",
+            f"{row['chunks']:,}",
+            duration(row["seconds"]),
+            size(row["passes"][-1]["peak_bytes"]),
+            " / ".join(f"{limit:,.0f}" for limit in row["budgets"].values()),
         )
-    )
-    if report["counts"]["converged"] < report["structures"]:
-        say("The key relax_reason of each of the others gives cause and remedy.")
-    say(Text.assemble("Wrote ", (report["output"], "bold")))
+    return table
 
 
 def show_plan(report: Report) -> None:
@@ -102,7 +143,7 @@ def _passes(report: Report) -> Table:
     for each in report["passes"]:
         name, parts = each["name"], each["parts"]
         table.add_row(Text(name, "bold"), *_figures(each), _remark(each, report))
-        if name == "probe":
+        if name == "probe" and "workers" not in report:
             _add_probes(table, report["probes"])
         elif name == "relax" or len(parts) > 1:
             for part in sorted(parts[:MOST_PARTS], key=_in_order):
@@ -116,7 +157,7 @@ def _passes(report: Report) -> Table:
 
 
 def _in_order(part: Report) -> int:
-    order = ("neighbours", "model", "d3", "optimiser", "journal")
+    order = ("neighbours", "model", "d3", "optimiser", "changes", "journal", "write")
     return order.index(part["name"]) if part["name"] in order else 0
 
 
@@ -138,7 +179,7 @@ def _figures(measured: Report) -> list[str]:
 
 def _remark(each: Report, report: Report) -> str:
     scalers = report["scalers"]
-    host = " (host memory)" if each["memory"] != report["device"] else ""
+    host = " (host memory)" if each["memory"] == "cpu" != report["device"] else ""
     match each["name"]:
         case "read":
             return plural(report["atoms"], "atom") + host
@@ -151,6 +192,8 @@ def _remark(each: Report, report: Report) -> str:
             return f"budget {limits}" + ("" if report["probes"] else ", not probed")
         case "probe":
             return "not needed"
+        case "relax" if "workers" in report:
+            return plural(len(report["workers"]), "worker")
         case "relax":
             code = f"{report['code']} code" if report["code"] in ("fast", "stock") else ""
             shrunk = f"shrank {report['out_of_memory']}×" if report["out_of_memory"] else ""

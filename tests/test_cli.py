@@ -204,9 +204,9 @@ def test_a_calculator_that_follows_ases_convention_gets_the_right_ion():
 
 MISTAKES = {
     "run missing.xyz": "missing.xyz: No such file",
-    "run .": "folder",
     "run bad.xyz": "bad.xyz:4: 'one' is not a number",
-    "run in.xyz bad.xyz": "one at a time",
+    "run in.xyz bad.xyz": "bad.xyz:4",
+    "run in.xyz bad.xyz -o out.xyz": "-o names a folder",
     "run in.xyz --model orb-v4": "unknown model 'orb-v4'",
     "run in.xyz --scales-with edges": "n_edges",
     "run in.xyz --fmax 0": "--fmax must be a positive number",

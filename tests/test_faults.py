@@ -308,7 +308,7 @@ def test_rough_forces_never_decide_convergence(run, monkeypatch):
 
     def two_speeds(batch, rough=False):
         calls.append(rough)
-        energies, forces, edges = springs(batch)
+        energies, forces, edges, _ = springs(batch)
         return type(springs(batch))(
             energies, forces * (forces.abs() > 0.2) if rough else forces, edges
         )

@@ -27,7 +27,7 @@ RESULT_KEYS = frozenset(
     f"relax_{name}"
     for names in (
         "index status reason flags evaluations fmax model job changes lowest_frequency",
-        "group rank relative_energy weight copies",
+        "group rank relative_energy weight copies smiles",
     )
     for name in names.split()
 )

@@ -45,7 +45,9 @@ def require_lmdb(path: Path) -> Any:
         raise InputError(
             f"{path}: this format needs the aselmdb extra: pip install ase-db-backends"
         )
-    return importlib.import_module("ase_db_backends.aselmdb").LMDBDatabase
+    base = importlib.import_module("ase_db_backends.aselmdb").LMDBDatabase
+    # Its finaliser would try a file that failed to open once more, and print the traceback.
+    return type(base.__name__, (base,), {"__del__": lambda self: None})
 
 
 @contextmanager

@@ -180,6 +180,11 @@ class Summary:
             self.flags[flag] += 1
         self.evaluations += evaluations
 
+    def counting(self, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            self.add(record.outcome.status, record.flags, record.outcome.evaluations)
+            yield record
+
 
 def read_summary(path: Path) -> Summary | None:
     """The job that wrote `path` and its counts; None unless all of it is one job's output."""
@@ -203,6 +208,14 @@ def is_output(path: Path) -> bool:
     """Whether the file begins with a result of relax."""
     try:
         return "relax_job" in next(_keys(path), {})
+    except _NOT_OURS:
+        return False
+
+
+def holds_nothing(path: Path) -> bool:
+    """As the output of a shard that got no structure."""
+    try:
+        return not path.stat().st_size or next(_keys(path), None) is None
     except _NOT_OURS:
         return False
 

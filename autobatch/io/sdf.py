@@ -151,7 +151,7 @@ def _format_record(record: Record, job: Provenance) -> str:
     structure, outcome = record
     tags = portable_data(structure) | record.info(job)
     if block := structure.data.get(MOLBLOCK):
-        block = block if outcome.positions is None else molblock.moved(block, record.positions)
+        block = molblock.moved(block, record.positions)
     else:
         title = " ".join(str(tags.get("name", tags.get("comment", ""))).split())[:80].lstrip("$")
         block, ordered = molblock.perceived(structure, record.positions, title)

@@ -26,7 +26,7 @@ from autobatch.io.frames import LAYOUT, Frame, blocks
 from autobatch.io.text import open_lines
 from autobatch.provenance import Provenance
 from autobatch.results import Record
-from autobatch.structures import CONVERTED, MOST_ATOMS, Bools, Structure
+from autobatch.structures import CONVERTED, MOST_ATOMS, Bools, Floats, Structure
 
 _SYMBOLS = np.array(chemical_symbols)
 _OTHER_CONSTRAINTS = "ase_constraints"
@@ -112,12 +112,27 @@ def write(path: Path, records: Iterable[Record], job: Provenance, *_: Any) -> No
 
 def _format_frame(record: Record, job: Provenance) -> str:
     structure, outcome = record
-    arrays: Arrays = {"species": _SYMBOLS[structure.numbers], "pos": record.positions}
+    info = record.info(job)
+    if outcome.energy is not None:
+        info["energy"] = outcome.energy
+    if outcome.stress is not None:
+        info["stress"] = outcome.stress[[0, 5, 4, 5, 1, 3, 4, 3, 2]]
+    return format_geometry(structure, info, record.positions, record.cell, outcome.forces)
+
+
+def format_geometry(
+    structure: Structure,
+    keys: dict[str, Any],
+    positions: Floats,
+    cell: Floats,
+    forces: Floats | None,
+) -> str:
+    arrays: Arrays = {"species": _SYMBOLS[structure.numbers], "pos": positions}
     if structure.fixed is not None and structure.fixed.any():
         arrays["move_mask"] = _move_mask(structure.fixed)
-    if outcome.forces is not None:
-        arrays["forces"] = outcome.forces
-    info = {f"input_{k}" if str(k).lower() in LAYOUT else k: v for k, v in record.info(job).items()}
+    if forces is not None:
+        arrays["forces"] = forces
+    info = {f"input_{k}" if str(k).lower() in LAYOUT else k: v for k, v in keys.items()}
     for name, values in [*structure.arrays.items(), *portable_data(structure).items()]:
         if name not in arrays and fits_a_column(name, values, len(structure)):
             arrays[name] = values
@@ -125,12 +140,8 @@ def _format_frame(record: Record, job: Provenance) -> str:
             info[f"input_{name}" if name in info or name.lower() in LAYOUT else name] = values
     if others := [c.todict() for c in structure.constraints if not holds_coordinates(c)]:
         info[_OTHER_CONSTRAINTS] = others
-    if outcome.energy is not None:
-        info["energy"] = outcome.energy
-    if outcome.stress is not None:
-        info["stress"] = outcome.stress[[0, 5, 4, 5, 1, 3, 4, 3, 2]]
     properties, lines = format_atoms(arrays)
-    lattice = {"Lattice": record.cell.ravel()} if record.cell.any() else {}
+    lattice = {"Lattice": cell.ravel()} if cell.any() else {}
     comment = format_comment(lattice | {"Properties": properties} | info | {"pbc": structure.pbc})
     return f"{len(structure)}\n{comment}\n{lines}"
 

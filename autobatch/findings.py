@@ -1,0 +1,72 @@
+"""What the checks found, summed up for the user: each matter once, with counts and examples."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from autobatch import checks
+from autobatch.potentials.models import Model
+from autobatch.structures import CONVERTED, Structure
+
+MOST_CAUSES = 10
+
+_CAUTIONS = {
+    checks.CHARGE_IGNORED: "{model} does not see charge or spin, so it treats {these} as neutral "
+    "closed shells, flagged {flag}. OrbMol sees both: --model orbmol-v2",
+    checks.LOOKS_LIKE_BOHR: "the coordinates of {these} look like bohr, not ångström; flagged "
+    "{flag}. If they are, multiply them by 0.529177",
+    checks.PERIODIC_ON_MOLECULAR: "{model} was made for molecules, and gets a periodic cell in "
+    "{these}; flagged {flag}. For crystals, use orb-v3 or 7net-0",
+    CONVERTED: "the file gives {these} in bohr or nm; converted to ångström and flagged {flag}",
+}
+
+
+@dataclass
+class Tally:
+    """How many structures something applies to, and the first few of them."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+    reason: str = ""
+    """Of the first."""
+
+    def add(self, example: str, reason: str = "") -> None:
+        self.count += 1
+        self.examples, self.reason = [*self.examples, example][:3], self.reason or reason
+
+    def __str__(self) -> str:
+        examples = "; ".join(self.examples) + ("; ..." if self.count > len(self.examples) else "")
+        return f"{self.count:,} structure{'s' * (self.count != 1)} ({examples})"
+
+
+class Findings:
+    def __init__(self, model: Model) -> None:
+        self.sources: list[str] = []
+        """The names of the inputs, if there are several."""
+        self.rejected = 0
+        self._model = model
+        self._rejections: dict[str, Tally] = defaultdict(Tally)
+        self._flags: dict[str, Tally] = defaultdict(Tally)
+
+    def add(self, structure: Structure) -> None:
+        if reason := structure.rejection:
+            self.rejected += 1
+            # Causes have their own numbers in them, but those of a kind share their remedy.
+            remedy = "".join(c for c in reason.rpartition(";")[2] if not c.isdigit())
+            known = remedy in self._rejections or len(self._rejections) < MOST_CAUSES
+            self._rejections[remedy if known else ""].add(self._place(structure), reason)
+        for flag in structure.flags:
+            self._flags[flag].add(self._place(structure))
+
+    def _place(self, structure: Structure) -> str:
+        source = f"{self.sources[structure.source]}, " if self.sources else ""
+        return f"{source}index {structure.index}"
+
+    def matters(self) -> Iterator[tuple[str, str]]:
+        """Each with a name, by which it can be told only once."""
+        for remedy, tally in self._rejections.items():
+            first = "the first: " if tally.count > 1 else ""
+            yield f"rejected {remedy}", f"{tally} rejected; {first}{tally.reason}"
+        for flag, tally in self._flags.items():
+            text = _CAUTIONS.get(flag, "{these} flagged {flag}")
+            yield flag, text.format(model=self._model.name, these=tally, flag=flag)

@@ -1,0 +1,24 @@
+"""The path of one structure, as an extended XYZ file with a frame for each evaluation."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from autobatch.io import xyz
+from autobatch.io.atomic import replacing
+from autobatch.provenance import Provenance
+from autobatch.results import Record
+
+
+def write_trajectory(folder: Path, label: str, record: Record, job: Provenance) -> None:
+    """As LABEL.INDEX.xyz. A structure that was never evaluated has no path, and gets no file."""
+    if not (path := record.outcome.path):
+        return
+    structure = replace(record.structure, data={})
+    keys = {"charge": structure.charge, "spin": structure.spin, "relax_index": structure.index}
+    info = structure.info | keys | {"relax_model": job.model, "relax_job": str(job)}
+    frames = (
+        xyz.format_geometry(structure, info | {"energy": energy}, positions, cell, forces)
+        for positions, cell, energy, forces in path
+    )
+    with replacing(folder / f"{label}.{structure.index}.xyz") as partial:
+        partial.write_text("".join(frames), encoding="utf-8", newline="\n")
