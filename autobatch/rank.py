@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,10 +26,7 @@ def rank(
     files.check_format(output)
     check_paths(sources, [output, summary], overwrite)
     with ranking_beside(output, criteria) as ranking:
-        for count, (source, record) in enumerate(results_in(sources)):
-            if not count % NEWS_EVERY:
-                yield Waiting(f"Grouping: {count:,} read" if count else "Grouping", bool(count))
-            ranking.add(source, record)
+        yield from read(sources, ranking.add)
         if not ranking.groups:
             causes = "; ".join(omissions(ranking.left_out, criteria)) or "there are no results"
             raise InputError(f"nothing is left to rank: {causes}")
@@ -65,10 +62,15 @@ def ranking_beside(output: Path, criteria: Criteria) -> Iterator[Ranking]:
         yield Ranking(criteria, scratch)
 
 
-def results_in(sources: Sequence[Path]) -> Iterator[tuple[Path, Record]]:
+def read(sources: Sequence[Path], take: Callable[[Path, Record], None]) -> Iterator[Waiting]:
+    yield Waiting("Reading")
     for source in sources:  # a wrong name among many should not cost the wait for the others
         next(files.read_results(source), None)
-    return ((source, record) for source in sources for record in files.read_results(source))
+    results = ((source, record) for source in sources for record in files.read_results(source))
+    for count, (source, record) in enumerate(results, 1):
+        take(source, record)
+        if not count % NEWS_EVERY:
+            yield Waiting(f"Reading: {count:,}", repeats=True)
 
 
 def sift(ranking: Ranking, groups: Sequence[Group]) -> Iterator[Waiting]:

@@ -20,7 +20,7 @@ _GROUPS, _DUPLICATES = "Groups", "Duplicates"
 
 Results = Annotated[
     list[Path],
-    typer.Argument(metavar="RESULTS...", help="Outputs of relax.", show_default=False),
+    typer.Argument(metavar="RESULTS", help="Outputs of relax.", show_default=False),
 ]
 Overwrite = Annotated[bool, switch("--overwrite", "Replace existing files.")]
 Keep = Annotated[
@@ -84,6 +84,30 @@ def rank(
 
     show_groups(follow(rank(results, output, summary, criteria, overwrite))["groups"], group_by)
     _wrote(output, summary)
+
+
+@app.command()
+def report(
+    results: Results,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PATH", help="Ends in .html.")
+    ] = Path("report.html"),
+    run_report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The JSON of `run --report`, for time and memory."),
+    ] = None,
+    molecules: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Draw the first N molecules.")
+    ] = 300,
+    keep: Keep = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make one web page of outcomes, failures, and each molecule's energy ladder."""
+    from autobatch.page import write_page
+
+    criteria = Criteria(keep=_flags(keep))
+    follow(write_page(results, output, run_report, molecules, criteria, overwrite))
+    _wrote(output)
 
 
 def _flags(given: list[str] | None) -> frozenset[str]:

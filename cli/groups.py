@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Column, Table
+from rich.text import Text
 
 from .terminal import plural, say, stdout
 
@@ -21,9 +22,10 @@ def show_groups(groups: Sequence["Group"], key: str | None) -> None:
         own = [group for group in groups if group.level == level]
         if len(levels) > 1:
             say(_printable(level), stdout)
-        stdout.print(_table(own[:MOST_GROUPS], key or "Molecule"))
+        stdout.print(_table(own[:MOST_GROUPS], key))
         if len(own) > MOST_GROUPS:
             say(f"and {len(own) - MOST_GROUPS:,} more; --summary lists them all", stdout)
+    say(Text("Gap: kcal/mol from the lowest to the next.", "dim"), stdout)
     found, distinct, kept = (
         sum(getattr(group, name) for group in groups) for name in ("found", "distinct", "kept")
     )
@@ -34,32 +36,42 @@ def show_groups(groups: Sequence["Group"], key: str | None) -> None:
     )
 
 
-def _table(groups: Sequence["Group"], heading: str) -> Table:
+def _table(groups: Sequence["Group"], key: str | None) -> Table:
     from autobatch.ensemble.names import with_state
 
-    formulas = [with_state(group.formula, group.charge, group.spin) for group in groups]
-    room = max(stdout.width - 45 - max(7, *map(len, formulas)), 16)
-    lowest = min(max(6, *(len(group.lowest) for group in groups)), room * 2 // 5)
-    table = Table(
-        Column("Group", justify="right"),
-        Column(heading, no_wrap=True, max_width=room - lowest),
-        Column("Formula", no_wrap=True),
-        *(Column(name, justify="right") for name in ("Found", "Distinct", "Kept")),
-        Column("Lowest", no_wrap=True, max_width=lowest),
-        Column("Gap, kcal/mol", justify="right", width=8),
-        box=box.SIMPLE_HEAD if stdout.is_terminal else None,
-        pad_edge=False,
-        show_edge=False,
-        collapse_padding=True,
-    )
-    for group, formula in zip(groups, formulas, strict=True):
-        counts = (f"{count:,}" for count in (group.found, group.distinct, group.kept))
-        gap = "" if group.gap is None else f"{group.gap:.2f}"
-        label, name = _printable(group.label), _printable(group.lowest)
-        # Conformers' names mostly differ in their ends.
-        name = name if len(name) <= lowest else "…" + name[1 - lowest :]
-        table.add_row(str(group.number), label, formula, *counts, name, gap)
+    columns = [
+        _figures("Group", [str(group.number) for group in groups]),
+        _texts("Formula", [with_state(g.formula, g.charge, g.spin) for g in groups]),
+        _figures("Found", [f"{group.found:,}" for group in groups]),
+        _figures("Distinct", [f"{group.distinct:,}" for group in groups]),
+        _figures("Kept", [f"{group.kept:,}" for group in groups]),
+        _figures("Gap", ["" if group.gap is None else f"{group.gap:.2f}" for group in groups]),
+        _texts("Lowest", [group.lowest for group in groups]),
+    ]
+    if all(group.kept == group.distinct for group in groups):
+        del columns[4]
+    labels = [group.label for group in groups]
+    if key is not None:
+        columns.insert(1, _texts(key, labels))
+    # A SMILES takes the room that is left, which may be none.
+    room = stdout.width - sum((column.width or 0) + 2 for column, _ in columns) - 2
+    if key is None and room >= len("SMILES"):
+        columns.append(_texts("SMILES", labels, room))
+    headings, cells = zip(*columns, strict=True)
+    table = Table(*headings, box=box.SIMPLE_HEAD if stdout.is_terminal else None, pad_edge=False)
+    table.show_edge, table.collapse_padding = False, True
+    for row in zip(*cells, strict=True):
+        table.add_row(*row)
     return table
+
+
+def _figures(heading: str, cells: list[str]) -> tuple[Column, list[str]]:
+    return Column(heading, justify="right", width=max(map(len, [heading, *cells]))), cells
+
+
+def _texts(heading: str, cells: list[str], most: int = 28) -> tuple[Column, list[str]]:
+    width = min(max(map(len, [heading, *cells])), most)
+    return Column(heading, no_wrap=True, width=width), list(map(_printable, cells))
 
 
 def _printable(text: str) -> str:

@@ -8,7 +8,7 @@ from ase.cluster import Icosahedron
 from chemistry import disguised, embedded, result, structure_of
 from rdkit import Chem
 
-from autobatch.ensemble.ranking import Conformer
+from autobatch.ensemble.conformers import Conformer
 from autobatch.io.atoms import from_atoms
 
 DISTINCT = r"""

@@ -19,7 +19,7 @@ _UNUSUAL = Chem.MolFromSmarts(
     "$([#16X2]=*),$([#15X3]=*),$([#6;!v4]),$([#7+0;!v3]),$([#8+0;!v2])]"
 )
 """Any charge but an ammonium's, a nitro group's or an acid's, and any odd valence."""
-_ANION_COST = {6: 1.6, 7: 1.2, 8: 1.0, 9: 0.9, 16: 1.05, 17: 0.9, 35: 0.9, 53: 0.9}
+_ANION_COST = {6: 1.6, 7: 0.995, 8: 1.0, 9: 0.9, 16: 1.05, 17: 0.9, 35: 0.9, 53: 0.9}
 _CATION_COST = {6: 1.6, 7: 1.0, 8: 1.4, 15: 1.0, 16: 1.3}
 _OTHER_ION_COST, _RADICAL_COST, _MISSING_CHARGE_COST = 1.8, 2.5, 6.0
 _ORDERS = (Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE)

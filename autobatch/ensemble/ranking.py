@@ -3,59 +3,28 @@
 The records wait in a scratch file. Memory holds a few numbers for each, and a line for each group.
 """
 
-import hashlib
 import pickle
 from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import IO
 
 import numpy as np
 from ase import units
 
-from autobatch.ensemble.bonds import find_bonds
+from autobatch.ensemble.conformers import Conformer, Level, fingerprint
 from autobatch.ensemble.criteria import Criteria
 from autobatch.ensemble.duplicates import Sieve
-from autobatch.ensemble.molecules import Constitution, Molecule
 from autobatch.ensemble.names import formula_of, name_of
 from autobatch.ensemble.shapes import comparison_for
-from autobatch.provenance import Provenance
 from autobatch.results import Record, Status
 from autobatch.structures import Floats, Ints
 
 KCAL = units.kcal / units.mol
 """eV."""
-
-
-class Conformer(NamedTuple):
-    """What a record is compared by."""
-
-    identity: bytes
-    """Equal for the same bonds, configuration, charge and spin."""
-    smiles: str | None
-    constitution: Constitution | None
-    achiral: bool
-    shape: Floats
-
-    @classmethod
-    def of(cls, record: Record) -> Self:
-        structure, positions = record.structure, record.positions
-        numbers, state = structure.numbers, (structure.charge, structure.spin)
-        if structure.periodic:
-            shape = np.vstack([record.cell * structure.pbc[:, None], positions])
-            identity = _digest(numbers.tobytes(), structure.pbc.tobytes(), *state)
-            return cls(identity, None, None, False, shape)
-        bonds = find_bonds(numbers, positions)
-        constitution, order = Molecule.of(numbers, bonds, structure.charge or 0)
-        isomer = constitution.stereoisomer(positions[order])
-        shape = positions[order[constitution.telling_atoms]]
-        identity = _digest(isomer.identity, *state)
-        return cls(
-            identity, isomer.smiles, constitution, isomer.achiral, shape - shape.mean(axis=0)
-        )
 
 
 @dataclass(slots=True)
@@ -105,13 +74,14 @@ class Ranking:
         if not self._admits(record):
             return
         conformer = Conformer.of(record)
-        group = self._group_for(record, conformer, level_of(record, source))
+        level = Level.of(record, source)
+        group = self._group_for(record, conformer, level.name)
         group.found += 1
         self.kept_flags.update(record.flags)
         self.periodic += record.structure.periodic
         self._offsets.append(self._scratch.tell())
         self._numbers.append(group.number)
-        self._energies.append((record.outcome.energy or 0.0) / KCAL)
+        self._energies.append(level.enthalpy(record) / KCAL)
         self._copies.append(_earlier_copies(record))
         pickle.dump(conformer, self._scratch)
         pickle.dump((self._sources.setdefault(source, len(self._sources)), record), self._scratch)
@@ -138,7 +108,7 @@ class Ranking:
         else:
             label = conformer.smiles or ("periodic" if structure.periodic else formula)
             kind = spin if structure.periodic else conformer.identity
-        key = _digest(level, formula, charge, structure.pbc.tobytes(), kind)
+        key = fingerprint(level, formula, charge, structure.pbc.tobytes(), kind)
         if key not in self._by_key:
             self._by_key[key] = Group(len(self.groups) + 1, label, formula, charge, spin, level)
             self.groups.append(self._by_key[key])
@@ -214,19 +184,6 @@ class Ranking:
         return conformer, source, record
 
 
-def level_of(record: Record, source: Path) -> str:
-    """All that decides the zero and the scale of a result's energy."""
-    return _level(str(record.outcome.keys["relax_job"]), source)
-
-
-@lru_cache(maxsize=64)
-def _level(job: str, source: Path) -> str:
-    provenance = Provenance.parse(job, source)
-    facts = provenance.facts if provenance else {}
-    files = [f"{name} {facts[name]}" for name in ("weights", "module") if name in facts]
-    return ", ".join([facts.get("model", job), *files])
-
-
 def _value_of(record: Record, key: str) -> object:
     structure, outcome = record
     for keys in (structure.info, structure.data, outcome.keys):
@@ -239,7 +196,3 @@ def _earlier_copies(record: Record) -> int:
     """A record from an earlier ranking stands for the copies that it absorbed then."""
     copies = record.outcome.keys.get("relax_copies")
     return int(copies) if isinstance(copies, int | np.integer) and copies > 0 else 1
-
-
-def _digest(*parts: object) -> bytes:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()

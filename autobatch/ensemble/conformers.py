@@ -1,0 +1,76 @@
+"""What makes two results comparable: the molecule, its shape, and the source of its energy."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from ase import units
+
+from autobatch.ensemble.bonds import find_bonds
+from autobatch.ensemble.molecules import Constitution, Molecule
+from autobatch.provenance import Provenance
+from autobatch.results import Record
+from autobatch.structures import Floats
+
+
+class Conformer(NamedTuple):
+    """What a record is compared by."""
+
+    identity: bytes
+    """Equal for the same bonds, configuration, charge and spin."""
+    smiles: str | None
+    constitution: Constitution | None
+    achiral: bool
+    shape: Floats
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        structure, positions = record.structure, record.positions
+        numbers, state = structure.numbers, (structure.charge, structure.spin)
+        if structure.periodic:
+            shape = np.vstack([record.cell * structure.pbc[:, None], positions])
+            identity = fingerprint(numbers.tobytes(), structure.pbc.tobytes(), *state)
+            return cls(identity, None, None, False, shape)
+        bonds = find_bonds(numbers, positions)
+        constitution, order = Molecule.of(numbers, bonds, structure.charge or 0)
+        isomer = constitution.stereoisomer(positions[order])
+        shape = positions[order[constitution.telling_atoms]]
+        identity = fingerprint(isomer.identity, *state)
+        return cls(
+            identity, isomer.smiles, constitution, isomer.achiral, shape - shape.mean(axis=0)
+        )
+
+
+class Level(NamedTuple):
+    """All that decides the zero and the scale of an energy."""
+
+    name: str
+    """The model with its dispersion and solvent, then its files and the pressure."""
+    pressure: float
+    """GPa."""
+
+    @staticmethod
+    def of(record: Record, source: Path) -> "Level":
+        return _level(str(record.outcome.keys["relax_job"]), source)
+
+    def enthalpy(self, record: Record) -> float:
+        """eV. Without pressure, and for a molecule, that is the energy."""
+        squeezed = self.pressure and record.structure.pbc.all()
+        volume = abs(np.linalg.det(record.cell)) if squeezed else 0.0
+        return float((record.outcome.energy or 0.0) + self.pressure * units.GPa * volume)
+
+
+@lru_cache(maxsize=64)
+def _level(job: str, source: Path) -> Level:
+    provenance = Provenance.parse(job, source)
+    facts = provenance.facts if provenance else {}
+    pressure = float(facts.get("pressure", 0))
+    parts = [f"{name} {facts[name]}" for name in ("weights", "module") if name in facts]
+    parts += [f"enthalpy at {pressure:g} GPa"] if pressure else []
+    return Level(", ".join([facts.get("model", job), *parts]), pressure)
+
+
+def fingerprint(*parts: object) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
