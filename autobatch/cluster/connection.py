@@ -37,11 +37,10 @@ def cores() -> int:
 @contextmanager
 def _as_we_want_it(options: dict[str, Any]) -> Iterator[None]:
     """Dask logs what we report ourselves, and writes its workers' environment into ours."""
-    environment, loggers = dict(os.environ), map(logging.getLogger, ("distributed", "tornado"))
+    environment = dict(os.environ)
     with ExitStack() as stack:
-        for logger in loggers:
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL + 1)
+        logging.disable()
+        stack.callback(logging.disable, logging.NOTSET)
         # Chunks go in the task itself: scattered data would be lost with its worker.
         large = {"distributed.admin.large-graph-warning-threshold": "1TB"}
         stack.enter_context(dask.config.set(large | options))
@@ -94,8 +93,10 @@ def _stop_at_once(cluster: Any) -> None:
     """Dask would wait for a worker's chunk, which nobody wants any more."""
     for nanny in cluster.workers.values():
         nanny.status = type(nanny.status).closing_gracefully  # or it would start another
-        with suppress(psutil.Error, TypeError):
-            worker = psutil.Process(nanny.pid or -1)
+        if (pid := nanny.pid) is None:
+            continue
+        with suppress(psutil.Error):
+            worker = psutil.Process(pid)
             for process in [*worker.children(recursive=True), worker]:
                 process.kill()
 

@@ -33,6 +33,8 @@ _STATE_LINES = {
 
 
 def read(path: Path) -> Iterator[Structure]:
+    if not path.stat().st_size:
+        return
     name, index = _format_of(path), 0
     stated = _pdb_charge(path) if name == "proteindatabank" else _stated(path, name)
     try:
