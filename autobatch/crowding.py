@@ -7,7 +7,7 @@ import numpy as np
 from ase.data import covalent_radii
 from ase.geometry import complete_cell
 from scipy.spatial import KDTree
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist
 
 from autobatch.structures import MOST_ATOMS, Floats, Ints, Structure
 
@@ -71,7 +71,10 @@ def shortest(structure: Structure) -> float:
     """The least distance in a small molecule, which settles most checks at once; otherwise 0."""
     if structure.periodic or not 1 < len(structure) < _FEW:
         return 0.0
-    return math.sqrt(pdist(structure.positions, "sqeuclidean").min())
+    # Twice the pairs of `pdist`, in half its time.
+    squares = cdist(structure.positions, structure.positions, "sqeuclidean")
+    squares.flat[:: len(structure) + 1] = np.inf
+    return math.sqrt(squares.min())
 
 
 def contact(structure: Structure) -> str | None:

@@ -58,7 +58,7 @@ class Structure:
 
     @property
     def periodic(self) -> bool:
-        return bool(self.pbc.any())
+        return any(self.pbc.tolist())  # asked so often that NumPy's own `any` would show
 
 
 def water() -> Structure:

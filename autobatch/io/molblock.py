@@ -65,7 +65,8 @@ def moved(block: str, positions: Floats) -> str:
 
 
 def _through_rdkit(block: str, positions: Floats) -> str:
-    molecule = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
+    with rdBase.BlockLogs():
+        molecule = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
     molecule.GetConformer().SetPositions(positions)
     return str(Chem.MolToMolBlock(molecule, kekulize=False, forceV3000=True))
 
