@@ -89,7 +89,7 @@ class Budgeting:
             prediction = self.loaded.potential(optimizer.batch)
             if not torch.isfinite(prediction.energies.sum() + prediction.forces.sum()):
                 raise FloatingPointError("an energy or force is not finite")
-            optimizer.step(prediction.energies, prediction.forces)
+            optimizer.step(prediction.energies, prediction.forces, prediction.stresses)
 
         return trial
 

@@ -11,7 +11,11 @@ from autobatch.settings import Settings, flag
 FORMAT = 1
 """The version of the result keys and of the journal."""
 
-PHYSICAL = ("fmax", "max_steps", "coordinates", "charge", "spin")
+PHYSICAL = (
+    *("fmax", "max_steps", "coordinates", "charge", "spin", "solvent"),
+    *("max_energy_change", "max_displacement", "freeze", "freeze_element"),
+    *("relax_cell", "pressure", "ensure_minimum"),
+)
 """The settings that change results. Unset ones are left out, so later additions match old jobs."""
 
 MODULE_CHANGED = "the calculator's module changed"
@@ -38,9 +42,9 @@ class Provenance:
     @classmethod
     def of(cls, source: str, model: str, settings: Settings, **files: Path | None) -> Self:
         """`files` are those that define the model: its `weights`, or a calculator's `module`."""
-        facts = {"input": source, "model": model}
+        facts: dict[str, str | None] = {"input": source, "model": model}
         facts |= {name: digest(path) for name, path in files.items() if path}
-        facts |= {name: getattr(settings, name) for name in PHYSICAL}
+        facts |= {name: _written(getattr(settings, name)) for name in PHYSICAL}
         return cls({name: str(value) for name, value in facts.items() if value is not None})
 
     @classmethod
@@ -71,6 +75,15 @@ class Provenance:
                     _FILE_CHANGES.get(name, f"{flag(name)} changed from {then} to {now}")
                 )
         return changes
+
+
+def _written(value: object) -> str | None:
+    """As one word without `;`, such as `1,2+5`; None for what is unset."""
+    if value is None or value is False or value == ():
+        return None
+    if isinstance(value, tuple):
+        return "+".join(",".join(map(str, v)) if isinstance(v, tuple) else v for v in value)
+    return "_".join(str(value).replace(";", " ").split())
 
 
 def require_known_format(version: int, origin: Path) -> None:

@@ -8,6 +8,13 @@ from typing import Any, NamedTuple
 from autobatch.provenance import Provenance
 from autobatch.structures import Floats, Structure
 
+SADDLE = "saddle"
+CURVATURE_UNKNOWN = "curvature_unknown"
+CELL_FIXED = "cell_fixed"
+"""The flags of an outcome. The last is for a slab or wire in a run that relaxes cells."""
+LOWEST_FREQUENCY = "relax_lowest_frequency"
+"""The key for it in cm⁻¹, negative if imaginary."""
+
 
 class Status(StrEnum):
     CONVERGED = "converged"

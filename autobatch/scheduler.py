@@ -103,9 +103,9 @@ class Scheduler:
         self._costs.update(zip(tickets, costs, strict=True))
         self._budget.add(tickets, [self._share(candidate) for candidate in newcomers])
         if self._mixed_precision:
-            # The evaluator cannot tell a force on a fixed atom from one that is still to fall.
-            free = zip(tickets, structures, strict=True)
-            self._evaluator.begin_rough([ticket for ticket, s in free if s.fixed is None])
+            # The evaluator cannot tell a force that a constraint takes up from one still to fall.
+            each = zip(tickets, structures, strict=True)
+            self._evaluator.begin_rough([t for t, s in each if s.fixed is None and not s.held])
         with self._meter.span("optimiser"):
             self._optimizer.admit(structures, tickets)
 
@@ -114,7 +114,9 @@ class Scheduler:
         prediction = self._evaluator(batch)
         middle = time.perf_counter()
         with self._meter.span("optimiser"):
-            leaving = self._optimizer.step(prediction.energies, prediction.forces)
+            leaving = self._optimizer.step(
+                prediction.energies, prediction.forces, prediction.stresses
+            )
         self._budget.after_step(middle - start, time.perf_counter() - middle)
         self._retire(leaving)
         return len(batch)

@@ -15,6 +15,12 @@ from typing import Any, Self
 
 from autobatch.errors import SettingsError
 
+type Chain = tuple[int, ...]
+"""One to four atoms: an atom, a distance, an angle or a dihedral."""
+
+HEAVY = "heavy"
+"""Every element but hydrogen."""
+
 
 class Scaler(StrEnum):
     N_EDGES = "n_edges"
@@ -53,9 +59,21 @@ class Settings:
     """Multiplicity for structures that state none; None means the lowest."""
     fmax: float = 0.01
     """eV/Å."""
+    max_energy_change: float | None = None
+    """eV in the last step, for convergence; None sets no bound."""
+    max_displacement: float | None = None
+    """Å for any atom in the last step, likewise."""
     max_steps: int | None = None
     """None means 250, or 1000 in Cartesians."""
     coordinates: Coordinates = Coordinates.AUTO
+    freeze: tuple[Chain, ...] | None = None
+    """Held at each structure's starting value. Atoms count from 1."""
+    freeze_element: tuple[str, ...] | None = None
+    """Symbols, or `HEAVY`."""
+    relax_cell: bool | None = None
+    pressure: float | None = None
+    """GPa."""
+    ensure_minimum: bool | None = None
     trajectory: Path | None = None
     """The folder for each structure's path."""
     scales_with: Scaler = Scaler.N_EDGES
@@ -70,19 +88,10 @@ class Settings:
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Settings from names and loose values. None stands for the default."""
-        names = [f.name for f in fields(cls)]
-        checked = {}
-        for name, value in values.items():
-            if name not in names:
-                raise SettingsError(f"unknown setting {name!r}; {suggestion(name, names)}")
-            try:
-                if value is not None:
-                    checked[name] = _CHECKS[name](value)
-            except ValueError as error:
-                raise SettingsError(f"{flag(name)} must be {error}, not {value!r}") from None
-        if "calculator" in checked and (clash := sorted(checked.keys() & {"model", "weights"})):
-            raise SettingsError(f"--calculator and {flag(clash[0])} exclude each other; give one")
-        return cls(**checked)
+        settings = cls(**_checked(values))
+        if settings.pressure and not settings.relax_cell:
+            raise SettingsError("--pressure acts only on a cell that relaxes; add --relax-cell")
+        return settings
 
     @classmethod
     def layered(cls, config: str | None, flags: Mapping[str, Any]) -> Self:
@@ -94,6 +103,22 @@ class Settings:
         if "model" in given:
             base |= {"calculator": None}
         return cls.of(base | given)
+
+
+def _checked(values: Mapping[str, Any]) -> dict[str, Any]:
+    names = [f.name for f in fields(Settings)]
+    checked = {}
+    for name, value in values.items():
+        if name not in names:
+            raise SettingsError(f"unknown setting {name!r}; {suggestion(name, names)}")
+        try:
+            if value is not None:
+                checked[name] = _CHECKS[name](value)
+        except ValueError as error:
+            raise SettingsError(f"{flag(name)} must be {error}, not {value!r}") from None
+    if "calculator" in checked and (clash := sorted(checked.keys() & {"model", "weights"})):
+        raise SettingsError(f"--calculator and {flag(clash[0])} exclude each other; give one")
+    return checked
 
 
 def flag(name: str) -> str:
@@ -117,7 +142,7 @@ def read_config(name_or_file: str) -> dict[str, Any]:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         values = {key.replace("-", "_"): value for key, value in table.items()}
-        Settings.of(values)
+        _checked(values)
     except FileNotFoundError:
         known = ", ".join(presets())
         raise SettingsError(f"{path}: no such file or preset; the presets are {known}") from None
@@ -126,6 +151,23 @@ def read_config(name_or_file: str) -> dict[str, Any]:
     if "weights" in values:
         values["weights"] = path.parent / _path(values["weights"])
     return values
+
+
+def chains_in(value: Any) -> tuple[Chain, ...]:
+    """From `5`, `[1, 2]`, `"1,2;3,4"` or a list of such. Raises what it should have been."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple) and not _are_numbers(value):
+        return tuple(chain for item in value for chain in chains_in(item))
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    groups = [re.split(r"\s*,\s*|\s+", part.strip()) for part in text.split(";") if part.strip()]
+    chains = [tuple(int(word) if word.isdecimal() else 0 for word in group) for group in groups]
+    if any(min(chain) < 1 or len(chain) > 4 or len(set(chain)) < len(chain) for chain in chains):
+        raise ValueError("one to four different atoms, counted from 1, such as 5 or 1,2,3,4")
+    return tuple(chains)
+
+
+def _are_numbers(values: Iterable[Any]) -> bool:
+    return all(isinstance(value, Integral) for value in values)
 
 
 # Each check returns the value in its final type, or raises what it should have been.
@@ -166,6 +208,35 @@ def _positive(value: Any) -> float:
     return float(value)
 
 
+def _finite(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError("a number")
+    return float(value)
+
+
+def _chains(value: Any) -> tuple[Chain, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple) and len(value) > 1 and _are_numbers(value):
+        raise ValueError("a list of lists, such as [[1, 2]] for a distance or [[1], [2]] for atoms")
+    return tuple(sorted(set(chains_in(value))))
+
+
+def _elements(value: Any) -> tuple[str, ...]:
+    from ase.data import chemical_symbols
+
+    known = {name.lower(): name for name in [*chemical_symbols[1:], HEAVY]}
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple | set) else str(value)
+    words = set(text.replace(",", " ").lower().split())
+    if words - known.keys():
+        raise ValueError(f"symbols of elements, such as C,N, or {HEAVY} for all but hydrogen")
+    return tuple(sorted(known[word] for word in words))
+
+
+def _unless_off(check: Any) -> Any:
+    """False, zero and nothing all mean unset, so that such a job matches one without them."""
+    return lambda value: check(value) or None
+
+
 def _switch(value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("true or false")
@@ -200,7 +271,14 @@ _CHECKS = {
     "charge": _whole(),
     "spin": _whole(1),
     "fmax": _positive,
+    "max_energy_change": _positive,
+    "max_displacement": _positive,
     "max_steps": _whole(0),
+    "freeze": _unless_off(_chains),
+    "freeze_element": _unless_off(_elements),
+    "relax_cell": _unless_off(_switch),
+    "pressure": _unless_off(_finite),
+    "ensure_minimum": _unless_off(_switch),
     "coordinates": _member(Coordinates),
     "scales_with": _member(Scaler),
     "max_atoms_per_pass": _whole(1),

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from autobatch.settings import Coordinates, Precision, Scaler, Settings, presets
+from autobatch.settings import HEAVY, Coordinates, Precision, Scaler, Settings, presets
 
 _USUAL = Settings()
 
@@ -44,6 +44,10 @@ SETTINGS = {
     "fmax": _option(
         float, _RELAXING, "Largest force on a free atom, eV/Å.", metavar="F", usual=_USUAL.fmax
     ),
+    "max_energy_change": _option(
+        float, _RELAXING, "Also bound the last step's energy, eV.", metavar="E"
+    ),
+    "max_displacement": _option(float, _RELAXING, "Also bound the last step, Å.", metavar="D"),
     "max_steps": _option(
         int,
         _RELAXING,
@@ -53,6 +57,20 @@ SETTINGS = {
     ),
     "coordinates": _option(
         Coordinates, _RELAXING, f"{', '.join(Coordinates)}.", metavar="KIND", usual="auto"
+    ),
+    "freeze": _option(
+        list[str],
+        _RELAXING,
+        "Hold an atom (5), distance (1,2), angle or dihedral; from 1; repeatable.",
+        metavar="ATOMS",
+    ),
+    "freeze_element": _option(
+        list[str], _RELAXING, f"Hold elements (C,N), or {HEAVY}: all but H.", metavar="NAMES"
+    ),
+    "relax_cell": _option(bool, _RELAXING, "Relax the cells of crystals too.", "--relax-cell"),
+    "pressure": _option(float, _RELAXING, "On those cells, GPa.", metavar="P", usual=0),
+    "ensure_minimum": _option(
+        bool, _RELAXING, "Find the lowest frequency, and leave saddles.", "--ensure-minimum"
     ),
     "trajectory": _option(Path, _RELAXING, "Write each structure's path there.", metavar="DIR"),
     "scales_with": _option(

@@ -1,6 +1,7 @@
 """Energy surfaces for the optimiser's tests, and the loop that drives it over them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,26 +9,35 @@ from ase import Atoms
 from ase.calculators.emt import EMT
 from tblite.ase import TBLite
 
+from autobatch.constraints import hold
+from autobatch.io.atoms import from_atoms
 from autobatch.optimize import Optimizer
 from autobatch.results import Outcome
+from autobatch.settings import Settings
 from autobatch.structures import Floats, Structure
 
-type Surface = Callable[[Floats], tuple[float, Floats]]
+type Surface = Callable[..., tuple]
+"""From positions to energy and forces. A periodic one is told its cell, and gives the stress too
+when it is told that this is strained."""
 
 
 def structure(atoms: Atoms, fixed=None) -> Structure:
-    return Structure(
-        0, atoms.numbers, atoms.positions.copy(), atoms.cell[:], atoms.pbc, fixed=fixed
-    )
+    """With its ASE constraints and its `freeze` key settled, as the checks leave it."""
+    found = from_atoms(0, atoms)
+    assert hold(found, Settings()) is None
+    return found if fixed is None else replace(found, fixed=fixed)
 
 
 def of_calculator(atoms: Atoms, calculator) -> Surface:
     atoms = atoms.copy()
-    atoms.calc = calculator
+    atoms.calc, atoms.constraints = calculator, []
 
-    def surface(positions):
+    def surface(positions, cell=None, strained=False):
         atoms.positions = positions
-        return atoms.get_potential_energy(), atoms.get_forces()
+        if cell is not None:
+            atoms.cell = cell
+        answer = atoms.get_potential_energy(), atoms.get_forces()
+        return (*answer, atoms.get_stress(voigt=False)) if strained else answer
 
     return surface
 
@@ -73,18 +83,25 @@ class Watched:
         self.surface, self.spoiled, self.spoil = surface, spoiled, spoil
         self.path: list[Floats] = []
 
-    def __call__(self, positions):
+    def __call__(self, positions, *cell):
         self.path.append(positions.copy())
-        answer = self.surface(positions)
+        answer = self.surface(positions, *cell)
         return self.spoil(*answer) if len(self.path) in self.spoiled else answer
 
 
 def evaluate(optimizer: Optimizer, surfaces: Sequence[Surface]):
     batch = optimizer.batch
     geometries = batch.positions.cpu().split(batch.sizes.tolist())
-    answers = [surfaces[t](x.numpy()) for t, x in zip(batch.tickets, geometries, strict=True)]
-    energies, forces = zip(*answers, strict=True)
-    return batch.upload(np.array(energies, float)), batch.upload(np.concatenate(forces))
+    cells = zip(batch.cell.cpu().numpy(), batch.strained, strict=True)
+    answers = [
+        surfaces[t](x.numpy(), *(cell if periodic else ()))
+        for t, x, cell, periodic in zip(
+            batch.tickets, geometries, cells, batch.periodic, strict=True
+        )
+    ]
+    energies, forces = (np.array([a[0] for a in answers], float), [a[1] for a in answers])
+    stresses = np.array([a[2] if a[2:] else np.zeros((3, 3)) for a in answers])
+    return tuple(map(batch.upload, (energies, np.concatenate(forces), stresses)))
 
 
 def relax_all(structures: Sequence[Structure], surfaces: Sequence[Surface], **settings):

@@ -14,6 +14,8 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from autobatch.optimize import Optimizer, internals, state_bytes
+from autobatch.optimize.bucket import Evaluation
+from autobatch.optimize.progress import Criteria
 from autobatch.results import Status
 
 
@@ -208,7 +210,9 @@ def test_the_numerics_need_no_values_on_the_host():
     optimizer.admit([structure(atoms) for atoms, _ in mixture()], range(len(mixture())))
     assert optimizer.batch.positions.is_meta
     for bucket in optimizer._buckets.values():
-        bucket.judge(bucket.progress.energy, bucket.progress.forces, 0.01)
+        bucket.judge(
+            Evaluation(bucket.progress.energy, bucket.progress.forces, None), Criteria(0.01)
+        )
         bucket.advance()
         assert bucket.progress.trial.is_meta
 

@@ -16,6 +16,7 @@ from autobatch.optimize.internals import Internals
 from autobatch.optimize.layout import Layout, capacity
 from autobatch.optimize.lbfgs import MEMORY, History
 from autobatch.optimize.rows import padded
+from autobatch.optimize.space import Space
 from autobatch.optimize.topology import Topology
 
 MOLECULES = ["H2", "H2O", "CO2", "CH3CN", "C3H4_D2d", "2-butyne", "CH3CONH2", "bicyclobutane"]
@@ -32,7 +33,9 @@ def chart_of(atoms: Atoms) -> tuple[Internals, torch.Tensor]:
     numbers, positions = padded([atoms.numbers], n), padded([atoms.positions], n)
     blueprint = Blueprint.of(numbers, positions, numbers > 0)
     free = torch.from_numpy(numbers > 0)[..., None].repeat(1, 1, 3)
-    return blueprint.built(Layout(n, *blueprint.crowding()), free), torch.from_numpy(positions)
+    return blueprint.built(Layout(n, *blueprint.crowding()), Space(free)), torch.from_numpy(
+        positions
+    )
 
 
 def topology_of(atoms: Atoms) -> Topology:

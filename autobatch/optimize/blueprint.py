@@ -9,6 +9,7 @@ from torch import Tensor
 from autobatch.optimize.internals import Family, Internals
 from autobatch.optimize.layout import Layout, crowding_for
 from autobatch.optimize.rows import upload
+from autobatch.optimize.space import Space
 from autobatch.optimize.stiffness import Springs, bend_springs, pair_springs, torsion_springs
 from autobatch.optimize.topology import Topology, all_pairs
 from autobatch.structures import Bools, Floats, Ints
@@ -35,17 +36,17 @@ class Blueprint(NamedTuple):
         )
         return crowding_for(n, bends, torsions)
 
-    def built(self, layout: Layout, free: Tensor) -> Internals:
+    def built(self, layout: Layout, space: Space) -> Internals:
         def uploaded(tables: Sequence[np.ndarray]) -> list[Tensor]:
-            return [upload(table, free.device) for table in tables]
+            return [upload(table, space.free.device) for table in tables]
 
         pairs = uploaded(pair_springs(self.topology))
-        columns = *self.bends, *self.bend_kinds()
+        columns = *self.bends, *bend_kinds(self.topology, self.bends)
         *bends, axis, straight = uploaded(self.tabulated(layout.bends, *columns))
         torsions = uploaded(self.tabulated(layout.torsions, *self.torsions))
-        reach, bonded, apart = uploaded([self.reach(), *self.pair_relations()])
+        reach, bonded, apart = uploaded([fragment_radii(self.topology), *self.pair_relations()])
         families = Family(*pairs), Family(*bends), Family(*torsions)
-        return Internals(free, *families, reach, bonded, apart, axis, straight > 0, straight)
+        return Internals(space, *families, reach, bonded, apart, axis, straight > 0, straight)
 
     def tabulated(self, length: int, atoms: Ints, *columns: np.ndarray) -> list[np.ndarray]:
         """Lists over all molecules, (T, …), dealt into a row for each, (G, length, …)."""
@@ -57,23 +58,6 @@ class Blueprint(NamedTuple):
         lists = atoms - n * owner[:, None], *columns
         return [np.insert(x, len(x), 0, axis=0).take(source, axis=0) for x in lists]
 
-    def bend_kinds(self) -> tuple[Floats, Floats]:
-        """The axis of each bend and the threshold that made it linear; zero for an angle."""
-        angles = len(self.topology.angles)
-        axis = np.zeros((len(self.bends.atoms), 3))
-        axis[angles:].reshape(-1, 3, 3)[:] = np.eye(3)
-        straight = self.topology.straight[self.bends.atoms[:, 1]]
-        straight[:angles] = 0
-        return axis, straight
-
-    def reach(self) -> Floats:
-        """(G, N) Roughly the radius in Å of each atom's fragment.
-
-        A step then turns no fragment by much more than the trust radius, however small it is.
-        """
-        fragment = self.topology.fragment.reshape(self.topology.real.shape)
-        return np.asarray(np.sqrt(np.bincount(fragment.ravel())[fragment].clip(3, 64)) / 2)
-
     def pair_relations(self) -> tuple[Bools, Bools]:
         """Which pairs are bonded, and which lie in different fragments."""
         rows, n = self.topology.real.shape
@@ -81,3 +65,22 @@ class Blueprint(NamedTuple):
         fragment = self.topology.fragment.reshape(rows, n)
         bonded = self.topology.bonded.reshape(rows, -1).take(i * n + j, axis=1)
         return bonded, fragment.take(i, axis=1) != fragment.take(j, axis=1)
+
+
+def bend_kinds(topology: Topology, bends: Springs) -> tuple[Floats, Floats]:
+    """The axis of each bend and the threshold that made it linear; zero for an angle."""
+    angles = len(topology.angles)
+    axis = np.zeros((len(bends.atoms), 3))
+    axis[angles:].reshape(-1, 3, 3)[:] = np.eye(3)
+    straight = topology.straight[bends.atoms[:, 1]]
+    straight[:angles] = 0
+    return axis, straight
+
+
+def fragment_radii(topology: Topology) -> Floats:
+    """(G, N) Roughly the radius in Å of each atom's fragment, as the reach of a step.
+
+    A step then turns no fragment by much more than the trust radius, however small it is.
+    """
+    fragment = topology.fragment.reshape(topology.real.shape)
+    return np.asarray(np.sqrt(np.bincount(fragment.ravel())[fragment].clip(3, 64)) / 2)

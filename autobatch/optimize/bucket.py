@@ -1,108 +1,124 @@
 """Structures of similar size, padded to one layout and stepped together."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
+from ase.data import atomic_masses
 from torch import Tensor
 
-from autobatch.optimize.blueprint import Blueprint
-from autobatch.optimize.chart import Cartesians, Chart
+from autobatch.optimize.chart import Chart
+from autobatch.optimize.curvature import MOST_PROBES, Search, rigid_motions
 from autobatch.optimize.descent import Descent
 from autobatch.optimize.layout import Layout
-from autobatch.optimize.progress import Progress
-from autobatch.optimize.rows import Rows, padded, upload
-from autobatch.structures import Bools, Floats, Ints, Structure
+from autobatch.optimize.progress import Criteria, Progress
+from autobatch.optimize.roster import Roster
+from autobatch.optimize.rows import Rows, upload
+from autobatch.structures import Floats
 
 
-@dataclass
-class Roster(Rows):
-    """What the host knows of each structure without asking the device."""
+class Evaluation(NamedTuple):
+    """A bucket's share of what the potential gave."""
 
-    tickets: Ints
-    sizes: Ints
-    numbers: Ints
-    """(B, N)"""
-    free: Bools
-    """(B, N, 3)"""
-    pbc: Bools
-    cell: Floats
-    charge: Ints
-    spin: Ints
-    evaluations: Ints
-    rebuilds: Ints
-
-    @classmethod
-    def of(cls, structures: Sequence[Structure], tickets: Sequence[int], atoms: int) -> Self:
-        free = [np.ones((len(s), 3), bool) if s.fixed is None else ~s.fixed for s in structures]
-        return cls(
-            tickets=np.array(tickets, np.int64),
-            sizes=np.array([len(s) for s in structures], np.int64),
-            numbers=padded([s.numbers for s in structures], atoms).astype(np.int64),
-            free=padded(free, atoms),
-            pbc=np.array([s.pbc for s in structures], bool),
-            cell=np.array([s.cell for s in structures], np.float64),
-            charge=np.array([s.charge or 0 for s in structures], np.int64),
-            spin=np.array([s.spin or 1 for s in structures], np.int64),
-            evaluations=np.zeros(len(structures), np.int64),
-            rebuilds=np.zeros(len(structures), np.int64),
-        )
-
-    @property
-    def real(self) -> Bools:
-        """(B, N) False for padding."""
-        return np.arange(self.numbers.shape[1]) < self.sizes[:, None]
+    energies: Tensor
+    forces: Tensor
+    """(B, R, 3)"""
+    stresses: Tensor | None
 
 
 class Report(NamedTuple):
     """A bucket's evaluation, as the host sees it."""
 
     verdict: Floats
-    phase: Floats
     strays: Floats
     outgrown: Floats
+    frequency: Floats
+    phase: Floats
     energy: Floats
     fmax: Floats
     positions: Floats
     forces: Floats
 
+    @staticmethod
+    def packed(progress: Progress, *first: Tensor) -> Tensor:
+        """As one table, so that one transfer serves every bucket."""
+        columns = *first, progress.phase, progress.energy, progress.fmax
+        columns += progress.positions, progress.forces
+        return torch.cat([column.reshape(len(column), -1).double() for column in columns], dim=1)
+
     @classmethod
     def unpacked(cls, table: Floats) -> Self:
-        positions, forces = table[:, 6:].reshape(len(table), 2, -1, 3).swapaxes(0, 1)
-        verdict, phase, strays, outgrown, energy, fmax = table[:, :6].T
-        return cls(verdict, phase, strays, outgrown, energy, fmax, positions, forces)
+        vectors = table[:, 7:].reshape(len(table), 2, -1, 3)
+        return cls._make([*table[:, :7].T, *vectors.swapaxes(0, 1)])
 
 
 @dataclass
 class Bucket(Rows):
     roster: Roster
     progress: Progress
-    descent: Descent
-
-    @classmethod
-    def of(
-        cls, roster: Roster, progress: Progress, layout: Layout, blueprint: Blueprint | None
-    ) -> Self:
-        device = progress.trial.device
-        free = upload(roster.free, device)
-        chart: Chart = Cartesians(free) if blueprint is None else blueprint.built(layout, free)
-        anchored = roster.free.sum(axis=(1, 2)) < 3 * roster.sizes
-        turning = upload(anchored | (not layout.internal), device)
-        return cls(roster, progress, Descent.starting(chart, turning))
 
     def __len__(self) -> int:
         return len(self.roster.tickets)
 
-    def judge(self, energies: Tensor, forces: Tensor, tolerance: float) -> Tensor:
-        """Take in an evaluation, and pack a `Report` so that one transfer serves every bucket."""
-        progress, descent = self.progress, self.descent
+    def judge(self, evaluation: Evaluation, criteria: Criteria) -> Tensor:
+        """Take in the evaluation of the trial geometries, and pack a `Report`."""
+        raise NotImplementedError
+
+    def advance(self) -> None:
+        """Choose the next trial geometries."""
+        raise NotImplementedError
+
+
+@dataclass
+class Relaxation(Bucket):
+    """Structures on their way down."""
+
+    descent: Descent
+
+    @classmethod
+    def of(cls, roster: Roster, progress: Progress, layout: Layout, chart: Chart) -> Self:
+        anchored = roster.free.sum(axis=(1, 2)) < 3 * roster.sizes
+        turning = anchored | (layout.lattice or not layout.internal)
+        return cls(
+            roster, progress, Descent.starting(chart, upload(turning, progress.trial.device))
+        )
+
+    def judge(self, evaluation: Evaluation, criteria: Criteria) -> Tensor:
+        progress, descent, space = self.progress, self.descent, self.descent.chart.space
         self.roster.evaluations += 1
-        verdict = progress.judge(energies, forces, descent.chart.free, tolerance)
-        columns = [verdict, progress.phase, descent.strays, descent.outgrown]
-        columns += [progress.energy, progress.fmax, progress.positions, progress.forces]
-        return torch.cat([column.reshape(len(self), -1).double() for column in columns], dim=1)
+        energies, forces, stresses = evaluation
+        if space.lattice is not None and stresses is not None:
+            energies, forces = space.lattice.loaded(progress.trial, energies, forces, stresses)
+        verdict = progress.judge(energies, forces, space, criteria)
+        no_frequency = torch.full_like(energies, torch.nan)
+        return Report.packed(progress, verdict, descent.strays, descent.outgrown, no_frequency)
 
     def advance(self) -> None:
         self.progress.trial = self.descent.advance(self.progress)
+
+
+@dataclass
+class Inspection(Bucket):
+    """Converged structures whose lowest curvature is being found. Their progress stands still."""
+
+    search: Search
+
+    @classmethod
+    def of(cls, roster: Roster, progress: Progress, positions: Floats, chart: Chart) -> Self:
+        masses = (atomic_masses[roster.numbers] * roster.real)[..., None]
+        rigid = rigid_motions(positions, masses, roster.free, roster.periods)
+        tables = (
+            upload(x, progress.trial.device) for x in (masses.repeat(3, axis=1)[..., 0], rigid)
+        )
+        return cls(roster, progress, Search.starting(chart, progress.positions, *tables))
+
+    def judge(self, evaluation: Evaluation, criteria: Criteria) -> Tensor:
+        self.roster.evaluations += 1
+        self.roster.probes += 1
+        most = min(int(self.roster.probes.max()), MOST_PROBES)
+        verdict, frequency = self.search.judge(self.progress, *evaluation[:2], most)
+        never = torch.zeros_like(verdict)
+        return Report.packed(self.progress, verdict, never, never, frequency)
+
+    def advance(self) -> None:
+        self.progress.trial = self.search.probe(self.progress.positions)

@@ -8,16 +8,24 @@ import torch
 from torch import Tensor
 from torch.linalg import cross, vecdot
 
-from autobatch.optimize.chart import Chart, Tangent, largest_norm
+from autobatch.optimize.chart import Chart, Tangent
+from autobatch.optimize.holds import Normals
 from autobatch.optimize.lbfgs import FIRST_RADIUS, History, next_radius, powell_damped
 from autobatch.optimize.progress import Phase, Progress
 from autobatch.optimize.rows import Rows, where_rows
+from autobatch.optimize.space import largest_norm
 from autobatch.optimize.wilson import Factor
 
 RETREAT = 0.25
 """The share of a bad step that is tried in its place."""
 MODEL_SHARE = 0.7
 """The share of the model's own step that is safe whatever the history says."""
+PACE = 0.5
+"""Å or rad. How far a step drives held values towards their targets."""
+KEEPING_UP = 1.5
+"""eV/Å. They are driven no further until the remaining forces are under this."""
+NO_DRIVE = 0.002
+"""Å or rad. A correction this short only makes up for rounding."""
 
 
 @dataclass
@@ -39,28 +47,46 @@ class Descent(Rows):
     """(B,) How many steps in a row could not be followed."""
     outgrown: Tensor
     """(B,) Whether the trial geometry needs new coordinates."""
+    driven: Tensor
+    """(B,) Whether the last step changed held values, so that it says nothing of the rest."""
 
     @classmethod
     def starting(cls, chart: Chart, turning: Tensor) -> Self:
         zero = torch.zeros_like(turning, dtype=torch.float64)
         vector = zero.new_zeros(len(zero), chart.width)
         history, radius = History.empty(vector), zero + FIRST_RADIUS
-        return cls(chart, history, vector, vector, zero, radius, turning, zero, zero.bool())
+        never = zero.bool()
+        return cls(chart, history, vector, vector, zero, radius, turning, zero, never, never)
 
     def advance(self, progress: Progress) -> Tensor:
         """The next trial geometry, (B, N, 3), one step from the last good one."""
         tangent = self.chart.at(progress.positions)
         was_turning = self.turning
         gradient = tangent.gradient(self.driving_forces(progress))
-        self.learn(tangent, gradient, progress, comparable=self.turning == was_turning)
+        self.learn(
+            tangent, gradient, progress, comparable=(self.turning == was_turning) & ~self.driven
+        )
 
-        step = self.dogleg(tangent, gradient)
+        step, slack = self.with_drive(tangent, self.dogleg(tangent, gradient), progress)
         self.values, self.gradient, self.length = tangent.values, gradient, tangent.length(step)
-        arrival = tangent.follow(step)
+        arrival = tangent.follow(step, slack)
         self.radius = torch.where(arrival.astray, RETREAT * self.length, self.radius)
         self.strays, self.outgrown = (self.strays + 1) * arrival.astray, arrival.outgrown
-        moves = self.chart.free & arrival.positions.isfinite()
-        return torch.where(moves, arrival.positions, progress.positions)
+        return self.chart.space.landed(progress.positions, arrival.positions)
+
+    def with_drive(
+        self, tangent: Tangent, step: Tensor, progress: Progress
+    ) -> tuple[Tensor, Tensor | float]:
+        """Add a move of the held values towards their targets, which the rest follows as the model
+        expects. Also returns what they will still lack."""
+        if not isinstance(normals := tangent.normals, Normals):
+            return step, 0.0
+        drive = tangent.lifted(normals.meeting(torch.zeros_like(progress.positions), 0.0))
+        length = tangent.length(drive)
+        ready = (progress.fmax < KEEPING_UP) & (progress.phase == Phase.RELAXING)
+        share = ((PACE / length).clamp(max=1.0) * (ready | (length < NO_DRIVE)))[:, None]
+        self.driven = ready & (length >= NO_DRIVE)
+        return step + share * drive, (1 - share) * normals.shortfall
 
     def dogleg(self, tangent: Tangent, gradient: Tensor) -> Tensor:
         """The Newton step, or where that is too long, a mix with the model's step.
@@ -97,7 +123,7 @@ class Descent(Rows):
 
         A network that is not quite invariant would otherwise turn the molecule at every step.
         """
-        forces = progress.forces * self.chart.free
+        forces = self.chart.space.remaining(progress.positions, progress.forces)
         rigid = rigid_part(forces, progress.positions, progress.real)
         self.turning = self.turning | (largest_norm(forces - rigid) < 0.5 * largest_norm(rigid))
         return where_rows(self.turning, forces, forces - rigid)

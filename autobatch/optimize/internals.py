@@ -1,19 +1,23 @@
 """Redundant internal coordinates: every distance, the bends, the torsions and the Cartesians."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from autobatch.optimize import primitives
-from autobatch.optimize.chart import Arrival, Chart, Tangent, largest_norm
+from autobatch.optimize.chart import Arrival, Chart, Tangent
+from autobatch.optimize.holds import Unheld
 from autobatch.optimize.lbfgs import History
 from autobatch.optimize.rows import Rows, where_rows
+from autobatch.optimize.space import largest_norm
 from autobatch.optimize.stiffness import CARTESIAN, GRIP
 from autobatch.optimize.topology import BONDED, STRAIGHT
-from autobatch.optimize.wilson import Wilson, at_atoms
+from autobatch.optimize.wilson import Factor, Wilson, links_of
 
 GAUSS_NEWTON_ITERATIONS = 2
 DAMPING = 0.05
@@ -36,9 +40,11 @@ class Family(Rows):
     stiffness: Tensor
     covalent: Tensor
     decay: Tensor
+    images: Tensor | None = None
+    """(B, T, k − 1, 3) In a crystal, the cell vectors that are added to each link."""
 
     def links(self, positions: Tensor) -> Tensor:
-        return at_atoms(positions, self.atoms).diff(dim=2)
+        return links_of(positions, self.atoms, self.images)
 
     def force_constants(self, links: Tensor) -> Tensor:
         stretch = (vector_norm(links, dim=-1) - self.covalent).clamp(min=SHORTEST_LINK)
@@ -69,21 +75,24 @@ class Internals(Chart):
 
     @property
     def width(self) -> int:
-        return sum(family.atoms.shape[1] for family in self.families) + 3 * self.free.shape[1]
+        return sum(f.atoms.shape[1] for f in self.families) + 3 * self.space.free.shape[1]
 
     def at(self, positions: Tensor) -> "InternalTangent":
         return InternalTangent(self, positions)
 
     def measure(self, positions: Tensor) -> tuple[Tensor, Wilson]:
         """q and B."""
+        links = [family.links(positions) for family in self.families]
         values, derivatives = zip(
-            primitives.distances(self.pairs.links(positions)),
-            primitives.bends(self.bends.links(positions), self.axis, self.linear),
-            primitives.torsions(self.torsions.links(positions)),
+            primitives.distances(links[0]),
+            primitives.bends(links[1], self.axis, self.linear),
+            primitives.torsions(links[2]),
             strict=True,
         )
-        wilson = Wilson([family.atoms for family in self.families], derivatives, self.free)
-        return torch.cat([*values, positions.flatten(1)], dim=1), wilson
+        return torch.cat([*values, positions.flatten(1)], dim=1), self.wilson(links, derivatives)
+
+    def wilson(self, links: Sequence[Tensor], derivatives: Sequence[Tensor]) -> Wilson:
+        return Wilson([family.atoms for family in self.families], derivatives, self.space.free)
 
     def force_constants(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """K, and the weight of each coordinate in a step's length; both (B, Q)."""
@@ -103,11 +112,11 @@ class Internals(Chart):
     def cartesian_constants(self, pair_constants: Tensor) -> Tensor:
         """(B, 3N) Distances alone would leave a flat or straight complex free to fold."""
         contacts = (GRIP * pair_constants * self.apart).repeat_interleave(2, dim=1)
-        constants = contacts.new_full(self.free.shape[:2], CARTESIAN)
+        constants = contacts.new_full(self.reach.shape, CARTESIAN)
         constants.scatter_add_(1, self.pairs.atoms.flatten(1), contacts)
         return constants.repeat_interleave(3, dim=1)
 
-    def outgrown(self, distances: Tensor, bends: Tensor) -> Tensor:
+    def outgrown(self, positions: Tensor, distances: Tensor, bends: Tensor) -> Tensor:
         """(B,) True where a bond has formed or broken, or an angle has straightened or bent."""
         stretch = distances / self.pairs.covalent[..., 0]
         rebonded = torch.where(self.bonded, stretch > BOND_BROKEN, stretch < BOND_FORMED)
@@ -120,21 +129,37 @@ class InternalTangent(Tangent):
     stiffness: Tensor
 
     def __init__(self, chart: Internals, positions: Tensor) -> None:
-        self.chart, self.positions = chart, positions
+        self.chart, self.space, self.positions = chart, chart.space, positions
         self.values, self.wilson = chart.measure(positions)
         self.stiffness, self.weights = chart.force_constants(positions)
-        self.factor = self.wilson.factorised(self.stiffness)
+
+    @cached_property
+    def factor(self) -> Factor:
+        return self.wilson.factorised(self.stiffness)
+
+    @cached_property
+    def normals(self) -> Unheld:
+        return self.space.normals(self.positions, self.factor.solve_rows)
+
+    def lifted(self, move: Tensor) -> Tensor:
+        return self.wilson.times(move)
+
+    def lowered(self, gradient: Tensor) -> Tensor:
+        return self.wilson.transposed_times(gradient)
+
+    def solve(self, forces: Tensor) -> Tensor:
+        return self.normals.tangential(self.factor.solve(forces))
 
     def since(self, values: Tensor) -> Tensor:
-        return self.wrapped(self.values - values)
+        return self.wrapped(self.values - self.seen_from_here(values))
 
     def gradient(self, forces: Tensor) -> Tensor:
         """K B P⁻¹ g: of all that give these forces, the one that strains the model least."""
-        return -self.stiffness * self.wilson.times(self.factor.solve(forces))
+        return -self.stiffness * self.lifted(self.solve(forces))
 
     def compliance(self, vector: Tensor, history: History | None = None) -> Tensor:
         """B P⁻¹ Bᵀ v"""
-        return self.wilson.times(self.factor.solve(self.wilson.transposed_times(vector)))
+        return self.lifted(self.solve(self.lowered(vector)))
 
     def reachable(self, step: Tensor) -> Tensor:
         return self.compliance(self.stiffness * step)
@@ -142,22 +167,30 @@ class InternalTangent(Tangent):
     def length(self, step: Tensor) -> Tensor:
         return (self.weights * step).abs().amax(dim=1)
 
-    def follow(self, step: Tensor) -> Arrival:
+    def follow(self, step: Tensor, slack: Tensor | float = 0.0) -> Arrival:
         """The geometry nearest to q + step in the K-weighted norm, by Gauss-Newton iterations."""
-        target = self.values + step
+        space, target = self.space, self.values + step
         straight = self.wilson.split(step)[-1].reshape_as(self.positions)
-        positions = self.positions + straight
+        positions = space.moved(self.positions, straight)
         for _ in range(GAUSS_NEWTON_ITERATIONS):
             values, wilson = self.chart.measure(positions)
-            pull = wilson.transposed_times(self.stiffness * self.wrapped(target - values))
-            positions = positions + wilson.factorised(self.stiffness, DAMPING).solve(pull)
+            pull = wilson.transposed_times(self.stiffness * self.missing(target, values))
+            factor = wilson.factorised(self.stiffness, DAMPING)
+            move = space.normals(positions, factor.solve_rows).meeting(factor.solve(pull), slack)
+            positions = space.moved(positions, move)
+            del factor  # Or two would exist at once.
 
         values, _ = self.chart.measure(positions)
-        arrived = self.strain(self.wrapped(target - values)) <= self.strain(step) + 1e-14
+        arrived = self.strain(self.missing(target, values)) <= self.strain(step) + 1e-14
+        outgrown = self.chart.outgrown(positions, *self.wilson.split(values)[:2])
         share = (STRAIGHT_STEP / largest_norm(straight)).clamp(max=1.0)[:, None, None]
-        positions = where_rows(arrived, positions, self.positions + share * straight)
-        outgrown = self.chart.outgrown(*self.wilson.split(values)[:2])
-        return Arrival(positions, ~arrived, arrived & outgrown)
+        positions = where_rows(arrived, positions, space.moved(self.positions, share * straight))
+        if space.holds is not None:
+            slack = torch.where(arrived[:, None], slack, space.shortfall(self.positions))
+        return Arrival(space.restored(positions, slack), ~arrived, arrived & outgrown)
+
+    def missing(self, target: Tensor, values: Tensor) -> Tensor:
+        return self.wrapped(target - self.seen_from_here(values))
 
     def strain(self, change: Tensor) -> Tensor:
         return vecdot(change, self.stiffness * change)

@@ -1,17 +1,21 @@
-"""Which structures share a bucket, and how much memory each takes there."""
+"""Which structures share a bucket, and the sizes to which they are padded there."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from autobatch.optimize.lbfgs import MEMORY
-from autobatch.structures import Bools, Ints
+from autobatch.structures import Ints
 
 LARGEST_AUTO = 364
 """Atoms. Past this a dense 3N × 3N factor stops being cheap beside the potential."""
+LARGEST_MODEL = 1230
+"""Atoms. The same for crystals, whose atoms cost more, and for the curvature, which gains more."""
 
 # Each size is 1.5 times the last: drug-like molecules fill three buckets, and padding stays small.
 ATOM_CAPACITIES = np.array([8, 16, *(int(32 * 1.5**k) for k in range(48))])
+HOLD_CAPACITIES = np.array([0, *(4 * 2**k for k in range(30))])
+PAIRS_PER_ATOM = 20
+"""In a crystal. A molecule has all of its pairs."""
 BENDS_PER_ATOM = 2.5
 TORSIONS_PER_ATOM = 4.5
 CROWDINGS = (1, 4)
@@ -25,6 +29,20 @@ class Layout:
     atoms: int
     crowding: int = 0
     """Zero in Cartesians, which have no bends or torsions."""
+    holds: int = 0
+    """Room for the equations of held distances, angles and dihedrals."""
+    lattice: bool = False
+    """Whether the cell follows the atoms, as three more rows."""
+    inspecting: bool = False
+    """Whether the structures have converged, and their curvature is being found."""
+
+    @property
+    def rows(self) -> int:
+        return self.atoms + 3 * self.lattice
+
+    @property
+    def pairs(self) -> int:
+        return PAIRS_PER_ATOM * self.atoms
 
     @property
     def internal(self) -> bool:
@@ -49,20 +67,5 @@ def crowding_for(atoms: int, bends: Ints, torsions: Ints) -> Ints:
     return np.select([(bends <= x.bends) & (torsions <= x.torsions) for x in layouts], CROWDINGS)
 
 
-def starts_internal(n_atoms: Ints, periodic: Bools, coordinates: str) -> Bools:
-    if coordinates not in ("auto", "internal", "cartesian"):
-        raise ValueError(f"coordinates must be auto, internal or cartesian, not {coordinates!r}")
-    affordable = (n_atoms <= LARGEST_AUTO) | (coordinates == "internal")
-    return ~periodic & affordable & (coordinates != "cartesian")
-
-
-def state_bytes(n_atoms: Ints, periodic: Bools, coordinates: str) -> Ints:
-    """An upper estimate of each structure's peak memory: its state and a step's temporaries."""
-    atoms = capacity(n_atoms)
-    # The history is two arrays, and both exist twice while a bucket is selected or joined.
-    per_coordinate = 4 * MEMORY + 40
-    cartesian = 3 * atoms * per_coordinate + 3 * np.minimum(atoms, LARGEST_AUTO) ** 2
-    angles = int((BENDS_PER_ATOM + TORSIONS_PER_ATOM) * CROWDINGS[-1]) * atoms
-    internal = (atoms**2 // 2 + angles) * per_coordinate + 150 * angles + 6 * (3 * atoms) ** 2
-    floats = cartesian + internal * starts_internal(n_atoms, periodic, coordinates)
-    return np.asarray(8 * (floats + 4 * MEMORY**2), np.int64)
+def room_for(equations: Ints) -> Ints:
+    return np.asarray(HOLD_CAPACITIES[np.searchsorted(HOLD_CAPACITIES, equations)])

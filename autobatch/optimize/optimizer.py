@@ -1,36 +1,40 @@
 """The structures in flight: admit them, step them, and let each go when it is done."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import torch
+from ase.units import GPa
 from torch import Tensor
 
 from autobatch.batch import Batch
-from autobatch.optimize.blueprint import Blueprint
-from autobatch.optimize.bucket import Bucket, Report, Roster
-from autobatch.optimize.layout import Layout, capacity, starts_internal
-from autobatch.optimize.progress import Phase, Progress, Verdict
+from autobatch.optimize.bucket import Bucket, Evaluation, Inspection, Report
+from autobatch.optimize.curvature import NOISE
+from autobatch.optimize.endings import frame, outcome
+from autobatch.optimize.layout import LARGEST_MODEL, Layout
+from autobatch.optimize.needs import Aims, Needs
+from autobatch.optimize.placing import Party
+from autobatch.optimize.progress import Criteria, Phase, Progress, Verdict
+from autobatch.optimize.roster import Roster
 from autobatch.optimize.rows import padded, upload
-from autobatch.results import Outcome, Status
+from autobatch.results import CELL_FIXED, Frame, Outcome
 from autobatch.settings import Settings
-from autobatch.structures import Bools, Floats, Ints, Structure
+from autobatch.structures import Bools, Ints, Structure
 
 INTERNAL_STEPS, CARTESIAN_STEPS = 250, 1000
+"""Periodic structures have the second in any coordinates."""
 MOST_STRAYS, MOST_REBUILDS = 3, 25
 """A structure that needs more falls back to Cartesians."""
-
-FAULTS = {
-    Verdict.NOT_FINITE: "The potential gave no finite energy and forces",
-    Verdict.RUNAWAY: "The geometry ran away (atoms collapsed, or energy or forces became absurd)",
-}
+MOST_PUSHES = 5
+"""A structure that is on a saddle again after so many stays there."""
 
 
 class Optimizer:
     """L-BFGS for many structures at once. Evaluate `batch`, hand the result to `step`, repeat.
 
-    `fmax` is in eV/Å. `max_steps` of None means 250 in internal coordinates and 1000 in Cartesians.
+    The arguments are the settings of the same names, in their units.
     """
 
     def __init__(
@@ -39,32 +43,52 @@ class Optimizer:
         max_steps: int | None = None,
         coordinates: str = "auto",
         device: torch.device | str = "cpu",
+        *,
+        max_energy_change: float | None = None,
+        max_displacement: float | None = None,
+        relax_cell: bool = False,
+        pressure: float = 0.0,
+        ensure_minimum: bool = False,
+        trajectory: bool = False,
     ) -> None:
-        self.fmax, self.max_steps, self.coordinates = fmax, max_steps, coordinates
-        self.device = torch.device(device)
+        self.criteria = Criteria(fmax, max_energy_change, max_displacement)
+        self.aims = Aims(coordinates, relax_cell, ensure_minimum)
+        self.max_steps, self.pressure, self.device = max_steps, pressure, torch.device(device)
+        self._paths: dict[int, list[Frame]] | None = {} if trajectory else None
         self._buckets: dict[Layout, Bucket] = {}
+        self._pushed: list[Party] = []
         self._batch: Batch | None = None
 
     @classmethod
     def of(cls, settings: Settings, device: torch.device) -> Self:
-        return cls(settings.fmax, settings.max_steps, settings.coordinates.value, device)
+        return cls(
+            settings.fmax,
+            settings.max_steps,
+            settings.coordinates.value,
+            device,
+            max_energy_change=settings.max_energy_change,
+            max_displacement=settings.max_displacement,
+            relax_cell=bool(settings.relax_cell),
+            pressure=settings.pressure or 0.0,
+            ensure_minimum=bool(settings.ensure_minimum),
+            trajectory=settings.trajectory is not None,
+        )
 
     def __len__(self) -> int:
         return sum(map(len, self._buckets.values()))
 
     def admit(self, structures: Sequence[Structure], tickets: Sequence[int]) -> None:
         """Take in more structures. Each comes back from `step` under its ticket."""
-        sizes = np.array([len(s) for s in structures], np.int64)
-        periodic = np.array([s.periodic for s in structures], bool)
-        internal = starts_internal(sizes, periodic, self.coordinates) & (self.max_steps != 0)
-        capacities = capacity(sizes)
-        for atoms in np.unique(capacities).tolist():
-            rows = np.flatnonzero(capacities == atoms).tolist()
-            members = [structures[row] for row in rows]
-            roster = Roster.of(members, [tickets[row] for row in rows], atoms)
-            positions = padded([s.positions for s in members], atoms).astype(np.float64)
+        needs = Needs.of(structures, self.aims)
+        for layout, rows in needs.layouts():
+            members, names = [structures[r] for r in rows], [tickets[r] for r in rows]
+            roster = Roster.of(members, names, layout, needs.strained[rows], self.pressure * GPa)
+            positions = padded([s.positions for s in members], layout.rows).astype(np.float64)
+            if layout.lattice:
+                positions[:, -3:] = roster.full_cells()
             progress = Progress.starting(self._upload(positions), self._upload(roster.real))
-            self._place(roster, progress, positions, internal[rows])
+            internal = needs.internal[rows] & (self.max_steps != 0)
+            self._place(Party(layout, roster, progress, positions), internal)
 
     @property
     def batch(self) -> Batch:
@@ -74,140 +98,146 @@ class Optimizer:
         return self._batch
 
     @torch.no_grad()
-    def step(self, energies: Tensor, forces: Tensor) -> list[tuple[int, Outcome]]:
-        """Take the energies (B,) and forces (A, 3) of `batch`; return the structures that leave."""
-        reports = self._judge(energies, forces)
+    def step(
+        self, energies: Tensor, forces: Tensor, stresses: Tensor | None = None
+    ) -> list[tuple[int, Outcome]]:
+        """Take the energies (B,), forces (A, 3) and, if any row is strained, stresses (B, 3, 3) of
+        `batch`; return the structures that leave."""
+        reports = self._judge(energies, forces, stresses)
         judged, self._buckets, self._batch = self._buckets, {}, None
         outcomes = []
         for report in reports:
             layout = next(iter(judged))  # Popped one by one, so that only one exists twice.
-            outcomes += self._sort_out(layout, judged.pop(layout), report)
+            roster = judged[layout].roster
+            sort_out = self._sort_inspected if layout.inspecting else self._sort_relaxing
+            leaving = np.flatnonzero(sort_out(layout, judged.pop(layout), report))
+            outcomes += [self._retired(roster, report, row) for row in leaving.tolist()]
         for bucket in self._buckets.values():
             bucket.advance()
+        while self._pushed:  # These have their trial geometry already.
+            party = self._pushed.pop()
+            self._place(party, party.roster.internal)
         return outcomes
 
     def _gather(self) -> Batch:
         rosters = [bucket.roster for bucket in self._buckets.values()]
         trials = torch.cat([b.progress.trial.flatten(0, 1) for b in self._buckets.values()])
+        strained = np.concatenate(
+            [b.roster.strained & (not x.inspecting) for x, b in self._buckets.items()]
+        )
         return Batch(
             tickets=np.concatenate([r.tickets for r in rosters]),
             sizes=np.concatenate([r.sizes for r in rosters]),
             pbc=np.concatenate([r.pbc for r in rosters]),
-            strained=np.zeros(len(self), bool),
-            cell=self._upload(np.concatenate([r.cell for r in rosters])),
+            strained=strained,
+            cell=self._cells(rosters),
             charge=self._upload(np.concatenate([r.charge for r in rosters])),
             spin=self._upload(np.concatenate([r.spin for r in rosters])),
             numbers=self._upload(np.concatenate([r.numbers[r.real] for r in rosters])),
             positions=trials[self._slots()],
         )
 
+    def _cells(self, rosters: list[Roster]) -> Tensor:
+        cells = self._upload(np.concatenate([r.cell for r in rosters]))
+        if not (strained := np.concatenate([r.strained for r in rosters])).any():
+            return cells
+        last_rows = torch.cat([b.progress.trial[:, -3:] for b in self._buckets.values()])
+        return torch.where(self._upload(strained)[:, None, None], last_rows, cells)
+
     def _slots(self) -> Tensor:
         """(A,) Where each atom of the batch lies among the padded atoms of all buckets."""
         real = [bucket.roster.real.ravel() for bucket in self._buckets.values()]
         return self._upload(np.flatnonzero(np.concatenate(real)))
 
-    def _judge(self, energies: Tensor, forces: Tensor) -> list[Report]:
+    def _judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> list[Report]:
+        if stresses is None and self.aims.relax_cell and self.batch.strained.any():
+            raise ValueError("a batch with strained rows needs its stresses")
         buckets = self._buckets.values()
-        atoms = [bucket.roster.numbers.size for bucket in buckets]
+        counts, atoms = [*map(len, buckets)], [bucket.roster.numbers.size for bucket in buckets]
         spread = forces.new_zeros(sum(atoms), 3).index_copy_(0, self._slots(), forces)
-        shares = zip(
-            buckets, energies.split([*map(len, buckets)]), spread.split(atoms), strict=True
-        )
-        tables = [b.judge(e, f.view(len(b), -1, 3), self.fmax) for b, e, f in shares]
+        loads = [None] * len(counts) if stresses is None else stresses.split(counts)
+        shares = zip(buckets, energies.split(counts), spread.split(atoms), loads, strict=True)
+        tables = [
+            b.judge(Evaluation(e, f.view(len(b), -1, 3), s), self.criteria) for b, e, f, s in shares
+        ]
         # The step's one wait for the device.
         flat = torch.cat([table.flatten() for table in tables]).cpu()
         parts = zip(flat.split([table.numel() for table in tables]), tables, strict=True)
         return [Report.unpacked(part.view(table.shape).numpy()) for part, table in parts]
 
-    def _sort_out(
-        self, layout: Layout, bucket: Bucket, report: Report
-    ) -> list[tuple[int, Outcome]]:
-        """Keep the rows that go on, in new coordinates where they need them; retire the rest."""
+    def _sort_relaxing(self, layout: Layout, bucket: Bucket, report: Report) -> Bools:
+        """Keep the rows that go on, in new coordinates where they need them; return the rest."""
         roster = bucket.roster
-        done = (report.verdict != Verdict.GOING) | (roster.evaluations > self._step_limit(layout))
+        self._record(roster, report)
+        done = (report.verdict >= Verdict.CONVERGED) | self._out_of_steps(roster)
         unfit = (report.outgrown > 0) | (report.strays >= MOST_STRAYS)
         moving = unfit & ~done & (report.phase == Phase.RELAXING)
-        staying = np.flatnonzero(~done & ~moving)
-        if len(staying) == len(bucket):
-            self._add(layout, bucket)
-        elif len(staying):
-            self._add(layout, bucket.select(staying, self.device))
+        self._keep(layout, bucket, ~done & ~moving)
         if moving.any():
-            self._rebuild(bucket, report, np.flatnonzero(moving))
-        return [
-            (int(roster.tickets[r]), outcome(roster, report, r, layout))
-            for r in np.flatnonzero(done).tolist()
-        ]
+            party = self._party(layout, bucket, report, np.flatnonzero(moving))
+            party.roster.rebuilds += 1
+            fit = (report.strays[moving] < MOST_STRAYS) & (party.roster.rebuilds <= MOST_REBUILDS)
+            self._place(party, fit)
+        if not self.aims.ensure_minimum:
+            return done
+        suspect = (report.verdict == Verdict.CONVERGED) & (roster.sizes > 1)
+        if suspect.any():
+            inspecting = replace(layout, inspecting=True)
+            party = self._party(inspecting, bucket, report, np.flatnonzero(suspect))
+            self._place(party, party.roster.internal | (party.roster.sizes <= LARGEST_MODEL))
+        return done & ~suspect
 
-    def _rebuild(self, bucket: Bucket, report: Report, rows: Ints) -> None:
-        roster = bucket.roster.select(rows, self.device)
-        roster.rebuilds += 1
-        internal = (report.strays[rows] < MOST_STRAYS) & (roster.rebuilds <= MOST_REBUILDS)
-        progress = bucket.progress.select(rows, self.device)
-        self._place(roster, progress, report.positions[rows], internal)
+    def _sort_inspected(self, layout: Layout, bucket: Bucket, report: Report) -> Bools:
+        """Keep the rows whose search goes on, and push those on a saddle; return the rest."""
+        assert isinstance(bucket, Inspection)
+        roster, done = bucket.roster, report.verdict >= Verdict.CONVERGED
+        self._keep(layout, bucket, ~done)
+        may_move = (roster.pushes < MOST_PUSHES) & ~self._out_of_steps(roster)
+        pushed = done & (report.frequency < -NOISE) & may_move
+        if len(rows := np.flatnonzero(pushed)):
+            party = self._party(replace(layout, inspecting=False), bucket, report, rows)
+            party.roster.pushes += 1
+            party.progress.trial = bucket.search.select(rows, self.device).push(party.progress)
+            self._pushed.append(party)
+        return done & ~pushed
 
-    def _place(
-        self, roster: Roster, progress: Progress, positions: Floats, internal: Bools
-    ) -> None:
-        """Give structures of one capacity their coordinates, and add each to its bucket."""
-        for layout, rows, blueprint in by_layout(roster, positions, internal):
-            members = roster.select(rows, self.device), progress.select(rows, self.device)
-            self._add(layout, Bucket.of(*members, layout, blueprint))
+    def _out_of_steps(self, roster: Roster) -> Bools:
+        usual = np.where(roster.internal & ~roster.pbc.any(axis=1), INTERNAL_STEPS, CARTESIAN_STEPS)
+        limit = usual if self.max_steps is None else self.max_steps
+        return roster.evaluations - roster.probes > limit
+
+    def _record(self, roster: Roster, report: Report) -> None:
+        if self._paths is not None:
+            for row in np.flatnonzero(report.phase == Phase.RELAXING).tolist():
+                path = self._paths.setdefault(int(roster.tickets[row]), [])
+                path.append(frame(roster, report, row))
+
+    def _retired(self, roster: Roster, report: Report, row: int) -> tuple[int, Outcome]:
+        ticket, result = int(roster.tickets[row]), outcome(roster, report, row)
+        if self.aims.relax_cell and roster.pbc[row].any() and not roster.strained[row]:
+            result.flags += (CELL_FIXED,)
+        if self._paths is not None:
+            result.path = self._paths.pop(ticket, [])
+        return ticket, result
+
+    def _keep(self, layout: Layout, bucket: Bucket, staying: Bools) -> None:
+        if staying.all():
+            self._add(layout, bucket)
+        elif staying.any():
+            self._add(layout, bucket.select(np.flatnonzero(staying), self.device))
+
+    def _party(self, layout: Layout, bucket: Bucket, report: Report, rows: Ints) -> Party:
+        members = bucket.roster.select(rows, self.device), bucket.progress.select(rows, self.device)
+        return Party(layout, *members, report.positions[rows])
+
+    def _place(self, party: Party, internal: Bools) -> None:
+        for layout, bucket in party.buckets(internal):
+            self._add(layout, bucket)
 
     def _add(self, layout: Layout, bucket: Bucket) -> None:
         present = self._buckets.get(layout)
-        self._buckets[layout] = bucket if present is None else Bucket.join([present, bucket])
+        self._buckets[layout] = bucket if present is None else bucket.join([present, bucket])
         self._batch = None
-
-    def _step_limit(self, layout: Layout) -> int:
-        if self.max_steps is not None:
-            return self.max_steps
-        return INTERNAL_STEPS if layout.internal else CARTESIAN_STEPS
 
     def _upload(self, values: np.ndarray) -> Tensor:
         return upload(values, self.device)
-
-
-def by_layout(
-    roster: Roster, positions: Floats, internal: Bools
-) -> Iterator[tuple[Layout, Ints, Blueprint | None]]:
-    """The rows that need each layout, with their blueprint unless they go in Cartesians."""
-
-    def blueprint_of(rows: Ints) -> Blueprint:
-        return Blueprint.of(roster.numbers[rows], positions[rows], roster.real[rows])
-
-    crowding, wanted = np.zeros(len(internal), np.int64), np.flatnonzero(internal)
-    if len(wanted):
-        blueprint = blueprint_of(wanted)
-        crowding[wanted] = blueprint.crowding()
-    for level in np.unique(crowding).tolist():
-        layout, rows = Layout(positions.shape[1], level), np.flatnonzero(crowding == level)
-        if not layout.internal:
-            yield layout, rows, None
-        else:
-            yield layout, rows, blueprint if len(rows) == len(wanted) else blueprint_of(rows)
-
-
-def outcome(roster: Roster, report: Report, row: int, layout: Layout) -> Outcome:
-    status, reason = ending(roster, report, row)
-    result = Outcome(status, reason, int(roster.evaluations[row]))
-    result.fell_back = bool(roster.rebuilds[row]) and not layout.internal
-    if report.phase[row] != Phase.STARTING:
-        result.positions = report.positions[row, : roster.sizes[row]].copy()
-        result.forces = report.forces[row, : roster.sizes[row]].copy()
-        result.energy, result.fmax = float(report.energy[row]), float(report.fmax[row])
-    return result
-
-
-def ending(roster: Roster, report: Report, row: int) -> tuple[Status, str | None]:
-    """Every way to stop, with its cause and remedy."""
-    verdict = Verdict(int(report.verdict[row]))
-    if verdict is Verdict.CONVERGED:
-        return Status.CONVERGED, None
-    if verdict is Verdict.GOING:
-        return Status.UNCONVERGED, (
-            f"The largest force is still {report.fmax[row]:.3g} eV/Å at the step limit of "
-            f"{roster.evaluations[row] - 1}; feed the output back in or raise --max-steps."
-        )
-    when = "at the start" if report.phase[row] == Phase.STARTING else "even after a shorter step"
-    return Status.FAILED, f"{FAULTS[verdict]} {when}; check the structure or try another model."

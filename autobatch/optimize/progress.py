@@ -1,15 +1,17 @@
 """Where each structure stands, and the verdict on each evaluation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from autobatch.optimize.chart import largest_norm
+from autobatch.chains import MET
 from autobatch.optimize.layout import LARGEST_AUTO
 from autobatch.optimize.rows import Rows, where_rows
+from autobatch.optimize.space import Space, largest_norm
 
 COLLAPSED = 0.35
 """Å. No two atoms of a sane structure are this close."""
@@ -17,6 +19,16 @@ ABSURD_FORCE = 1000.0
 """eV/Å. A squeezed start may have more, but no step downhill leads to it."""
 UNEXPLAINED_ENERGY = 100.0
 """eV. A change this far beyond what the forces can account for is a fault of the potential."""
+CELL_SHARE = 0.1
+"""Of `fmax` times 1 Å, for the stress times the volume of an atom. ASE's cell filters allow 1."""
+
+
+class Criteria(NamedTuple):
+    """For convergence. The last two bound the last step, where they are given."""
+
+    fmax: float
+    energy_change: float | None = None
+    displacement: float | None = None
 
 
 class Phase(IntEnum):
@@ -28,10 +40,17 @@ class Phase(IntEnum):
 
 
 class Verdict(IntEnum):
+    """Those before `CONVERGED` say what is still lacking, and those from it on are final."""
+
     GOING = 0
-    CONVERGED = 1
-    NOT_FINITE = 2
-    RUNAWAY = 3
+    DRIVING = 1
+    STRESSED = 2
+    SHIFTING = 3
+    CONVERGED = 4
+    UNSURE = 5
+    """Converged, but the lowest curvature could not be found."""
+    NOT_FINITE = 6
+    RUNAWAY = 7
 
 
 @dataclass
@@ -48,6 +67,7 @@ class Progress(Rows):
     """(B, N, 3) The last good geometry, to which the rest belongs."""
     forces: Tensor
     energy: Tensor
+    """(B,) Under pressure, the enthalpy."""
     fmax: Tensor
     rise: Tensor
     """(B,) Its energy above that of the good geometry before."""
@@ -58,12 +78,19 @@ class Progress(Rows):
         phase = torch.full_like(zero, Phase.STARTING, dtype=torch.int64)
         return cls(positions, real, phase, positions, torch.zeros_like(positions), zero, zero, zero)
 
-    def judge(self, energy: Tensor, forces: Tensor, free: Tensor, tolerance: float) -> Tensor:
+    def judge(self, energy: Tensor, forces: Tensor, space: Space, criteria: Criteria) -> Tensor:
         """Take in the evaluation of the trial geometry where it is good; return the verdicts."""
-        fmax = largest_norm(forces * free)
-        finite = (energy + fmax).isfinite()
-        good = finite & ((self.phase == Phase.STARTING) | ~self.runs_away(energy, forces, fmax))
-        verdict = torch.where(good & (fmax < tolerance), Verdict.CONVERGED, Verdict.GOING)
+        remaining = space.remaining(self.trial, forces)
+        fmax = largest_norm(space.on_atoms(remaining))
+        finite = (energy + remaining.sum(dim=(1, 2)) + fmax).isfinite()
+        sane = (self.phase == Phase.STARTING) | ~self.runs_away(energy, forces, fmax, space)
+        good = finite & sane
+        verdict = torch.where(good & (fmax < criteria.fmax), Verdict.CONVERGED, Verdict.GOING)
+        for lack, applies in self.lacks(energy, remaining, space, criteria):
+            verdict = torch.where(applies & (verdict == Verdict.CONVERGED), lack, verdict)
+        if space.holds is not None:
+            unmet = space.shortfall(self.trial).abs().amax(dim=1) > MET
+            verdict = torch.where(unmet, Verdict.DRIVING, verdict)
         fault = torch.where(finite, Verdict.RUNAWAY, Verdict.NOT_FINITE)
         verdict = torch.where(good | (self.phase == Phase.RELAXING), verdict, fault)
 
@@ -76,11 +103,27 @@ class Progress(Rows):
         self.fmax = torch.where(good, fmax, self.fmax)
         return verdict
 
-    def runs_away(self, energy: Tensor, forces: Tensor, fmax: Tensor) -> Tensor:
-        moved = (self.trial - self.positions).abs()
+    def lacks(
+        self, energy: Tensor, remaining: Tensor, space: Space, criteria: Criteria
+    ) -> Iterator[tuple[Verdict, Tensor]]:
+        """What may keep a structure going although its forces are small, and where it does."""
+        if space.lattice is not None:
+            yield Verdict.STRESSED, space.lattice.imbalance(remaining) >= CELL_SHARE * criteria.fmax
+        if criteria.energy_change or criteria.displacement:
+            yield Verdict.SHIFTING, self.phase != Phase.RELAXING
+        if criteria.energy_change:
+            yield Verdict.SHIFTING, (energy - self.energy).abs() >= criteria.energy_change
+        if criteria.displacement:
+            moved = space.between(self.positions, self.trial)
+            yield Verdict.SHIFTING, largest_norm(moved) >= criteria.displacement
+
+    def runs_away(self, energy: Tensor, forces: Tensor, fmax: Tensor, space: Space) -> Tensor:
+        moved = space.between(self.positions, self.trial).abs()
         work = ((forces.abs() + self.forces.abs()) * moved).sum(dim=(1, 2))
         unexplained = (energy - self.energy).abs() > work + UNEXPLAINED_ENERGY
         absurd = (fmax > ABSURD_FORCE) & (fmax > self.fmax)
+        if space.lattice is not None:
+            absurd |= space.lattice.absurd(self.trial)
         return unexplained | absurd | self.collapsed()
 
     def collapsed(self) -> Tensor:

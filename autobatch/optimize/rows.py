@@ -13,11 +13,16 @@ from autobatch.structures import Ints
 
 @dataclass
 class Rows:
-    """Every field is a tensor, a host array or another `Rows`, with the batch as its first axis."""
+    """Every field is a tensor, a host array or another `Rows`, with the batch as its first axis.
+
+    A field may also be None, for all the rows that are ever joined.
+    """
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         def joined(columns: list[Any]) -> Any:
+            if columns[0] is None:
+                return None
             if isinstance(columns[0], Rows):
                 return columns[0].join(columns)
             return torch.cat(columns) if isinstance(columns[0], Tensor) else np.concatenate(columns)
@@ -28,8 +33,13 @@ class Rows:
         on_device = upload(rows, device)
         return self._map(lambda column: column[on_device if isinstance(column, Tensor) else rows])
 
+    def uploaded(self, device: torch.device) -> Self:
+        return self._map(lambda column: upload(column, device))
+
     def _map(self, change: Callable[[Any], Any]) -> Self:
         def changed(column: Any) -> Any:
+            if column is None:
+                return None
             return column._map(change) if isinstance(column, Rows) else change(column)
 
         return type(self)(**{f.name: changed(getattr(self, f.name)) for f in fields(self)})

@@ -96,6 +96,13 @@ def pair_springs(topology: Topology) -> Springs:
     )
 
 
+def listed_springs(topology: Topology, i: Ints, j: Ints) -> Springs:
+    """The same for chosen pairs only."""
+    element, kind = ELEMENT[topology.numbers], pair_kinds(topology)[topology.cell_of(i, j)]
+    stiffness = pair_table()[kind, element[i], element[j]]
+    return Springs.of(topology, np.column_stack([i, j]), stiffness, PAIR_DECAY[kind][:, None])
+
+
 @cache
 def pair_table() -> Floats:
     """The stiffness of a pair, by its kind and the ELEMENT of each atom."""

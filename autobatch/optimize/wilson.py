@@ -39,9 +39,15 @@ class Wilson:
 
     def metric(self, stiffness: Tensor) -> Tensor:
         """P = Bᵀ K B, (B, 3N, 3N), with what is not free cut loose from the rest."""
-        rows, n, _ = self.free.shape
         *parts, cartesian = self.split(stiffness)
-        blocks = stiffness.new_zeros(rows, n * n, 9)
+        metric, free = self.internal_metric(parts), self.free.flatten(1)
+        metric *= free[:, None] & free[..., None]
+        metric.diagonal(dim1=1, dim2=2).add_(cartesian)
+        return metric
+
+    def internal_metric(self, parts: Sequence[Tensor]) -> Tensor:
+        rows, n, _ = self.free.shape
+        blocks = parts[0].new_zeros(rows, n * n, 9)
         for atoms, derivatives, part in zip(self.atoms, self.derivatives, parts, strict=True):
             a, b = atom_pairs(atoms.shape[2], atoms.device)
             left = derivatives.index_select(2, a) * part[..., None, None]
@@ -55,9 +61,6 @@ class Wilson:
         # No internal coordinate feels a translation, which fixes each atom's own block.
         by_atom = metric.view(rows, n, 3, n, 3)
         by_atom.diagonal(dim1=1, dim2=3).sub_(by_atom.sum(dim=1).transpose(2, 3))
-        free = self.free.flatten(1)
-        metric *= free[:, None] & free[..., None]
-        metric.diagonal(dim1=1, dim2=2).add_(cartesian)
         return metric
 
     def factorised(self, stiffness: Tensor, damping: float = 0.0) -> "Factor":
@@ -71,6 +74,39 @@ class Wilson:
 
 
 @dataclass
+class StrainedWilson(Wilson):
+    """With the nine columns of the cell, which are full."""
+
+    virials: Sequence[Tensor]
+    """For each family, (B, T, 9)."""
+
+    def times(self, displacement: Tensor) -> Tensor:
+        step, strain = super().times(displacement), displacement[:, -3:].reshape(-1, 9, 1)
+        for part, virials in zip(self.split(step), self.virials, strict=False):
+            part += (virials @ strain)[..., 0]
+        return step
+
+    def transposed_times(self, vector: Tensor) -> Tensor:
+        total = super().transposed_times(vector)
+        for part, virials in zip(self.split(vector), self.virials, strict=False):
+            total[:, -3:] += (part[:, None] @ virials).view(-1, 3, 3)
+        return total
+
+    def internal_metric(self, parts: Sequence[Tensor]) -> Tensor:
+        metric = super().internal_metric(parts)
+        columns = metric.new_zeros(*self.free.shape[:2], 27)
+        families = zip(self.atoms, self.derivatives, self.virials, parts, strict=True)
+        for atoms, derivatives, virials, part in families:
+            weighted = virials * part[..., None]
+            outer = (derivatives[..., None] * weighted[:, :, None, None]).flatten(3).flatten(1, 2)
+            columns.scatter_add_(1, atoms.flatten(1)[..., None].expand_as(outer), outer)
+            columns[:, -3:] += (virials.mT @ weighted).view(-1, 3, 27)
+        metric[:, :, -9:] = columns.view(len(metric), -1, 9)
+        metric[:, -9:] = columns.view(len(metric), -1, 9).mT
+        return metric
+
+
+@dataclass
 class Factor:
     lower: Tensor
     """(B, 3N, 3N) The Cholesky factor of P."""
@@ -78,8 +114,23 @@ class Factor:
 
     def solve(self, forces: Tensor) -> Tensor:
         """P⁻¹ f on the free coordinates, (B, N, 3)."""
-        half = solve_triangular(self.lower, (forces * self.free).flatten(1)[..., None], upper=False)
-        return solve_triangular(self.lower.mT, half, upper=True).reshape(forces.shape)
+        return self.solve_columns((forces * self.free).flatten(1)[..., None]).reshape(forces.shape)
+
+    def solve_rows(self, rows: Tensor) -> Tensor:
+        """J P⁻¹, (B, C, 3N), for a J that is zero where the coordinates are not free."""
+        return self.solve_columns(rows.mT).mT
+
+    def solve_columns(self, columns: Tensor) -> Tensor:
+        half = solve_triangular(self.lower, columns, upper=False)
+        return solve_triangular(self.lower.mT, half, upper=True)
+
+
+def links_of(positions: Tensor, atoms: Tensor, images: Tensor | None) -> Tensor:
+    """(B, T, k − 1, 3) From each atom of a chain to the next, which is `images` cells away."""
+    links = at_atoms(positions, atoms).diff(dim=2)
+    if images is None:
+        return links
+    return links + (images.flatten(1, 2) @ positions[:, -3:]).view_as(links)
 
 
 def at_atoms(vectors: Tensor, atoms: Tensor) -> Tensor:

@@ -1,0 +1,203 @@
+"""The lowest frequency of converged structures, by Davidson's method on differences of forces.
+
+Each evaluation probes one direction and gives the Hessian H times it. The directions are kept
+orthonormal in the model Hessian P, so that an error of the differences is as small beside a soft
+mode as beside a stiff one. Directions and responses are flat, (B, 3R).
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import torch
+from ase import units
+from torch import Tensor
+from torch.linalg import solve_triangular, vecdot
+
+from autobatch.optimize.chart import Chart, Tangent
+from autobatch.optimize.progress import Progress, Verdict
+from autobatch.optimize.rows import Rows, upload, where_rows
+from autobatch.structures import Bools, Floats
+
+WAVENUMBERS = units._hbar * 1e10 / (units._e * units._amu) ** 0.5 / units.invcm
+"""cm⁻¹ for a curvature of 1 eV/Å² per atomic mass unit."""
+NOISE = 20.0
+"""cm⁻¹. An imaginary frequency under this is no saddle."""
+
+SWEEP = 12
+"""Probes from a random start, in which a direction that curves down stands out from all others."""
+MOST_PROBES = 64
+TOLERANCE = 0.01
+"""The estimated error of the curvature at which the search ends, relative to it or to the noise."""
+EXHAUSTED = 1e-4
+"""The share of a new direction that must lie outside those already probed."""
+
+PROBE_LENGTH = 0.02
+"""Å or rad."""
+PROBE_STRAIN = 0.03
+"""√eV. Limits a probe along stiff modes: the model expects half its square in energy."""
+PUSH_LENGTH = 0.35
+
+
+@dataclass
+class Search(Rows):
+    chart: Chart
+    masses: Tensor
+    rigid: Tensor
+    """(B, 6, 3R) The motions that cost nothing, orthonormal in the masses; else zeros."""
+    directions: Tensor
+    """(B, M, 3R) The latest first, then zeros."""
+    responses: Tensor
+    probes: Tensor
+    """(B,) How many directions there are."""
+    direction: Tensor
+    """The one to probe next."""
+    amplitude: Tensor
+    """(B,) How much of it."""
+    mode: Tensor
+    """The softest combination of the directions."""
+
+    @classmethod
+    def starting(cls, chart: Chart, positions: Tensor, masses: Tensor, rigid: Tensor) -> Self:
+        zero = torch.zeros_like(masses)
+        nothing = zero[:, None].expand(-1, MOST_PROBES, -1)
+        search = cls(chart, masses, rigid, nothing, nothing, zero[:, 0], zero, zero[:, 0], zero)
+        tangent = chart.at(positions)
+        # White in the model's metric, so that every mode has the same share, whatever its symmetry.
+        noise = upload(white_noise(chart.width), positions.device).expand(len(masses), -1)
+        search.turn_to(tangent, tangent.lowered(tangent.stiffness**0.5 * noise).flatten(1), 1.0)
+        return search
+
+    def probe(self, positions: Tensor) -> Tensor:
+        """The geometry to evaluate. Its path is curved, so that a torsion stretches no bond."""
+        tangent = self.chart.at(positions)
+        step = tangent.lifted(self.direction.view_as(positions))
+        self.amplitude = (PROBE_LENGTH / tangent.length(step)).clamp(max=PROBE_STRAIN)
+        return self.reached(tangent, self.amplitude[:, None] * step)
+
+    def push(self, progress: Progress) -> Tensor:
+        """A geometry some way along the softest mode, on the side that slopes down."""
+        tangent = self.chart.at(progress.positions)
+        mode = self.mode.view_as(progress.positions)
+        forces = self.chart.space.remaining(progress.positions, progress.forces)
+        sense = torch.where((forces * mode).sum(dim=(1, 2)) < 0, -PUSH_LENGTH, PUSH_LENGTH)
+        step = tangent.lifted(mode)
+        return self.reached(tangent, (sense / tangent.length(step))[:, None] * step)
+
+    def reached(self, tangent: Tangent, step: Tensor) -> Tensor:
+        return self.chart.space.landed(tangent.positions, tangent.follow(step).positions)
+
+    def judge(
+        self, progress: Progress, energies: Tensor, forces: Tensor, most: int
+    ) -> tuple[Tensor, Tensor]:
+        """Take in a probe, of which no row has had more than `most`. Returns the verdicts, and the
+        lowest frequencies so far in cm⁻¹: negative if imaginary, NaN if nothing can vibrate."""
+        tangent = self.chart.at(progress.positions)
+        response = self.response(tangent, progress, forces)
+        finite = (energies + response.sum(dim=1)).isfinite()
+        self.record(where_rows(finite, response, 0.0))
+        curvature, residual = self.softest(most)
+
+        least = (NOISE / WAVENUMBERS) ** 2
+        sweeping = (self.probes < SWEEP) & (curvature > -least)
+        novelty = self.turn_to(tangent, where_rows(sweeping, self.responses[:, 0], residual))
+        settled = ~sweeping & (novelty.square() < TOLERANCE * curvature.abs().clamp(min=least))
+        found = settled | ~self.direction.any(dim=1)
+        verdict = torch.where(self.probes < MOST_PROBES, Verdict.GOING, Verdict.UNSURE)
+        verdict = torch.where(
+            finite, torch.where(found, Verdict.CONVERGED, verdict), Verdict.UNSURE
+        )
+        frequency = WAVENUMBERS * curvature.sign() * curvature.abs().sqrt()
+        return verdict, torch.where(finite & self.mode.any(dim=1), frequency, torch.nan)
+
+    def response(self, tangent: Tangent, progress: Progress, forces: Tensor) -> Tensor:
+        """H times the direction.
+
+        What was left of the forces turns with the bonds during a probe. Counted as a change, it
+        would outweigh the curvature of a soft torsion.
+        """
+        space = self.chart.space
+        left = tangent.gradient(space.remaining(progress.positions, progress.forces))
+        carried = self.chart.at(progress.trial).lowered(left)
+        change = -(space.remaining(progress.trial, forces) + carried) * space.free
+        return change.flatten(1) / self.amplitude[:, None]
+
+    def record(self, response: Tensor) -> None:
+        self.directions = torch.cat([self.direction[:, None], self.directions[:, :-1]], dim=1)
+        self.responses = torch.cat([response[:, None], self.responses[:, :-1]], dim=1)
+        self.probes = self.probes + 1
+
+    def softest(self, most: int) -> tuple[Tensor, Tensor]:
+        """Rayleigh-Ritz for H x = λ M x. Sets the mode; returns λ and the residual."""
+        directions, responses = self.directions[:, :most], self.responses[:, :most]
+        empty = torch.diag_embed(~directions.any(dim=2))
+        hessian = directions @ responses.mT
+        lower = torch.linalg.cholesky_ex(
+            directions * self.masses[:, None] @ directions.mT + empty
+        ).L
+        half = solve_triangular(lower, (hessian + hessian.mT) / 2 + 1e3 * empty, upper=False)
+        weighted = solve_triangular(lower, half.mT, upper=False)
+        curvatures, vectors = torch.linalg.eigh(weighted.nan_to_num(0.0, 0.0, 0.0))
+        shares = solve_triangular(lower.mT, vectors[..., :1], upper=True).mT
+        self.mode, curvature = (shares @ directions)[:, 0], curvatures[:, 0]
+        return curvature, (shares @ responses)[:, 0] - curvature[:, None] * self.masses * self.mode
+
+    def turn_to(self, tangent: Tangent, load: Tensor, usual: float | None = None) -> Tensor:
+        """Make the next direction from what is new in P⁻¹ `load`, and return the size of that.
+
+        It is zero when that is negligible beside the whole, or beside the `usual` size.
+        """
+
+        def resisting(move: Tensor) -> Tensor:
+            step = tangent.lifted(move.view_as(tangent.positions))
+            return tangent.lowered(tangent.stiffness * step).flatten(1)
+
+        def vibrating(move: Tensor) -> Tensor:
+            return tangent.normals.tangential(move - along(self.rigid, self.masses * move))
+
+        load = load - self.masses * along(self.rigid, load)
+        move = vibrating(tangent.solve(load.view_as(tangent.positions)).flatten(1))
+        whole = usual or vecdot(move, load).abs().sqrt()
+        # Twice, and projected each time, or rounding grows from one direction to the next.
+        for _ in range(2):
+            move = vibrating(move - along(self.directions, resisting(move)))
+        size = vecdot(move, resisting(move)).sqrt()
+        self.direction = where_rows(size > EXHAUSTED * whole, move / size[:, None], 0.0)
+        return size
+
+
+def along(basis: Tensor, vector: Tensor) -> Tensor:
+    """Σ b (b · vector) over the rows b of a basis, (B, M, 3R)."""
+    return (basis.mT @ (basis @ vector[..., None]))[..., 0]
+
+
+@lru_cache(maxsize=32)
+def white_noise(width: int) -> Floats:
+    """The same for every structure, which makes a run repeatable."""
+    return np.random.default_rng(0).normal(size=(1, width))
+
+
+def rigid_motions(positions: Floats, masses: Floats, free: Bools, periods: Floats) -> Floats:
+    """(G, 6, 3R) The translations and rotations that move nothing fixed and turn no period.
+
+    `masses` is (G, R, 1) with zeros for padding, and `periods` the periodic cell vectors.
+    """
+    rows, axes = len(positions), np.eye(3)[:, None]
+    centre = (masses * positions).sum(axis=1, keepdims=True) / masses.sum(axis=1, keepdims=True)
+    rotations = np.cross(axes, (positions - centre)[:, None])
+    motions = np.concatenate([axes + 0 * rotations, rotations], axis=1) * (masses > 0)[:, None]
+
+    blocked = (motions * ~free[:, None]).reshape(rows, 6, -1)
+    turned = np.cross(axes, periods[:, None]).reshape(rows, 3, -1)
+    resistance = blocked @ blocked.mT
+    resistance[:, 3:, 3:] += turned @ turned.mT
+    costs, mixtures = np.linalg.eigh(resistance)
+    allowed = (mixtures.mT * (costs < 1e-6)[..., None]) @ (motions * free[:, None]).reshape(
+        rows, 6, -1
+    )
+
+    # A linear molecule has no moment about its axis.
+    moments, axes = np.linalg.eigh(allowed * masses.repeat(3, axis=1).mT @ allowed.mT)
+    scale = (moments > 1e-3) / np.sqrt(moments.clip(min=1e-3))
+    return np.asarray(scale[..., None] * axes.mT @ allowed)

@@ -1,0 +1,107 @@
+"""Held distances, angles and dihedrals on the device, and the moves that respect them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from autobatch.chains import is_straight, minimum_images
+from autobatch.optimize import primitives
+from autobatch.optimize.rows import Rows, padded
+from autobatch.optimize.wilson import links_of
+from autobatch.structures import Structure
+
+REDUNDANT = 1e-10
+"""Relative to the largest. A combination of constraints that is this weak repeats the others."""
+
+
+def equations(structure: Structure) -> int:
+    return sum(3 if is_straight(held) else 1 for held in structure.held)
+
+
+@dataclass
+class Holds(Rows):
+    """C equations for each structure; NumPy arrays in a roster, and tensors once uploaded."""
+
+    atoms: Any
+    """(B, C, 4) A shorter chain repeats its last atom."""
+    images: Any
+    """(B, C, 3, 3) For each link, the cell vectors that are added to it."""
+    length: Any
+    """(B, C) Atoms in the chain; zero for padding."""
+    axis: Any
+    """(B, C, 3) x, y and z in turn for the three equations of a straight angle; else zero."""
+    target: Any
+    """(B, C) As `primitives` measures it."""
+
+    @classmethod
+    def of(cls, structures: Sequence[Structure], room: int) -> Self:
+        tables = [map(np.array, zip(*_equations(s), strict=True)) for s in structures]
+        return cls(*(padded(column, room) for column in zip(*tables, strict=True)))
+
+    def links(self, positions: Tensor, periodic: bool) -> Tensor:
+        return links_of(positions, self.atoms, self.images if periodic else None)
+
+    def measure(self, links: Tensor) -> tuple[Tensor, Tensor]:
+        """How far each falls short of its target, (B, C), and its derivatives, (B, C, 4, 3)."""
+        distance = primitives.distances(links[:, :, :1])
+        bend = primitives.bends(links[:, :, :2], self.axis, self.axis.any(dim=2))
+        torsion = primitives.torsions(links)
+        shortfall, derivatives = self.target, torch.zeros_like(torsion.derivatives)
+        for length, measured in enumerate((distance, bend, torsion), 2):
+            chosen = self.length == length
+            shortfall = shortfall - chosen * measured.values
+            derivatives[:, :, :length] += chosen[..., None, None] * measured.derivatives
+        short_way = (shortfall + math.pi).remainder(math.tau) - math.pi
+        return torch.where(self.length == 4, short_way, shortfall), derivatives
+
+
+def _equations(structure: Structure) -> Iterator[tuple[Any, ...]]:
+    for held in structure.held:
+        length = len(held.atoms)
+        atoms = held.atoms + held.atoms[-1:] * (4 - length)
+        images = np.zeros((3, 3))
+        images[: length - 1] = minimum_images(structure, held.atoms)
+        if is_straight(held):
+            yield from ((atoms, images, length, axis, 0.0) for axis in np.eye(3))
+        else:
+            target = math.pi - held.value if length == 3 else float(held.value)
+            yield atoms, images, length, np.zeros(3), target
+
+
+class Unheld:
+    """What `Normals` does when nothing is held."""
+
+    def tangential(self, move: Tensor) -> Tensor:
+        return move
+
+    def meeting(self, move: Tensor, slack: Tensor | float) -> Tensor:
+        return move
+
+
+class Normals(Unheld):
+    """The equations to first order about one geometry. Moves have 3R numbers in any shape."""
+
+    def __init__(self, shortfall: Tensor, jacobian: Tensor, yielding: Tensor) -> None:
+        """`jacobian` is J, (B, C, 3R), and `yielding` is J P⁻¹ for the metric P of the moves."""
+        self.shortfall, self.jacobian, self.yielding = shortfall, jacobian, yielding
+        gram = jacobian @ yielding.mT
+        diagonal = gram.diagonal(dim1=1, dim2=2)
+        diagonal.add_(REDUNDANT * diagonal.amax(dim=1, keepdim=True) + 1e-14)
+        self.lower = torch.linalg.cholesky_ex(gram).L
+
+    def tangential(self, move: Tensor) -> Tensor:
+        """The nearest move that changes no held value."""
+        return self.meeting(move, self.shortfall)
+
+    def meeting(self, move: Tensor, slack: Tensor | float) -> Tensor:
+        """The nearest move after which the values fall short of their targets by `slack`."""
+        missing = (self.shortfall - slack)[..., None] - self.jacobian @ move.flatten(1)[..., None]
+        half = solve_triangular(self.lower, missing, upper=False)
+        multipliers = solve_triangular(self.lower.mT, half, upper=True)
+        return move + (self.yielding.mT @ multipliers).view(move.shape)

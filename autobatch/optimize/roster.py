@@ -1,0 +1,94 @@
+"""What the host knows of each structure without asking the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from ase.cell import Cell
+
+from autobatch.optimize.holds import Holds
+from autobatch.optimize.lattice import Lattice
+from autobatch.optimize.layout import Layout
+from autobatch.optimize.rows import Rows, padded, upload
+from autobatch.optimize.space import Space
+from autobatch.structures import Bools, Floats, Ints, Structure
+
+
+@dataclass
+class Roster(Rows):
+    tickets: Ints
+    sizes: Ints
+    numbers: Ints
+    """(B, R)"""
+    free: Bools
+    """(B, R, 3)"""
+    holds: Holds | None
+    pbc: Bools
+    cell: Floats
+    """As it came in."""
+    strained: Bools
+    pressure: Floats
+    """eV/Å³"""
+    charge: Ints
+    spin: Ints
+    internal: Bools
+    """Whether it relaxes in internal coordinates."""
+    evaluations: Ints
+    probes: Ints
+    """Those of the evaluations that went into its curvature."""
+    rebuilds: Ints
+    pushes: Ints
+
+    @classmethod
+    def of(
+        cls,
+        structures: Sequence[Structure],
+        tickets: Sequence[int],
+        layout: Layout,
+        strained: Bools,
+        pressure: float,
+    ) -> Self:
+        movable = [np.ones((len(s), 3), bool) if s.fixed is None else ~s.fixed for s in structures]
+        free = padded(movable, layout.rows)
+        free[:, layout.atoms :] = strained[:, None, None]
+        counts = np.zeros((4, len(structures)), np.int64)
+        return cls(
+            tickets=np.array(tickets, np.int64),
+            sizes=np.array([len(s) for s in structures], np.int64),
+            numbers=padded([s.numbers for s in structures], layout.rows).astype(np.int64),
+            free=free,
+            holds=Holds.of(structures, layout.holds) if layout.holds else None,
+            pbc=np.array([s.pbc for s in structures], bool),
+            cell=np.array([s.cell for s in structures], np.float64),
+            strained=strained,
+            pressure=np.where(strained, pressure, 0.0),
+            charge=np.array([s.charge or 0 for s in structures], np.int64),
+            spin=np.array([s.spin or 1 for s in structures], np.int64),
+            internal=np.zeros(len(structures), bool),
+            **dict(zip(("evaluations", "probes", "rebuilds", "pushes"), counts, strict=True)),
+        )
+
+    @property
+    def real(self) -> Bools:
+        """(B, R) False for padding and for the cell."""
+        return np.arange(self.numbers.shape[1]) < self.sizes[:, None]
+
+    @property
+    def periods(self) -> Floats:
+        """The cell, with zeros along the axes that are not periodic."""
+        return self.cell * self.pbc[..., None]
+
+    def full_cells(self) -> Floats:
+        """The periods, with unit vectors normal to them in place of the zeros."""
+        return np.array([Cell(periods).complete() for periods in self.periods])
+
+    def space(self, layout: Layout, device: torch.device) -> Space:
+        free, lattice = self.free.copy(), None
+        if layout.lattice:
+            free[:, layout.atoms :] &= not layout.inspecting
+            columns = 1.0 * self.sizes, self.pressure, np.abs(np.linalg.det(self.full_cells()))
+            lattice = Lattice(*(upload(column, device) for column in columns))
+        holds = None if self.holds is None else self.holds.uploaded(device)
+        return Space(upload(free, device), lattice, holds)
