@@ -27,6 +27,8 @@ class Delivery:
 
     source: files.Input
     output: Path
+    label: str
+    """Begins the names of its trajectories."""
     job: Provenance
     overwrite: bool = False
     shard: Shard | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from autobatch import checks
 from autobatch.potentials.models import Model
+from autobatch.settings import Settings
 from autobatch.structures import CONVERTED, Structure
 
 MOST_CAUSES = 10
@@ -40,11 +41,13 @@ class Tally:
 
 
 class Findings:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, settings: Settings) -> None:
         self.sources: list[str] = []
         """The names of the inputs, if there are several."""
         self.rejected = 0
-        self._model = model
+        self._model, given = model, {"charge": settings.charge, "spin": settings.spin}
+        self._given = {name: value for name, value in given.items() if value is not None}
+        self._overruled: dict[str, Tally] = defaultdict(Tally)
         self._rejections: dict[str, Tally] = defaultdict(Tally)
         self._flags: dict[str, Tally] = defaultdict(Tally)
 
@@ -57,6 +60,9 @@ class Findings:
             self._rejections[remedy if known else ""].add(self._place(structure), reason)
         for flag in structure.flags:
             self._flags[flag].add(self._place(structure))
+        for name, value in self._given.items():
+            if getattr(structure, name) not in (None, value):
+                self._overruled[name].add(self._place(structure))
 
     def _place(self, structure: Structure) -> str:
         source = f"{self.sources[structure.source]}, " if self.sources else ""
@@ -70,3 +76,5 @@ class Findings:
         for flag, tally in self._flags.items():
             text = _CAUTIONS.get(flag, "{these} flagged {flag}")
             yield flag, text.format(model=self._model.name, these=tally, flag=flag)
+        for name, tally in self._overruled.items():
+            yield name, f"--{name} does not apply to {tally}, for which the input states another"

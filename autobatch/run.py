@@ -87,15 +87,19 @@ class Run:
         """Refuse what is wrong at a glance, then find the weights, which are part of the job."""
         order = self.order
         pairs, shard = yield from order.pairs()
+        if not pairs:
+            yield Notice(f"shard {order.shard} gets none of these few files", warning=False)
         list(islice(chain.from_iterable(source for source, _ in pairs), PEEK))
         order.check(pairs, writes)
         weights = yield from find_weights(self.model, self.settings.weights)
         module = calculator_source(self.settings.calculator)
         job = Provenance.of("", self.model.label, self.settings, weights=weights, module=module)
+        stems = Counter(output.stem for _, output in pairs)
         for source, output in pairs:
+            label = output.stem + f"-{source.digest[:8]}" * (stems[output.stem] > 1)
             facts = job.facts | order.facts(source, shard)
             self.deliveries.append(
-                Delivery(source, output, Provenance(facts), order.overwrite, shard)
+                Delivery(source, output, label, Provenance(facts), order.overwrite, shard)
             )
         return weights
 
@@ -225,7 +229,7 @@ class Run:
             shares[delivery := self.deliveries[record.structure.source]].append(record)
             if self.settings.trajectory is not None:
                 write_trajectory(
-                    self.settings.trajectory, delivery.output.stem, record, delivery.job
+                    self.settings.trajectory, delivery.label, record, delivery.job
                 )
         for delivery, share in shares.items():
             delivery.add(share)

@@ -60,7 +60,7 @@ class Survey:
         self.atoms = 0
         self.passes = 0
         self.scaler_total = 0.0
-        self.findings = Findings(model)
+        self.findings = Findings(model, settings)
         self.units_per_edge = units_per_edge(settings.scales_with, model.cutoff)
         self._told: set[str] = set()
         self._model, self._settings, self._device = model, settings, device

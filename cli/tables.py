@@ -26,6 +26,8 @@ _LABELS = {"d3": "D3"}
 
 def show_run(report: Report) -> None:
     outputs = report["outputs"]
+    if not outputs:
+        return
     if report.get("up_to_date"):
         say(_counts(report["counts"]))
         _show_flags(report)

@@ -14,6 +14,7 @@ from ase.neighborlist import neighbor_list
 from ase.units import Bohr
 from samples import copper, structures
 
+import autobatch
 from autobatch.checks import check
 from autobatch.potentials.models import choose_model
 from autobatch.settings import Settings
@@ -79,6 +80,12 @@ def test_the_limit_on_neighbours(periodic, repeat):
 
 def test_a_heap_of_atoms_in_one_place_is_refused_without_a_search():
     assert "neighbours" in checked(Atoms(numbers=np.ones(200_000, int))).rejection
+
+
+def test_a_charge_option_that_the_input_overrules_is_mentioned():
+    images = [methylammonium(charge=1), methylammonium(charge=-1), methylammonium()]
+    with pytest.warns(UserWarning, match=r"--charge does not apply to 1 structure \(index 1\)"):
+        list(autobatch.relax(images, calculator="samples:emt", charge=1, max_steps=0))
 
 
 def test_each_matter_is_told_once_before_the_model_loads(relax):
