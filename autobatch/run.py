@@ -228,9 +228,7 @@ class Run:
         for record in records:
             shares[delivery := self.deliveries[record.structure.source]].append(record)
             if self.settings.trajectory is not None:
-                write_trajectory(
-                    self.settings.trajectory, delivery.label, record, delivery.job
-                )
+                write_trajectory(self.settings.trajectory, delivery.label, record, delivery.job)
         for delivery, share in shares.items():
             delivery.add(share)
         return [delivery for delivery in shares if not delivery.left]

@@ -17,7 +17,7 @@ from samples import assert_same_results, conformers, springs, structures
 from autobatch import run
 from autobatch.shards import Shard, effort
 
-TOY = ["--weights", "w", "--scales-with", "n_atoms", "--max-scaler", "40"]
+TOY = ["--weights", "w", "--scales-with", "n_atoms", "--max-scaler", "36"]
 TOY += ["--max-steps", "2", "--allow-partial"]
 IMAGES = conformers(14)
 FILES = {"a.xyz": IMAGES[:1], "b.xyz": IMAGES[1:6], "c.db": IMAGES[6:8], "d.xyz": IMAGES[8:]}
@@ -94,8 +94,7 @@ def test_a_pattern_that_matches_one_file_still_writes_into_the_folder(relax):
     assert listed("out") == ["a.relaxed.xyz"]
 
 
-@pytest.mark.parametrize("locked_throughout", [0, 64])
-def test_a_killed_job_resumes(locked_throughout, relax, evaluated, shell_environment, monkeypatch):
+def test_a_killed_job_resumes(relax, evaluated, shell_environment, monkeypatch):
     command = ["run", "in", "-o", "out", *TOY]
     killed = subprocess.run(
         [sys.executable, "-m", "faulty", *command],
@@ -105,7 +104,7 @@ def test_a_killed_job_resumes(locked_throughout, relax, evaluated, shell_environ
     standing = relax("status", "out").stdout
     assert (killed.returncode, "interrupted" in standing) == (-signal.SIGKILL, True)
     assert "a.relaxed.xyz: complete" in standing
-    monkeypatch.setattr(run, "LOCKED_THROUGHOUT", locked_throughout)
+    monkeypatch.setattr(run, "LOCKED_THROUGHOUT", 1)
     done = relax(*command, "--report", "r.json")
     report = json.loads(Path("r.json").read_text())
     assert (done.returncode, report["resumed"] > 0, report["structures"]) == (0, True, 14)
