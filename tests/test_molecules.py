@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.build import molecule
+from ase.build import bulk, molecule
 from ase.cluster import Icosahedron
 from chemistry import disguised, embedded, result, structure_of
 from rdkit import Chem
@@ -89,7 +89,8 @@ def test_an_alkali_ion_may_sit_anywhere():
         Atoms("CH6", [(0, 0, 0), *(1.1 * np.eye(3)), *(-1.1 * np.eye(3))]),
         Atoms("SF6", [(0, 0, 0), *(1.56 * np.eye(3)), *(-1.56 * np.eye(3))]),
         molecule("C60"),
-        Icosahedron("Cu", 4),
+        Icosahedron("Cu", 6),
+        Atoms(bulk("ZnO", "wurtzite", 3.25, c=5.2).repeat(4), pbc=False),
     ],
     ids=lambda atoms: atoms.get_chemical_formula(),
 )

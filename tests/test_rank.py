@@ -155,7 +155,7 @@ def test_a_large_group_is_not_compared_pair_by_pair(ranked, monkeypatch):
             chain = twisted(chain, range(k, k + 4), degrees)
         if Chem.Get3DDistanceMatrix(chain, force=True)[np.triu_indices(20, 1)].min() > 1.05:
             records += [result(chain), result(disguised(chain, len(records), noise=0.01))]
-    frames = ranked(records, "--keep-mirror-images", "--group-by", "formula")
+    frames = ranked(records, "--keep-mirror-images")
     assert len(records) > 200 and set(column(frames, "copies")) == {2}
     assert sum(superposed) < 0.05 * len(records) ** 2 / 2
 

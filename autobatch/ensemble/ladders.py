@@ -20,6 +20,8 @@ class Rung(NamedTuple):
     weight: float
     copies: int
     name: str
+    position: int
+    """In its input."""
 
     @classmethod
     def of(cls, record: Record, source: Path) -> Self:
@@ -31,7 +33,7 @@ class Rung(NamedTuple):
                 raise ValueError
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{source}: its ranking is damaged; run `relax rank` on it") from None
-        return cls(rank, energy, weight, copies, name_of(structure) or f"index {structure.index}")
+        return cls(rank, energy, weight, copies, name_of(structure), structure.index)
 
 
 @dataclass

@@ -20,7 +20,8 @@ from autobatch.structures import Bools, Floats, Ints
 REMEMBERED = 1024
 """Molecules whose perception is kept for their next conformer."""
 SMALLEST_TRANS_RING = 8
-MOST_ATOMS_NAMED, MOST_RINGS_NAMED = 500, 40
+MOST_ATOMS, MOST_RINGS = 500, 40
+"""Beyond these a structure is a material, and gets no SMILES."""
 
 _TURNS = {1: Chem.ChiralType.CHI_TETRAHEDRAL_CCW, -1: Chem.ChiralType.CHI_TETRAHEDRAL_CW}
 _SIDES = {1: Chem.BondStereo.STEREOCIS, -1: Chem.BondStereo.STEREOTRANS}
@@ -111,7 +112,7 @@ class Constitution:
             identity = self.identity(signs)
             achiral = mirrored == signs or self.identity(mirrored) == identity
             rings = self.bonds.shape[1] - len(self.numbers)
-            readable = len(self.numbers) <= MOST_ATOMS_NAMED and rings < MOST_RINGS_NAMED
+            readable = len(self.numbers) <= MOST_ATOMS and rings < MOST_RINGS
             smiles = self._smiles(signs) if readable else None
             self._isomers[signs] = Stereoisomer(identity, smiles, achiral)
         return self._isomers[signs]
@@ -158,6 +159,8 @@ class Molecule(NamedTuple):
 
     @classmethod
     def of(cls, numbers: Ints, bonds: Ints, charge: int) -> Self:
+        """Bonds between metals do not count, so the shapes of a cluster are its conformers."""
+        bonds = bonds[:, ~METAL[numbers[bonds]].all(axis=0)]
         canonical_numbers, canonical_bonds, order = _ordered(_packed(numbers), _packed(bonds))
         return cls(_constitution(canonical_numbers, canonical_bonds, charge), order)
 
@@ -168,7 +171,7 @@ def automorphisms(constitution: Constitution, most: int) -> Ints | None:
     classes = constitution.classes[atoms]
     if len(set(classes.tolist())) == len(atoms):
         return np.arange(len(atoms))[None]
-    if len(atoms) > MOST_ATOMS_NAMED:
+    if len(atoms) > MOST_ATOMS:
         return None
     bonds = constitution.bonds[:, np.isin(constitution.bonds, atoms).all(axis=0)]
     graph = skeleton(constitution.numbers[atoms], atoms.searchsorted(bonds))
@@ -187,7 +190,9 @@ def skeleton(numbers: Ints, bonds: Ints) -> Chem.Mol:
     for first, second in ligand_first.T.tolist():
         molecule.AddBond(first, second, Chem.BondType.SINGLE)
     molecule.UpdatePropertyCache(strict=False)
-    Chem.GetSymmSSSR(molecule)
+    # The smallest rings of an oxide's network would take minutes, and hold no double bond.
+    network = bonds.shape[1] - len(numbers) >= MOST_RINGS and METAL[numbers].any()
+    (Chem.FastFindRings if network else Chem.GetSymmSSSR)(molecule)
     return molecule
 
 
