@@ -1,7 +1,9 @@
 """The flags for a structure that is no longer the molecule it was."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,6 +134,12 @@ def test_a_crystal_may_change_its_cell_and_wrap_its_atoms():
         assert changes(from_atoms(0, crystal), end, crystal.cell.array * 1.06) == ((), None)
 
 
+def test_a_covalent_network_has_no_stereoisomers():
+    diamond = bulk("C").repeat(5)
+    diamond.rattle(0.05)
+    assert changes(from_atoms(0, diamond), -diamond.positions) == ((), None)
+
+
 def test_bonds_and_centres_are_followed_across_the_cell():
     structure, end = proton_moved()
     structure.cell, structure.pbc[:] = 8 * np.eye(3), True
@@ -173,6 +181,7 @@ def test_each_of_a_mixed_batch_gets_its_own_flags():
 def test_the_usual_case_needs_neither_rdkit_nor_torch():
     script = """
 import sys
+from pathlib import Path
 from autobatch.ensemble.changes import flag_changes
 from autobatch.results import Outcome, Record, Status
 from autobatch.structures import water
@@ -180,3 +189,14 @@ flag_changes([Record(water(), Outcome(Status.CONVERGED, positions=water().positi
 print({"rdkit", "torch"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_run_flags_the_proton_that_it_moves(relax):
+    """In the gas phase, glycine's zwitterion is no minimum."""
+    zwitterion = structure_of(twisted(embedded("[NH3+]CC(=O)[O-]"), (0, 1, 2, 3), 0))
+    Atoms(zwitterion.numbers, zwitterion.positions).write("glycine.xyz")
+    done = relax("run", "glycine.xyz", "--model", "gfn2-xtb", "--summary", "s.csv")
+    assert done.returncode == 0 and "1 bonds_changed" in done.stderr
+    assert re.search(r'"bonds_changed","broke N1-(H\d); formed O\d-\1"', Path("s.csv").read_text())
+    assert relax("rank", "glycine.relaxed.xyz", "--keep", "bonds_changed").returncode == 0
+    assert 'relax_smiles="NCC(=O)O"' in Path("ranked.xyz").read_text()

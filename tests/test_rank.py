@@ -1,6 +1,7 @@
 """`relax rank`: groups, duplicates, order and weights."""
 
 import csv
+import re
 from itertools import product
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ase.build import bulk, molecule
 from chemistry import JOB, disguised, embedded, result, saved, structure_of, twisted
 from rdkit import Chem
 from rdkit.Chem import rdMolAlign
+from relax_cli import terminal
 from scipy.spatial.transform import Rotation
 
 from autobatch.ensemble.shapes import Superposition
@@ -273,3 +275,18 @@ def test_the_few_duplicates_that_crest_left_are_found(ranked, shared_data):
     copies = dict(zip(column(frames, "index"), column(frames, "copies"), strict=True))
     assert copies[91] == 2 and 92 not in copies
     assert set(column(frames, "group")) == {1} and len(frames) >= 0.95 * len(records)
+
+
+def test_the_documented_walk_through(relax, monkeypatch):
+    root = Path(__file__).parent.parent
+    text = (root / "docs" / "ranking.md").read_text()
+    commands, shown = (re.search(rf"```{kind}\n(.*?)```", text, re.S)[1] for kind in ("sh", "text"))
+    Path("examples").symlink_to(root / "examples")
+    monkeypatch.setattr(terminal.stdout, "_width", 80)
+    done = [relax(*command.split()[1:]) for command in commands.splitlines()]
+    assert [each.returncode for each in done] == [0, 0, 0]
+    for ours, theirs in zip(done[1].stdout.split(), shown.split(), strict=True):
+        assert ours == theirs or float(ours) == pytest.approx(float(theirs), abs=0.03)
+    assert len(Path("ranked.csv").read_text().splitlines()) == 1 + 5
+    page = Path("report.html").read_text()
+    assert page.count("<article>") == 4 and 'id="passes"' in page and "another job" not in page

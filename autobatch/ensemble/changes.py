@@ -187,6 +187,8 @@ def _inverted(
     if constitution.identity(tuple(after)) == original:
         return []
     turned = np.flatnonzero(before != after)
-    alone = {k: (*before[:k], after[k], *before[k + 1 :]) for k in turned}
+    # Trying each alone drops an isopropyl group that turned along. A polymer has too many to try.
+    tried = turned if len(turned) <= MOST_NAMED else ()
+    alone = {k: (*before[:k], after[k], *before[k + 1 :]) for k in tried}
     culprits = [k for k, signs in alone.items() if constitution.identity(signs) != original]
     return sorted(sites[k] for k in culprits or turned)

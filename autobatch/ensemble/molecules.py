@@ -21,7 +21,7 @@ REMEMBERED = 1024
 """Molecules whose perception is kept for their next conformer."""
 SMALLEST_TRANS_RING = 8
 MOST_ATOMS, MOST_RINGS = 500, 40
-"""Beyond these a structure is a material, and gets no SMILES."""
+"""Beyond these, nobody could read a SMILES."""
 
 _TURNS = {1: Chem.ChiralType.CHI_TETRAHEDRAL_CCW, -1: Chem.ChiralType.CHI_TETRAHEDRAL_CW}
 _SIDES = {1: Chem.BondStereo.STEREOCIS, -1: Chem.BondStereo.STEREOTRANS}
@@ -82,6 +82,8 @@ class Constitution:
     def sites(self) -> Sites:
         """Without those that plainly have no configuration, such as an amide or a CF₃ group."""
         centres, chains = Sites.of(self.numbers, self.bonds)
+        if _is_network(self.numbers, self.bonds):
+            return Sites(centres[:0], chains[:0])
         degree = np.bincount(self.bonds.ravel(), minlength=len(self.numbers))
         ends = np.where(degree[centres[:, 1:]] == 1, self.classes[centres[:, 1:]], -np.arange(1, 5))
         twins = (np.diff(np.sort(ends), axis=1) == 0).any(axis=1)
@@ -190,10 +192,13 @@ def skeleton(numbers: Ints, bonds: Ints) -> Chem.Mol:
     for first, second in ligand_first.T.tolist():
         molecule.AddBond(first, second, Chem.BondType.SINGLE)
     molecule.UpdatePropertyCache(strict=False)
-    # The smallest rings of an oxide's network would take minutes, and hold no double bond.
-    network = bonds.shape[1] - len(numbers) >= MOST_RINGS and METAL[numbers].any()
-    (Chem.FastFindRings if network else Chem.GetSymmSSSR)(molecule)
+    (Chem.FastFindRings if _is_network(numbers, bonds) else Chem.GetSymmSSSR)(molecule)
     return molecule
+
+
+def _is_network(numbers: Ints, bonds: Ints) -> bool:
+    """As in diamond or an oxide. It has no stereoisomers, and its smallest rings take minutes."""
+    return bonds.shape[1] - len(numbers) >= max(MOST_RINGS, len(numbers) // 5)
 
 
 @lru_cache
