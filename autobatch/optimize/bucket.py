@@ -11,10 +11,16 @@ from autobatch.optimize.chart import Chart
 from autobatch.optimize.curvature import MOST_PROBES, Search, rigid_motions
 from autobatch.optimize.descent import Descent
 from autobatch.optimize.layout import Layout
-from autobatch.optimize.progress import Criteria, Progress
+from autobatch.optimize.progress import Criteria, Progress, Verdict
 from autobatch.optimize.roster import Roster
 from autobatch.optimize.rows import Rows, upload
+from autobatch.optimize.space import largest_norm
 from autobatch.structures import Floats
+
+CELL_CHANGE = 0.1
+"""Å for each eV/Å of `fmax`. How far a cell vector may still be expected to move."""
+STRESS_NOISE = 0.01
+"""Of the stress that `fmax` allows. Under this share a cell is at rest, whatever is expected."""
 
 
 class Evaluation(NamedTuple):
@@ -90,11 +96,22 @@ class Relaxation(Bucket):
         if space.lattice is not None and stresses is not None:
             energies, forces = space.lattice.loaded(progress.trial, energies, forces, stresses)
         verdict = progress.judge(energies, forces, space, criteria)
+        if self.roster.strained.any():
+            creeping = (verdict == Verdict.CONVERGED) & self.cell_creeps(criteria.fmax)
+            verdict = torch.where(creeping, Verdict.STRESSED, verdict)
         no_frequency = torch.full_like(energies, torch.nan)
         return Report.packed(progress, verdict, descent.strays, descent.outgrown, no_frequency)
 
     def advance(self) -> None:
         self.progress.trial = self.descent.advance(self.progress)
+
+    def cell_creeps(self, fmax: float) -> Tensor:
+        """(B,) Under a stress that a metal would not notice, a soft or large cell has far to go."""
+        progress, space = self.progress, self.descent.chart.space
+        assert space.lattice is not None
+        change = self.descent.forecast(progress)[:, -3:] - progress.positions[:, -3:]
+        imbalance = space.lattice.imbalance(space.remaining(progress.positions, progress.forces))
+        return (largest_norm(change) > CELL_CHANGE * fmax) & (imbalance > STRESS_NOISE * fmax)
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """One quasi-Newton step for a whole bucket: learn from the last step, then take the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -10,7 +10,7 @@ from torch.linalg import cross, vecdot
 
 from autobatch.optimize.chart import Chart, Tangent
 from autobatch.optimize.holds import Normals
-from autobatch.optimize.lbfgs import FIRST_RADIUS, History, next_radius, powell_damped
+from autobatch.optimize.lbfgs import FIRST_RADIUS, History, next_radius, powell_damped, stiffening
 from autobatch.optimize.progress import Phase, Progress
 from autobatch.optimize.rows import Rows, where_rows
 from autobatch.optimize.space import largest_norm
@@ -60,19 +60,29 @@ class Descent(Rows):
 
     def advance(self, progress: Progress) -> Tensor:
         """The next trial geometry, (B, N, 3), one step from the last good one."""
-        tangent = self.chart.at(progress.positions)
-        was_turning = self.turning
-        gradient = tangent.gradient(self.driving_forces(progress))
-        self.learn(
-            tangent, gradient, progress, comparable=(self.turning == was_turning) & ~self.driven
-        )
-
+        tangent, gradient = self.absorb(progress)
         step, slack = self.with_drive(tangent, self.dogleg(tangent, gradient), progress)
         self.values, self.gradient, self.length = tangent.values, gradient, tangent.length(step)
         arrival = tangent.follow(step, slack)
         self.radius = torch.where(arrival.astray, RETREAT * self.length, self.radius)
         self.strays, self.outgrown = (self.strays + 1) * arrival.astray, arrival.outgrown
         return self.chart.space.landed(progress.positions, arrival.positions)
+
+    def forecast(self, progress: Progress) -> Tensor:
+        """Roughly where the next step would lead. Changes nothing."""
+        copy, positions = replace(self, history=replace(self.history)), progress.positions
+        step = copy.dogleg(*copy.absorb(progress))
+        return self.chart.space.moved(
+            positions, step[:, -positions[0].numel() :].view_as(positions)
+        )
+
+    def absorb(self, progress: Progress) -> tuple[Tangent, Tensor]:
+        """Learn from the last step; return the coordinates and the gradient where it ended."""
+        tangent = self.chart.at(progress.positions)
+        was_turning = self.turning
+        gradient = tangent.gradient(self.driving_forces(progress))
+        self.learn(tangent, gradient, progress, (self.turning == was_turning) & ~self.driven)
+        return tangent, gradient
 
     def with_drive(
         self, tangent: Tangent, step: Tensor, progress: Progress
@@ -110,10 +120,12 @@ class Descent(Rows):
         step = tangent.since(self.values)
         stepped, retreating = self.length > 0, progress.phase == Phase.RETREATING
         usable = stepped & comparable & ~retreating
-        response = powell_damped(step, gradient - self.gradient, tangent.stiffness * step)
-        self.history.append(step, response, usable)
-
         slopes = vecdot(step, self.gradient), vecdot(step, gradient)
+        response = gradient - self.gradient
+        if self.chart.space.lattice is not None:
+            response = response * stiffening(*slopes, progress.rise)[:, None]
+        self.history.append(step, powell_damped(step, response, tangent.stiffness * step), usable)
+
         radius = next_radius(self.radius, self.length, *slopes, progress.rise)
         radius = torch.where(usable, radius, self.radius)
         self.radius = torch.where(retreating & stepped, RETREAT * self.length, radius)

@@ -20,6 +20,8 @@ LARGEST_RADIUS = 0.6
 """Å or rad."""
 CLEAR_RISE = 0.02
 """eV. A smaller rise may be rounding, or forces that are not quite the energy's gradient."""
+CLEAR_CURVE = 0.002
+"""eV. With less change of slope along a step, rounding of the energy would hide its cubic term."""
 
 
 @dataclass
@@ -68,6 +70,16 @@ def powell_damped(step: Tensor, response: Tensor, expected: Tensor) -> Tensor:
     too_soft = found < LEAST_CURVATURE * modelled
     share = torch.where(too_soft, (1 - LEAST_CURVATURE) * modelled / (modelled - found), 1.0)
     return torch.lerp(expected, response, share[:, None])
+
+
+def stiffening(slope_before: Tensor, slope_after: Tensor, rise: Tensor) -> Tensor:
+    """(B,) The curvature at the end of a step over its mean, by the cubic through both ends.
+
+    A cell's energy is far from a parabola in its volume.
+    """
+    mean = slope_after - slope_before
+    ratio = (4 * slope_after + 2 * slope_before - 6 * rise) / mean
+    return torch.where(mean > CLEAR_CURVE, ratio.clamp(0.5, 2.0), 1.0)
 
 
 def next_radius(

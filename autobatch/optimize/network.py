@@ -33,6 +33,9 @@ COVALENT = np.isin(range(len(covalent_radii)), [atomic_numbers[s] for s in NONME
 """By atomic number: whether it has bonds with angles between them. Metals have only distances."""
 METALLIC, METALLIC_LENGTH, METALLIC_POWER = 2.2, 2.5, 4.5
 """Nearest neighbours that are 2.5 Å apart get 2.2 eV/Å², which falls as this power of that."""
+METAL_FACTOR = np.ones(len(covalent_radii))
+"""By atomic number. The later rows of transition metals are stiffer than their size suggests."""
+METAL_FACTOR[40:48], METAL_FACTOR[72:80] = 1.6, 2.3
 METALLIC_DECAY = 6.0
 """For pairs that are further apart, in units of the nearest neighbours' distance."""
 
@@ -115,6 +118,7 @@ def neighbour_springs(
     springs.decay[metallic, 0] = METALLIC_DECAY / spacing
     springs.stiffness[metallic] = (
         METALLIC
+        * METAL_FACTOR[topology.numbers[springs.atoms[metallic]]].mean(axis=1)
         * (METALLIC_LENGTH / spacing) ** METALLIC_POWER
         * np.exp(METALLIC_DECAY * (1 - length[metallic] / spacing))
     )

@@ -19,8 +19,6 @@ ABSURD_FORCE = 1000.0
 """eV/Å. A squeezed start may have more, but no step downhill leads to it."""
 UNEXPLAINED_ENERGY = 100.0
 """eV. A change this far beyond what the forces can account for is a fault of the potential."""
-CELL_SHARE = 0.1
-"""Of `fmax` times 1 Å, for the stress times the volume of an atom. ASE's cell filters allow 1."""
 
 
 class Criteria(NamedTuple):
@@ -108,7 +106,7 @@ class Progress(Rows):
     ) -> Iterator[tuple[Verdict, Tensor]]:
         """What may keep a structure going although its forces are small, and where it does."""
         if space.lattice is not None:
-            yield Verdict.STRESSED, space.lattice.imbalance(remaining) >= CELL_SHARE * criteria.fmax
+            yield Verdict.STRESSED, space.lattice.imbalance(remaining) >= criteria.fmax
         if criteria.energy_change or criteria.displacement:
             yield Verdict.SHIFTING, self.phase != Phase.RELAXING
         if criteria.energy_change:
