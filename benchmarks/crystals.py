@@ -55,12 +55,9 @@ def solids() -> dict[str, Atoms]:
 
 def molecular() -> dict[str, Atoms]:
     ammonia = [(0.211,) * 3, (0.369, 0.267, 0.116)]
-    benzene = [(-0.061, 0.139, -0.007), (-0.138, 0.045, 0.126), (0.077, 0.096, -0.133)]
-    benzene += [(-0.105, 0.251, -0.012), (-0.246, 0.078, 0.224), (0.137, 0.168, -0.236)]
     starts = {
         "dry ice": crystal("CO", [(0, 0, 0), (0.1185,) * 3], spacegroup=205, cellpar=[5.624] * 3),
         "ammonia": crystal("NH", ammonia, spacegroup=198, cellpar=[5.13] * 3),
         "urea": urea(),
-        "benzene": crystal("CCCHHH", benzene, spacegroup=61, cellpar=[7.39, 9.42, 6.81]),
     }
     return {name: disturbed(atoms) for name, atoms in starts.items()}

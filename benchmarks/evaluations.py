@@ -14,13 +14,15 @@ import ase.io
 import numpy as np
 import torch
 from ase import Atoms
-from ase.calculators.calculator import CalculationFailed
+from ase.calculators.calculator import CalculationFailed, Calculator
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
+from autobatch.constraints import hold
+from autobatch.io.atoms import from_atoms
 from autobatch.optimize import Optimizer
 from autobatch.results import Outcome, Status
-from autobatch.structures import Structure
+from autobatch.settings import Settings
 from benchmarks.molecules import SETS
 from benchmarks.peer_optimisers import FMAX, CountedXtb, Run
 
@@ -33,18 +35,31 @@ TOUCHING = 4.5
 
 
 def relax(start: Atoms) -> Outcome:
-    atoms = start.copy()
-    atoms.calc = CountedXtb(atoms)
-    optimizer = Optimizer(fmax=FMAX)
-    optimizer.admit([Structure(0, start.numbers, start.positions)], [0])
+    return relax_on(start, CountedXtb(start), Optimizer(fmax=FMAX))
+
+
+def relax_on(start: Atoms, calculator: Calculator, optimizer: Optimizer) -> Outcome:
+    structure = from_atoms(0, start)
+    if reason := hold(structure, Settings()):
+        raise ValueError(reason)
+    optimizer.admit([structure], [0])
+    atoms = Atoms(start.numbers, pbc=start.pbc, calculator=calculator)
     while True:
-        atoms.positions = optimizer.batch.positions.numpy()
+        batch = optimizer.batch
+        atoms.positions, atoms.cell = batch.positions.numpy(), batch.cell[0].numpy()
         try:
-            energy, forces = atoms.get_potential_energy(), atoms.get_forces()
+            answer = [[atoms.get_potential_energy()], atoms.get_forces()]
+            answer += [[atoms.get_stress(voigt=False)]] if batch.strained[0] else []
         except CalculationFailed:
-            energy, forces = np.nan, np.zeros_like(atoms.positions)
-        if left := optimizer.step(torch.tensor(np.array([energy])), torch.from_numpy(forces)):
+            answer = [[np.nan], np.zeros_like(atoms.positions)]
+        if left := optimizer.step(*(torch.from_numpy(np.array(part)) for part in answer)):
             return left[0][1]
+
+
+def starts_of(name: str) -> list[Atoms]:
+    with tempfile.TemporaryDirectory() as folder:
+        among_peers("molecules", name, starts := Path(folder) / "starts.xyz")
+        return ase.io.read(starts, ":")
 
 
 def among_peers(module: str, *arguments: str | Path) -> str:

@@ -1,0 +1,66 @@
+"""The lowest frequency on GFN2-xTB and its cost, beside `ase.vibrations` at the same geometry.
+
+python -m benchmarks.minima [SET ...] [--largest ATOMS]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from ase import Atoms
+from ase.vibrations import Vibrations
+from scipy.linalg import null_space
+
+from autobatch.optimize import Optimizer
+from autobatch.optimize.curvature import NOISE, WAVENUMBERS
+from autobatch.results import LOWEST_FREQUENCY
+from benchmarks.evaluations import relax, relax_on, starts_of
+from benchmarks.peer_optimisers import CountedXtb
+
+SETS = ("drugs12", "birkholz", "baker")
+
+
+def lowest_by_ase(atoms: Atoms) -> float:
+    """From its full Hessian of 6N evaluations, without translations and rotations."""
+    atoms.calc = CountedXtb(atoms)
+    with tempfile.TemporaryDirectory() as folder:
+        vibrations = Vibrations(atoms, name=str(Path(folder) / "vib"), delta=0.005)
+        vibrations.run()
+        hessian = vibrations.get_vibrations().get_hessian_2d()
+    roots, x = np.sqrt(atoms.get_masses()).repeat(3), atoms.positions
+    rigid = [roots * motion.ravel() for e in np.eye(3) for motion in (e + 0 * x, np.cross(e, x))]
+    basis = null_space(rigid, rcond=1e-4) / roots[:, None]
+    curvature = np.linalg.eigvalsh(basis.T @ hessian @ basis)[0]
+    return float(WAVENUMBERS * np.sign(curvature) * np.sqrt(abs(curvature)))
+
+
+def measure(name: str, largest: int) -> None:
+    rows = []
+    for atoms in (start for start in starts_of(name) if len(start) <= largest):
+        atoms.positions = relax(atoms).positions
+        found = relax_on(atoms, CountedXtb(atoms), Optimizer(max_steps=0, ensure_minimum=True))
+        ours, theirs = found.keys.get(LOWEST_FREQUENCY, np.nan), lowest_by_ase(atoms)
+        rows.append((found.evaluations - 1, 6 * len(atoms), ours, theirs))
+        print(f"  {atoms.info['name']:28} {rows[-1][0]:3} probes {ours:8.1f}, ASE {theirs:8.1f}")
+    probes, full, ours, theirs = np.array(rows).T
+    print(
+        f"{name}: {probes.mean():.1f} probes, {probes.sum() / full.sum():.1%} of a full Hessian; "
+        f"{(theirs < -NOISE).sum()} saddles by ASE, and the same verdict on "
+        f"{((ours < -NOISE) == (theirs < -NOISE)).sum()} of {len(rows)}; "
+        f"median difference {np.median(abs(ours - theirs)):.1f} cm⁻¹",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sets", nargs="*", choices=SETS, help="default: all")
+    parser.add_argument("--largest", type=int, default=1000, help="skip molecules with more atoms")
+    arguments = parser.parse_args()
+    for name in arguments.sets or SETS:
+        measure(name, arguments.largest)
+
+
+if __name__ == "__main__":
+    main()
