@@ -70,7 +70,16 @@ def test_the_cell_is_ases_in_fewer_evaluations(atoms, pressure):
         assert outcome.energy == pytest.approx(found.get_potential_energy(), abs=1e-9)
         np.testing.assert_allclose(outcome.forces, found.get_forces(), atol=1e-9)
         np.testing.assert_allclose(outcome.stress, found.get_stress(), atol=1e-9)
-        np.testing.assert_allclose(outcome.stress[:3] / GPa, -pressure, atol=0.03)
+        allowed = 0.01 * len(found) / found.get_volume()
+        np.testing.assert_allclose(outcome.stress[:3], -pressure * GPa, atol=allowed)
+
+
+@pytest.mark.parametrize("metal", ["Al", "Pt"])
+def test_a_symmetric_metal_takes_no_more_evaluations_than_ase(metal):
+    atoms = bulk(metal)
+    outcome, (expected, evaluations) = relax(atoms, emt(atoms), relax_cell=True), by_ase(atoms)
+    np.testing.assert_allclose(outcome.cell, expected.cell, atol=0.001)
+    assert outcome.evaluations <= evaluations
 
 
 def test_evaluations_hardly_grow_with_the_cell():

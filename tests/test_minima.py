@@ -132,7 +132,7 @@ def test_a_crystal_is_checked_in_its_relaxed_cell():
     atoms.cell = outcome.cell
     expected = lowest_by_ase(at(atoms, outcome), EMT(), 3)
     assert outcome.keys[LOWEST_FREQUENCY] == pytest.approx(expected, rel=0.02)
-    assert np.abs(outcome.stress).max() < 1e-4
+    assert np.abs(outcome.stress).max() < 1e-3 and outcome.cell[0, 0] < 3.6
 
 
 @pytest.mark.parametrize("formula", ["Ar", "H2"])

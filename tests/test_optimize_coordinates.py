@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from autobatch.optimize import primitives
 from autobatch.optimize.blueprint import Blueprint
-from autobatch.optimize.descent import rigid_part
 from autobatch.optimize.internals import Internals
 from autobatch.optimize.layout import Layout, capacity
 from autobatch.optimize.lbfgs import MEMORY, History
+from autobatch.optimize.rigid import rigid_part
 from autobatch.optimize.rows import padded
 from autobatch.optimize.space import Space
 from autobatch.optimize.topology import Topology

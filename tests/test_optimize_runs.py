@@ -7,6 +7,7 @@ import ase.io
 import numpy as np
 import pytest
 import torch
+from ase import Atoms
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from samples import SMALL_ORB, assert_same_results, rattled
@@ -26,8 +27,8 @@ EVERYTHING = {"relax_cell": True, "ensure_minimum": True}
 
 def mixture():
     """A free and a held molecule, a saddle, and a free and a held crystal."""
-    images = [rattled(name) for name in ("H2O", "CH4", "CO2")]
-    images[2].positions[:, :2] = 0
+    images = [Atoms("Cu3", [[-2.2, 0, 0], [0, 0, 0], [2.1, 0, 0]]) for _ in range(3)]
+    images[0].positions[0] = images[1].positions[0] = 1.2, 2.0, 0.1
     images += [rattled(bulk("Cu", a=3.8, cubic=True), seed) for seed in (1, 2)]
     for atoms in images[1], images[4]:
         atoms.info["freeze"] = "1,2"

@@ -1,5 +1,6 @@
 """Structures of similar size, padded to one layout and stepped together."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -8,10 +9,11 @@ from ase.data import atomic_masses
 from torch import Tensor
 
 from autobatch.optimize.chart import Chart
-from autobatch.optimize.curvature import MOST_PROBES, Search, rigid_motions
+from autobatch.optimize.curvature import MOST_PROBES, Search
 from autobatch.optimize.descent import Descent
 from autobatch.optimize.layout import Layout
 from autobatch.optimize.progress import Criteria, Progress, Verdict
+from autobatch.optimize.rigid import rigid_motions
 from autobatch.optimize.roster import Roster
 from autobatch.optimize.rows import Rows, upload
 from autobatch.optimize.space import largest_norm
@@ -59,20 +61,20 @@ class Report(NamedTuple):
 
 
 @dataclass
-class Bucket(Rows):
+class Bucket(Rows, ABC):
     roster: Roster
     progress: Progress
 
     def __len__(self) -> int:
         return len(self.roster.tickets)
 
+    @abstractmethod
     def judge(self, evaluation: Evaluation, criteria: Criteria) -> Tensor:
         """Take in the evaluation of the trial geometries, and pack a `Report`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def advance(self) -> None:
         """Choose the next trial geometries."""
-        raise NotImplementedError
 
 
 @dataclass
@@ -85,9 +87,8 @@ class Relaxation(Bucket):
     def of(cls, roster: Roster, progress: Progress, layout: Layout, chart: Chart) -> Self:
         anchored = roster.free.sum(axis=(1, 2)) < 3 * roster.sizes
         turning = anchored | (layout.lattice or not layout.internal)
-        return cls(
-            roster, progress, Descent.starting(chart, upload(turning, progress.trial.device))
-        )
+        descent = Descent.starting(chart, upload(turning, progress.trial.device))
+        return cls(roster, progress, descent)
 
     def judge(self, evaluation: Evaluation, criteria: Criteria) -> Tensor:
         progress, descent, space = self.progress, self.descent, self.descent.chart.space
@@ -124,9 +125,8 @@ class Inspection(Bucket):
     def of(cls, roster: Roster, progress: Progress, positions: Floats, chart: Chart) -> Self:
         masses = (atomic_masses[roster.numbers] * roster.real)[..., None]
         rigid = rigid_motions(positions, masses, roster.free, roster.periods)
-        tables = (
-            upload(x, progress.trial.device) for x in (masses.repeat(3, axis=1)[..., 0], rigid)
-        )
+        device = progress.trial.device
+        tables = upload(masses.repeat(3, axis=1)[..., 0], device), upload(rigid, device)
         return cls(roster, progress, Search.starting(chart, progress.positions, *tables))
 
     def judge(self, evaluation: Evaluation, criteria: Criteria) -> Tensor:

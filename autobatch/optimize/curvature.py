@@ -16,9 +16,10 @@ from torch import Tensor
 from torch.linalg import solve_triangular, vecdot
 
 from autobatch.optimize.chart import Chart, Tangent
+from autobatch.optimize.lattice import symmetric
 from autobatch.optimize.progress import Progress, Verdict
 from autobatch.optimize.rows import Rows, upload, where_rows
-from autobatch.structures import Bools, Floats
+from autobatch.structures import Floats
 
 WAVENUMBERS = units._hbar * 1e10 / (units._e * units._amu) ** 0.5 / units.invcm
 """cm⁻¹ for a curvature of 1 eV/Å² per atomic mass unit."""
@@ -28,16 +29,20 @@ NOISE = 20.0
 SWEEP = 12
 """Probes from a random start, in which a direction that curves down stands out from all others."""
 MOST_PROBES = 64
-TOLERANCE = 0.01
+TOLERANCE = 0.003
 """The estimated error of the curvature at which the search ends, relative to it or to the noise."""
 EXHAUSTED = 1e-4
 """The share of a new direction that must lie outside those already probed."""
+
+STIFFEST = 1e3
+"""eV/Å² per atomic mass unit, above any bond's. Stands in for the directions still to come."""
 
 PROBE_LENGTH = 0.02
 """Å or rad."""
 PROBE_STRAIN = 0.03
 """√eV. Limits a probe along stiff modes: the model expects half its square in energy."""
 PUSH_LENGTH = 0.35
+"""Å or rad."""
 
 
 @dataclass
@@ -105,9 +110,8 @@ class Search(Rows):
         settled = ~sweeping & (novelty.square() < TOLERANCE * curvature.abs().clamp(min=least))
         found = settled | ~self.direction.any(dim=1)
         verdict = torch.where(self.probes < MOST_PROBES, Verdict.GOING, Verdict.UNSURE)
-        verdict = torch.where(
-            finite, torch.where(found, Verdict.CONVERGED, verdict), Verdict.UNSURE
-        )
+        verdict = torch.where(found, Verdict.CONVERGED, verdict)
+        verdict = torch.where(finite & novelty.isfinite(), verdict, Verdict.UNSURE)
         frequency = WAVENUMBERS * curvature.sign() * curvature.abs().sqrt()
         return verdict, torch.where(finite & self.mode.any(dim=1), frequency, torch.nan)
 
@@ -133,10 +137,9 @@ class Search(Rows):
         directions, responses = self.directions[:, :most], self.responses[:, :most]
         empty = torch.diag_embed(~directions.any(dim=2))
         hessian = directions @ responses.mT
-        lower = torch.linalg.cholesky_ex(
-            directions * self.masses[:, None] @ directions.mT + empty
-        ).L
-        half = solve_triangular(lower, (hessian + hessian.mT) / 2 + 1e3 * empty, upper=False)
+        inertia = directions * self.masses[:, None] @ directions.mT
+        lower = torch.linalg.cholesky_ex(inertia + empty).L
+        half = solve_triangular(lower, symmetric(hessian) + STIFFEST * empty, upper=False)
         weighted = solve_triangular(lower, half.mT, upper=False)
         curvatures, vectors = torch.linalg.eigh(weighted.nan_to_num(0.0, 0.0, 0.0))
         shares = solve_triangular(lower.mT, vectors[..., :1], upper=True).mT
@@ -162,7 +165,7 @@ class Search(Rows):
         # Twice, and projected each time, or rounding grows from one direction to the next.
         for _ in range(2):
             move = vibrating(move - along(self.directions, resisting(move)))
-        size = vecdot(move, resisting(move)).sqrt()
+        size = vecdot(move, resisting(move)).abs().sqrt()
         self.direction = where_rows(size > EXHAUSTED * whole, move / size[:, None], 0.0)
         return size
 
@@ -176,28 +179,3 @@ def along(basis: Tensor, vector: Tensor) -> Tensor:
 def white_noise(width: int) -> Floats:
     """The same for every structure, which makes a run repeatable."""
     return np.random.default_rng(0).normal(size=(1, width))
-
-
-def rigid_motions(positions: Floats, masses: Floats, free: Bools, periods: Floats) -> Floats:
-    """(G, 6, 3R) The translations and rotations that move nothing fixed and turn no period.
-
-    `masses` is (G, R, 1) with zeros for padding, and `periods` the periodic cell vectors.
-    """
-    rows, axes = len(positions), np.eye(3)[:, None]
-    centre = (masses * positions).sum(axis=1, keepdims=True) / masses.sum(axis=1, keepdims=True)
-    rotations = np.cross(axes, (positions - centre)[:, None])
-    motions = np.concatenate([axes + 0 * rotations, rotations], axis=1) * (masses > 0)[:, None]
-
-    blocked = (motions * ~free[:, None]).reshape(rows, 6, -1)
-    turned = np.cross(axes, periods[:, None]).reshape(rows, 3, -1)
-    resistance = blocked @ blocked.mT
-    resistance[:, 3:, 3:] += turned @ turned.mT
-    costs, mixtures = np.linalg.eigh(resistance)
-    allowed = (mixtures.mT * (costs < 1e-6)[..., None]) @ (motions * free[:, None]).reshape(
-        rows, 6, -1
-    )
-
-    # A linear molecule has no moment about its axis.
-    moments, axes = np.linalg.eigh(allowed * masses.repeat(3, axis=1).mT @ allowed.mT)
-    scale = (moments > 1e-3) / np.sqrt(moments.clip(min=1e-3))
-    return np.asarray(scale[..., None] * axes.mT @ allowed)

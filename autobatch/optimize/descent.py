@@ -6,15 +6,15 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.linalg import cross, vecdot
+from torch.linalg import vecdot
 
 from autobatch.optimize.chart import Chart, Tangent
 from autobatch.optimize.holds import Normals
 from autobatch.optimize.lbfgs import FIRST_RADIUS, History, next_radius, powell_damped, stiffening
 from autobatch.optimize.progress import Phase, Progress
+from autobatch.optimize.rigid import rigid_part
 from autobatch.optimize.rows import Rows, where_rows
 from autobatch.optimize.space import largest_norm
-from autobatch.optimize.wilson import Factor
 
 RETREAT = 0.25
 """The share of a bad step that is tried in its place."""
@@ -71,10 +71,8 @@ class Descent(Rows):
     def forecast(self, progress: Progress) -> Tensor:
         """Roughly where the next step would lead. Changes nothing."""
         copy, positions = replace(self, history=replace(self.history)), progress.positions
-        step = copy.dogleg(*copy.absorb(progress))
-        return self.chart.space.moved(
-            positions, step[:, -positions[0].numel() :].view_as(positions)
-        )
+        straight = copy.dogleg(*copy.absorb(progress))[:, -positions[0].numel() :]
+        return self.chart.space.moved(positions, straight.view_as(positions))
 
     def absorb(self, progress: Progress) -> tuple[Tangent, Tensor]:
         """Learn from the last step; return the coordinates and the gradient where it ended."""
@@ -139,16 +137,3 @@ class Descent(Rows):
         rigid = rigid_part(forces, progress.positions, progress.real)
         self.turning = self.turning | (largest_norm(forces - rigid) < 0.5 * largest_norm(rigid))
         return where_rows(self.turning, forces, forces - rigid)
-
-
-def rigid_part(forces: Tensor, positions: Tensor, real: Tensor) -> Tensor:
-    """The projection of forces, (B, N, 3), on translations and rotations."""
-    real = real[..., None]
-    count = real.sum(dim=1, keepdim=True)
-    arms = (positions - (positions * real).sum(dim=1, keepdim=True) / count) * real
-    inertia = -arms.mT @ arms
-    # The floor stands in for the missing moment of a linear molecule or an atom.
-    inertia.diagonal(dim1=1, dim2=2).add_(arms.square().sum(dim=(1, 2))[:, None] + 1e-8)
-    torque = cross(arms, forces).sum(dim=1, keepdim=True)
-    spin = Factor(torch.linalg.cholesky_ex(inertia).L, real[:, :1]).solve(torque)
-    return forces.sum(dim=1, keepdim=True) / count * real + cross(spin, arms)

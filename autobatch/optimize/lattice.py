@@ -74,9 +74,8 @@ class Lattice(Rows):
 
     def absurd(self, positions: Tensor) -> Tensor:
         size, first = volume(positions), self.first_volume
-        return (size < first.clamp(max=DENSEST * self.atoms) / 1.001) | (
-            size > MOST_SWELLING * first
-        )
+        crushed = (size < DENSEST * self.atoms) & (size < 0.999 * first)
+        return crushed | (size > MOST_SWELLING * first)
 
 
 def symmetric(matrices: Tensor) -> Tensor:

@@ -59,10 +59,9 @@ class Needs(NamedTuple):
             raise ValueError(f"coordinates must be auto, internal or cartesian, not {kind!r}")
         periodic, strained = pbc.any(axis=1), pbc.all(axis=1) & aims.relax_cell
         lattice = strained | (periodic & ((held > 0) | aims.ensure_minimum))
-        affordable = (sizes <= np.where(lattice, LARGEST_MODEL, LARGEST_AUTO)) | (
-            kind == "internal"
-        )
-        internal = (lattice | ~periodic) & affordable & (kind != "cartesian")
+        affordable = sizes <= np.where(lattice, LARGEST_MODEL, LARGEST_AUTO)
+        wanted = affordable if kind == "auto" else kind == "internal"
+        internal = (lattice | ~periodic) & wanted
         return cls(sizes, room_for(held), strained, lattice, internal)
 
     def layouts(self) -> Iterator[tuple[Layout, Ints]]:

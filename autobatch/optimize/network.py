@@ -123,9 +123,7 @@ def neighbour_springs(
         * np.exp(METALLIC_DECAY * (1 - length[metallic] / spacing))
     )
     springs.stiffness[i == cluster.atoms[j]] /= 2  # An atom meets each of its images both ways.
-    stiffness = (
-        springs.stiffness * np.exp(springs.decay * (springs.covalent - length[:, None])).T[0]
-    )
+    stiffness = springs.stiffness * np.exp(springs.decay[:, 0] * (springs.covalent[:, 0] - length))
     return springs, topology.bonded[0, i, j] | metallic, stiffness
 
 

@@ -180,7 +180,8 @@ class Optimizer:
             self._place(party, fit)
         if not self.aims.ensure_minimum:
             return done
-        suspect = (report.verdict == Verdict.CONVERGED) & (roster.sizes > 1)
+        can_vibrate = (roster.sizes > 1) & roster.free[:, : layout.atoms].any(axis=(1, 2))
+        suspect = (report.verdict == Verdict.CONVERGED) & can_vibrate
         if suspect.any():
             inspecting = replace(layout, inspecting=True)
             party = self._party(inspecting, bucket, report, np.flatnonzero(suspect))

@@ -53,7 +53,7 @@ class Roster(Rows):
         movable = [np.ones((len(s), 3), bool) if s.fixed is None else ~s.fixed for s in structures]
         free = padded(movable, layout.rows)
         free[:, layout.atoms :] = strained[:, None, None]
-        counts = np.zeros((4, len(structures)), np.int64)
+        evaluations, probes, rebuilds, pushes = np.zeros((4, len(structures)), np.int64)
         return cls(
             tickets=np.array(tickets, np.int64),
             sizes=np.array([len(s) for s in structures], np.int64),
@@ -67,7 +67,10 @@ class Roster(Rows):
             charge=np.array([s.charge or 0 for s in structures], np.int64),
             spin=np.array([s.spin or 1 for s in structures], np.int64),
             internal=np.zeros(len(structures), bool),
-            **dict(zip(("evaluations", "probes", "rebuilds", "pushes"), counts, strict=True)),
+            evaluations=evaluations,
+            probes=probes,
+            rebuilds=rebuilds,
+            pushes=pushes,
         )
 
     @property

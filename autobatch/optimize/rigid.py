@@ -1,0 +1,52 @@
+"""Translations and rotations of a whole structure, which change no energy."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.linalg import cross
+
+from autobatch.optimize.wilson import Factor
+from autobatch.structures import Bools, Floats
+
+UNHINDERED = 1e-6
+"""Å². A motion that moves the fixed coordinates by less, squared and summed, is allowed."""
+LEAST_MOMENT = 1e-3
+"""u Å². A molecule with less about an axis is linear, and does not turn about it."""
+
+
+def rigid_part(forces: Tensor, positions: Tensor, real: Tensor) -> Tensor:
+    """The projection of forces, (B, N, 3), on translations and rotations."""
+    real = real[..., None]
+    count = real.sum(dim=1, keepdim=True)
+    arms = (positions - (positions * real).sum(dim=1, keepdim=True) / count) * real
+    inertia = -arms.mT @ arms
+    # The floor stands in for the missing moment of a linear molecule or an atom.
+    inertia.diagonal(dim1=1, dim2=2).add_(arms.square().sum(dim=(1, 2))[:, None] + 1e-8)
+    torque = cross(arms, forces).sum(dim=1, keepdim=True)
+    spin = Factor(torch.linalg.cholesky_ex(inertia).L, real[:, :1]).solve(torque)
+    return forces.sum(dim=1, keepdim=True) / count * real + cross(spin, arms)
+
+
+def rigid_motions(positions: Floats, masses: Floats, free: Bools, periods: Floats) -> Floats:
+    """(G, 6, 3R) Those that move nothing fixed and turn no period, then zeros; orthonormal in the
+    masses. These are (G, R, 1) with zeros for padding, and `periods` are the periodic cell vectors.
+    """
+
+    def flat(vectors: Floats) -> Floats:
+        return vectors.reshape(*vectors.shape[:2], -1)
+
+    axes = np.eye(3)[:, None]
+    centre = (masses * positions).sum(axis=1, keepdims=True) / masses.sum(axis=1, keepdims=True)
+    rotations = np.cross(axes, (positions - centre)[:, None])
+    translations = np.broadcast_to(axes, rotations.shape)
+    motions = np.concatenate([translations, rotations], axis=1) * (masses > 0)[:, None]
+
+    blocked, turned = flat(motions * ~free[:, None]), flat(np.cross(axes, periods[:, None]))
+    resistance = blocked @ blocked.mT
+    resistance[:, 3:, 3:] += turned @ turned.mT
+    costs, mixtures = np.linalg.eigh(resistance)
+    allowed = (costs < UNHINDERED)[..., None] * mixtures.mT @ flat(motions * free[:, None])
+
+    moments, principal = np.linalg.eigh(allowed * masses.repeat(3, axis=1).mT @ allowed.mT)
+    scale = (moments > LEAST_MOMENT) / np.sqrt(moments.clip(min=LEAST_MOMENT))
+    return np.asarray(scale[..., None] * principal.mT @ allowed)
