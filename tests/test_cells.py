@@ -74,9 +74,9 @@ def test_the_cell_is_ases_in_fewer_evaluations(atoms, pressure):
         np.testing.assert_allclose(outcome.stress[:3], -pressure * GPa, atol=allowed)
 
 
-@pytest.mark.parametrize("metal", ["Al", "Pt"])
+@pytest.mark.parametrize("metal", ["Al", "Au"])
 def test_a_symmetric_metal_takes_no_more_evaluations_than_ase(metal):
-    atoms = bulk(metal)
+    atoms = bulk(metal, a=4.2)
     outcome, (expected, evaluations) = relax(atoms, emt(atoms), relax_cell=True), by_ase(atoms)
     np.testing.assert_allclose(outcome.cell, expected.cell, atol=0.001)
     assert outcome.evaluations <= evaluations
