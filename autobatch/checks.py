@@ -68,8 +68,10 @@ def _lowest_spin(structure: Structure) -> int:
 def _unclear_state(structure: Structure, settings: Settings) -> str | None:
     comment = structure.info.get("comment")
     if structure.charge is None and settings.charge is None and isinstance(comment, str):
-        pair = re.fullmatch(r"([-+]?\d)\s+([1-9])", comment)
-        if pair and pair.groups() != ("0", "1"):
+        pair = re.fullmatch(r"([-+]?\d)(?:\s+|,\s*)([1-9])(\s+[A-Za-z].*)?", comment)
+        # With words after it, the pair is more often a count or a label, unless it fits.
+        fits = pair and (not pair[3] or (_electrons(structure) + int(pair[1]) + int(pair[2])) % 2)
+        if pair and fits and pair.group(1, 2) != ("0", "1"):
             return (
                 f"its comment {comment!r} may or may not be a charge and multiplicity; "
                 f"write charge={pair[1]} spin={pair[2]} there, or give --charge"

@@ -37,6 +37,7 @@ class Destination:
         if found is None:
             self._may_replace(f"{self.output} exists and is not a complete output of relax")
         elif changes := self.job.changes_since(found.job):
+            self._spare_sister(found.job)
             self._may_replace(f"{self.output} came from another job: {', '.join(changes)}")
         else:
             with files.writing(self.output):
@@ -62,7 +63,9 @@ class Destination:
                 f"{MODULE_CHANGED}; if its physics did too, delete {journal.path} and rerun"
             )
         elif changes:
+            theirs = journal.job
             journal.close()
+            self._spare_sister(theirs)
             self._may_replace(f"{journal.path} holds work of another job: {', '.join(changes)}")
             return
         self.journal = journal
@@ -98,6 +101,14 @@ class Destination:
             journal.close()
             if ours:
                 journal.remove()
+
+    def _spare_sister(self, other: Provenance | None) -> None:
+        """Tasks of one array that share an -o would replace each other's work in turn."""
+        ours, theirs = self.job.facts.get("shard"), other and other.facts.get("shard")
+        if not other or not ours or not theirs or ours.split("/")[1:] != theirs.split("/")[1:]:
+            return
+        if ours != theirs and len(self.job.changes_since(other)) == 1:
+            raise OutputError(f"{self.output} belongs to shard {theirs}; give each its own -o")
 
     def _may_replace(self, objection: str) -> None:
         if not self.overwrite:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from autobatch import checks
 from autobatch.potentials.models import Model
 from autobatch.settings import Settings
-from autobatch.structures import CONVERTED, Structure
+from autobatch.structures import CONVERTED, SPIN_ASSUMED, Structure
 
 MOST_CAUSES = 10
 
@@ -18,6 +18,8 @@ _CAUTIONS = {
     "{flag}. If they are, multiply them by 0.529177",
     checks.PERIODIC_ON_MOLECULAR: "{model} was made for molecules, and gets a periodic cell in "
     "{these}; flagged {flag}. For crystals, use orb-v3 or 7net-0",
+    SPIN_ASSUMED: "the radicals or carbenes in {these} are taken as high-spin, and flagged {flag}; "
+    "a tag `spin` states the multiplicity",
     CONVERTED: "the file gives {these} in bohr or nm; converted to ångström and flagged {flag}",
 }
 

@@ -28,14 +28,21 @@ def find_inputs(paths: Sequence[Path], select: str | None) -> Stage[list[files.I
             found.setdefault(Path(os.path.realpath(file)), file)
     named = list(found.values())
     if len(named) > 1:
-        ours = {p for p in named if p.suffix == ".journal" or files.is_output(p)}
-        # If there is nothing else, the outputs are meant, to be continued.
-        skipped = ours if len(ours) < len(named) else {p for p in ours if p.suffix == ".journal"}
+        skipped = _earlier_work(named)
         if skipped:
             text = f"Skipping what relax wrote earlier: {some(sorted(skipped))}"
             yield Notice(text, warning=False)
         named = [path for path in named if path not in skipped]
     return [files.Input(path, select) for path in named]
+
+
+def _earlier_work(paths: list[Path]) -> set[Path]:
+    journals = {path for path in paths if path.suffix == ".journal"}
+    outputs = {path for path in paths if path not in journals and files.is_output(path)}
+    if len(journals | outputs) < len(paths):
+        return journals | outputs
+    # With nothing else, the outputs are meant, to be continued; but not their own continuations.
+    return journals | (outputs & {path.with_suffix(f".relaxed{path.suffix}") for path in outputs})
 
 
 def _structure_files(folder: Path) -> Stage[list[Path]]:
@@ -47,7 +54,9 @@ def _structure_files(folder: Path) -> Stage[list[Path]]:
     if not wanted:
         raise InputError(f"{folder}: this folder holds no files of structures")
     if others := [path for path in entries if path not in wanted]:
-        yield Notice(f"Skipping what is not a file of structures: {some(others)}", warning=False)
+        yield Notice(
+            f"Skipping what is not known to hold structures: {some(others)}", warning=False
+        )
     return sorted(wanted)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from autobatch.destination import Destination
 from autobatch.errors import InputError, SettingsError, some
 from autobatch.io import files
-from autobatch.io.atomic import check_destination
+from autobatch.io.atomic import allow_many_open_files, check_destination
 from autobatch.io.journal import journal_path
 from autobatch.io.lock import locked
 from autobatch.provenance import Provenance
@@ -63,6 +63,7 @@ def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> files.Summary
     empty = [path for path in paths if files.holds_nothing(path)]
     filled = [(path, *_shard_in(path)) for path in paths if path not in empty]
     job = _whole_job(filled, len(empty))
+    allow_many_open_files()
     with locked(output):
         if summary := Destination(output, job, overwrite).complete_output():
             return summary

@@ -14,6 +14,8 @@ MOST_ATOMS = 1_000_000
 """In one structure."""
 CONVERTED = "converted_units"
 """The flag of a structure whose file gave its coordinates in a unit other than Å."""
+SPIN_ASSUMED = "spin_assumed"
+"""The flag of one whose SDF marks several unpaired electrons, but not how they couple."""
 
 
 class Held(NamedTuple):

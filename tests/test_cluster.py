@@ -15,7 +15,7 @@ import pytest
 from ase import Atoms
 from samples import SMALL_ORB, assert_same_results, conformers, structures
 
-from autobatch.cluster import chunks, client, identity
+from autobatch.cluster import chunks, client, connection, identity
 from autobatch.cluster.chunks import Chunker
 
 JOB = ["run", "in.xyz", "--calculator", "mortal:Mortal", "--scales-with", "n_atoms"]
@@ -61,6 +61,15 @@ def test_a_killed_worker_loses_nothing_and_a_crashing_structure_fails_alone(rela
     assert sum(row["structures"] for row in report["workers"]) == 11
     assert [p["name"] for p in report["passes"]][2:] == ["load", "probe", "relax", "write"]
     assert workers_of(psutil.Process()) == before
+
+
+def test_workers_that_die_on_everything_fail_no_structure(relax, monkeypatch):
+    ase.io.write("in.xyz", conformers(1))
+    monkeypatch.setenv("FATE", "crash")
+    monkeypatch.setitem(connection._LOCAL, "distributed.scheduler.allowed-failures", 0)
+    done = relax(*JOB, "--workers", 1)
+    assert (done.returncode, "die whatever the structure" in done.stderr) == (2, True)
+    assert not Path("in.relaxed.xyz").exists()
 
 
 def wait_until(condition):

@@ -42,6 +42,30 @@ def found_in(name, select=None):
 def test_xyz_is_known_by_its_content(name):
     Path(name).write_text(GOOD * 2)
     assert [s.numbers.tolist() for s in found_in(name)] == [[8, 1, 1]] * 2
+    Path(name).write_text(GOOD.replace("O", "O(1)").replace("0.1", "x"))
+    with pytest.raises(InputError, match=None if "wrong" in name else ":3: 'x' is not a number"):
+        found_in(name)
+
+
+@pytest.mark.parametrize(
+    "line", ["{s} {z}.0 {x}", "{s} 0 {x}", "{n} {z} {x}", "{s} {x[0]} 1 {x[1]} 1 {x[2]} 1"]
+)
+def test_numbers_among_the_coordinates_are_not_taken_for_them(line):
+    class Place(tuple):
+        def __format__(self, _):
+            return " ".join(map(str, self))
+
+    atoms = [
+        line.format(s=a.symbol, z=a.number, n=a.index + 1, x=Place(a.position.tolist()))
+        for a in molecule("H2O")
+    ]
+    with pytest.raises(InputError, match="stands among element, x, y and z"):
+        read("3\n\n" + "\n".join(atoms))
+
+
+def test_lammps_types_are_not_taken_for_elements():
+    with pytest.raises(InputError, match="atom types"):
+        read("2\nAtoms. Timestep: 0\n1 0 0 0\n2 0 0 1\n")
 
 
 def test_qm9s_trailer_and_orcas_separator():
@@ -205,14 +229,24 @@ def test_an_sdf_keeps_records_charges_radicals_bonds_and_tags(v3000):
     molecules = [embedded(each, **tags) for each in smiles]
     found = sdf(*molecules, v3000=v3000)
     assert [(s.charge, s.spin) for s in found] == [(-1, None), (0, 2), (0, None), (0, 3), (0, None)]
-    assert not any(s.rejection for s in found)
+    assert [s.flags for s in found if s.rejection or s.flags] == [("spin_assumed",)]
     through_journal(map(evaluated, found), "out.sdf")
     for before, after in zip(molecules, Chem.SDMolSupplier("out.sdf", removeHs=False), strict=True):
         assert Chem.MolToSmiles(after) == Chem.MolToSmiles(before)
         assert {name: after.GetProp(name) for name in tags} == tags
-        assert (after.GetDoubleProp("energy"), after.HasProp("name")) == (-1.5, False)
+        assert after.GetDoubleProp("energy") == -1.5
         moved = after.GetConformer().GetPositions() - before.GetConformer().GetPositions()
         np.testing.assert_allclose(moved, 1, atol=1e-4)
+
+
+def test_tags_as_other_programs_write_them():
+    tags = ">  <a> (1)\none\n\ntwo\n\n> DT12 55\nx\n\n> <IC50>\n>100\n> <none>\n\n> <b>\n\n\n$$$$\n"
+    Path("in.sdf").write_text(Chem.MolToMolBlock(embedded("O")) + tags)
+    wanted = {"a": "one\n\ntwo", "DT12 55": "x", "IC50": ">100", "none": "", "b": ""}
+    (structure,) = found_in("in.sdf")
+    (again,) = through_journal([evaluated(structure)], "out.sdf")
+    assert structure.info == wanted
+    assert {name: again.info[name] for name in wanted} == wanted
 
 
 def test_a_singlet_carbene_stays_one():
@@ -242,7 +276,9 @@ def test_sketches_and_contradictions_are_rejected_and_stay_so(suffix):
     flat.GetConformer().SetPositions(molecule("H2O").positions[:, ::-1].copy())
     found = sdf(drawing, Chem.RemoveHs(embedded("CCO")), embedded("C[NH3+]", charge="2"), flat)
     records = [Record(s, Outcome(Status.REJECTED, s.rejection)) for s in found]
-    for each in (found, through_journal(records, f"out.{suffix}")):
+    again = through_journal(records, f"out.{suffix}")
+    records = [Record(s, Outcome(Status.REJECTED, s.rejection)) for s in again]
+    for each in (found, again, through_journal(records, "last.sdf")):
         assert "2D drawing" in each[0].rejection
         assert "lacks hydrogens (6, the first on atom 1)" in each[1].rejection
         assert "charge 2, but its atoms' formal charges add up to 1" in each[2].rejection
@@ -299,11 +335,34 @@ def test_other_formats_go_through_ase(name):
     np.testing.assert_allclose(gaps, 0, atol=1e-3)
 
 
-def test_the_charge_that_ase_passes_over():
-    Path("in.gjf").write_text("#p opt\n\nhydroxide\n\n-1 3\nO 0.0 0.0 0.0\nH 0.0 0.0 0.97\n\n")
-    Chem.MolToPDBFile(embedded("C[NH3+]"), "in.pdb")
-    found = found_in("in.gjf") + found_in("in.pdb")
-    assert [(s.charge, s.spin, len(s)) for s in found] == [(-1, 3, 2), (1, None, 8)]
+def test_the_state_that_ase_passes_over():
+    job = "#p opt\n\n2 1\n\n-1 3\nO 0.0 0.0 0.0\nH 0.0 0.0 0.97\n\n"
+    Path("in.gjf").write_text(job)
+    Path("coord").write_text("$coord\n0 0 0 o\n0 0 1.8 h\n$eht charge=-1 unpaired=2\n$end\n")
+    Path("in.nwi").write_text("charge -1\ngeometry\n O 0 0 0\n H 0 0 1\nend\n\nscf; triplet; end\n")
+    for name in ("in.gjf", "coord", "in.nwi"):
+        assert [(s.charge, s.spin, len(s)) for s in found_in(name)] == [(-1, 3, 2)]
+    Path("in.gjf").write_text(f"{job}--Link1--\n{job}")
+    with pytest.raises(InputError, match="Link1"):
+        found_in("in.gjf")
+
+
+def test_each_model_of_a_pdb_file_is_read_with_its_own_charge():
+    acetate, ammonium = embedded("CC(=O)[O-]"), embedded("C[NH3+]")
+    AllChem.EmbedMultipleConfs(acetate, 2, randomSeed=1)
+    no_crystal = "CRYST1    1.000    1.000    1.000  90.00  90.00  90.00 P 1           1\n"
+    blocks = Chem.MolToPDBBlock(acetate) + Chem.MolToPDBBlock(ammonium).removesuffix("END\n")
+    Path("in.pdb").write_text(no_crystal + blocks)
+    found = [(s.charge, len(s), s.periodic) for s in found_in("in.pdb")]
+    assert found == [(-1, 7, False), (-1, 7, False), (1, 8, False)]
+
+
+def test_a_shared_site_is_rejected():
+    crystal = Atoms("NaCl", [[0, 0, 0], [2, 2, 2]], cell=[4, 4, 4], pbc=True)
+    crystal.info["occupancy"] = {"0": {"Na": 0.5, "K": 0.5}, "1": {"Cl": 1.0}}
+    crystal.new_array("spacegroup_kinds", np.arange(2))
+    ase.io.write("in.cif", crystal)
+    assert "partly occupied" in found_in("in.cif")[0].rejection
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "in.cif", "in.json", "in.traj", "in.aselmdb", "x"])

@@ -157,6 +157,12 @@ def test_a_constraint_that_ase_would_drop_survives():
         ("net_charge=2 uhf=2", (2, 3)),
         ("charge 2-", (-2, None)),
         ("total_charge_e=1.0 multiplicity=2", (1, 2)),
+        ("charge/mult: 3 2", (3, 2)),
+        ("Charge: –1, multiplicity: triplet", (-1, 3)),
+        ("chg=-1 molecular_multiplicity=2", (-1, 2)),
+        ("charge = - 2", (-2, None)),
+        ("spin=triplet", (None, 3)),
+        ("water UHF 6-31G* optimised, energy UHF -76.0107", (None, None)),
         ("charge transfer complex 7", (None, None)),
         ("partial_charge=3 discharge=4", (None, None)),
     ],
@@ -166,7 +172,7 @@ def test_charge_and_spin_in_the_comment_line(comment, state):
     assert (structure.charge, structure.spin, structure.rejection) == (*state, None)
 
 
-@pytest.mark.parametrize("comment", ["charge=0.5", "charge=1 total_charge=-1", "spin=triplet"])
+@pytest.mark.parametrize("comment", ["charge=0.5", "charge=1 total_charge=-1", "spin=high"])
 def test_an_unclear_state_rejects(comment):
     assert comment.split()[0] in read(f"3\n{comment}\n{WATER}")[0].rejection
 
@@ -186,6 +192,7 @@ def test_ases_own_convention_for_charge_and_spin():
             r"smiles=C[C@H](N)/C=C\C id=007 pdb=1e10",
             {"smiles": r"C[C@H](N)/C=C\C", "id": "007", "pdb": "1e10"},
         ),
+        ("C=CC(=O)O", {"comment": "C=CC(=O)O"}),
         ("smiles=[Na+] n=3 x=1e-05", {"smiles": "[Na+]", "n": 3, "x": 1e-5}),
         ('Properties=species:S:1:pos:R:3 note="" after=1', {"note": "", "after": 1}),
     ],

@@ -74,6 +74,20 @@ def test_the_same_pattern_again_skips_outputs_and_does_only_what_is_new(relax, e
     assert (only_outputs.returncode, len(listed("more"))) == (0, 4)
 
 
+def test_results_pooled_with_new_structures_are_an_input(relax):
+    relax("run", "in/a.xyz", "-o", "done.xyz", *TOY)
+    Path("pool.xyz").write_text(Path("done.xyz").read_text() + Path("in/a.xyz").read_text())
+    Path("out").mkdir()
+    assert relax("run", "done.xyz", "pool.xyz", "out", "-o", "out", *TOY).returncode == 0
+    assert listed("out") == ["pool.relaxed.xyz"]
+
+
+def test_shards_that_share_an_output_do_not_replace_each_other(relax):
+    command = ["run", "in/b.xyz", "-o", "out.xyz", "--overwrite", *TOY, "--shard"]
+    first, second = relax(*command, "1/2"), relax(*command, "2/2")
+    assert (first.returncode, second.returncode, "its own -o" in second.stderr) == (0, 2, True)
+
+
 def test_equal_stems_do_not_collide(relax):
     names = {"p/x.xyz": 1, "q/x.xyz": 2, "q/x.log": 3, "q/x.db": 4, "q/y.xyz": 5}
     for name, count in names.items():

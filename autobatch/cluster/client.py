@@ -30,6 +30,8 @@ from autobatch.structures import Structure, water
 
 PIECES = 8
 """Into which a chunk is cut when it has killed its workers. Each cut costs them a restart."""
+DOUBT = 3
+"""Chunks in a row that may kill their workers before the workers themselves are tested."""
 CRASHED = (
     "the potential crashed its worker's process on it, so it keeps its input geometry; "
     "check it, or try another model"
@@ -56,8 +58,7 @@ class Cluster:
         self._running: dict[Any, Chunk] = {}
         self._pieces: deque[Chunk] = deque()
         self._suspects: deque[Chunk] = deque()
-        self._proven = False
-        """Whether a worker has ever survived a chunk."""
+        self._deaths_in_a_row = 0
         self._told: set[Notice] = set()
         self.roll = Roll()
 
@@ -81,7 +82,10 @@ class Cluster:
         queue = iter(work)
         try:
             while True:
-                yield from self._feed(queue)
+                if self._deaths_in_a_row >= DOUBT and not self._running:
+                    self._require_sound_workers()
+                if self._deaths_in_a_row < DOUBT:
+                    yield from self._feed(queue)
                 if not self._running:
                     break
                 yield from self._collect()
@@ -111,9 +115,7 @@ class Cluster:
         return self._client.submit(relax_chunk, *arguments, key=f"relax-{uuid.uuid4().hex}")
 
     def _collect(self) -> Iterator[Event]:
-        with suppress(TimeoutError):  # now and then, to notice workers that have joined
-            wait(list(self._running), timeout=2, return_when="FIRST_COMPLETED")
-        for future in [future for future in self._running if future.done()]:
+        for future in self._finished(list(self._running)):
             chunk = self._running.pop(future)
             if (reply := self._reply(future)) is not None:
                 self._chunker.learn(sum(cost for _, cost in chunk), reply.seconds, reply.batch)
@@ -121,11 +123,32 @@ class Cluster:
             else:
                 yield from self._narrow_down(chunk)
 
+    def _finished(self, futures: list[Any]) -> list[Any]:
+        """After a short wait at most, so that workers that come and go are noticed."""
+        with suppress(TimeoutError):
+            wait(futures, timeout=2, return_when="FIRST_COMPLETED")
+        connection.workers_of(self._client)
+        return [future for future in futures if future.done()]
+
+    def _alone(self, chunk: Chunk) -> Reply | None:
+        """Dask blames every task that a dead worker had, so only one that ran alone is guilty."""
+        future = self._submit(chunk)
+        while not self._finished([future]):
+            pass
+        return self._reply(future)
+
+    def _require_sound_workers(self) -> None:
+        if self._alone([(water(), 1.0)]) is None:
+            raise ModelError(
+                "the workers die whatever the structure; run without them to see the cause"
+            )
+
     def _reply(self, future: Any) -> Reply | None:
         """None if the chunk killed every worker that Dask gave it to."""
         try:
             reply: Reply = pickle.loads(future.result())
         except KilledWorker:
+            self._deaths_in_a_row += 1
             return None
         except ImportError as error:
             raise ModelError(
@@ -134,14 +157,10 @@ class Cluster:
             ) from None
         finally:
             future.release()
-        self._proven = True
+        self._deaths_in_a_row = 0
         return reply
 
     def _narrow_down(self, chunk: Chunk) -> Iterator[Event]:
-        if not self._proven and self._reply(self._submit([(water(), chunk[0][1])])) is None:
-            raise ModelError(
-                "the workers die whatever the structure; run without them to see the cause"
-            )
         yield from self._once(Notice("a chunk kills its workers; looking for the structure"))
         if len(chunk) == 1:
             self._suspects.append(chunk)
@@ -149,10 +168,10 @@ class Cluster:
             self._pieces += map(list, batched(chunk, math.ceil(len(chunk) / PIECES)))
 
     def _try_alone(self, chunk: Chunk) -> Iterator[Event]:
-        """Dask blames every task that a dead worker had, so only one that ran alone is guilty."""
-        if (reply := self._reply(self._submit(chunk))) is not None:
+        if (reply := self._alone(chunk)) is not None:
             yield from self._received(chunk, reply)
         else:
+            self._require_sound_workers()
             yield from self._steps([Record(chunk[0][0], Outcome(Status.FAILED, CRASHED))])
 
     def _received(self, chunk: Chunk, reply: Reply) -> Iterator[Event]:

@@ -22,6 +22,8 @@ _LOCAL: dict[str, Any] = {
     "distributed.scheduler.allowed-failures": 1,
     # A calculator may hold the interpreter for hours, and may start processes of its own.
     "distributed.scheduler.worker-ttl": None,
+    # Otherwise a worker that takes 15 s to start again is given up.
+    "distributed.deploy.lost-worker-timeout": "3650d",
     "distributed.worker.daemon": False,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -118,14 +120,11 @@ def joined(address: str) -> Iterator[Any]:
 
 
 def _require_same_dask(client: Any) -> None:
+    """Of the scheduler. Each worker compares its own versions before its first chunk."""
     found = client.get_versions()
-    peers = {"the scheduler": found["scheduler"]}
-    peers |= {f"worker {address}": each for address, each in found["workers"].items()}
-    for peer, versions in peers.items():
-        for package in ("dask", "distributed"):
-            ours, theirs = (v["packages"][package] for v in (found["client"], versions))
-            if ours != theirs:
-                raise ModelError(
-                    f"{peer} has {package} {theirs}, and this machine {ours}; "
-                    "install the same versions everywhere"
-                )
+    ours, theirs = (found[side]["packages"]["distributed"] for side in ("client", "scheduler"))
+    if ours != theirs:
+        raise ModelError(
+            f"the scheduler has distributed {theirs}, and this machine {ours}; "
+            "install the same versions everywhere"
+        )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 type Arrays = dict[str, NDArray[Any]]
 
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
-_ATOM_NAMES = ("CA", "CD", "CE", "HE", "HG", "HO", "HS", "ND", "NE", "NH", "OS", "SG")
+_ATOM_NAMES = re.compile("C[ADEM]|H[EGOS]|N[BDEH]|OS|P[AB]|SG")
 """Force fields' names for light atoms that also spell an element."""
 _FORTRAN = str.maketrans({"D": "e", "d": "e", "\u2212": "-", "_": "!"})
 _NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
@@ -63,8 +63,25 @@ def parse_atoms(lines: list[str], declared: tuple[Column, ...] | None) -> Arrays
         arrays[column.name] = _convert([row[start : start + column.width] for row in rows], column)
         start += column.width
     if any(len(row) > width for row in rows):
+        _require_coordinates_first(rows, arrays["pos"])
         arrays["extra_columns"] = _extras([row[width:] for row in rows])
     return _with_numbers(arrays)
+
+
+def _require_coordinates_first(rows: list[list[str]], positions: NDArray[Any]) -> None:
+    """GAMESS, Gaussian and MOPAC put other numbers before or between the coordinates."""
+    if min(map(len, rows)) < 5:
+        return
+    labels, *columns = zip(*rows, strict=False)
+    whole = [all(word.lstrip("+-").isdecimal() for word in column) for column in columns]
+    decimal = [all("." in word for word in column) for column in columns]
+    if (
+        (whole[0] and all(decimal[1:4]))
+        or (len(columns) >= 6 and all(decimal[0:6:2] + whole[1:6:2]))
+        or (len(rows) > 2 and labels == tuple(str(n + 1) for n in range(len(rows))))
+        or (len(rows) > 1 and positions[:, 0].tolist() == [_element(*w) for w in enumerate(labels)])
+    ):
+        raise Damage(0, "an index, flag or nuclear charge stands among element, x, y and z")
 
 
 def parse_clean(
@@ -134,7 +151,7 @@ def _with_numbers(arrays: Arrays) -> Arrays:
     if any(str(w).capitalize() not in atomic_numbers and not str(w).isdecimal() for w in labels):
         arrays.setdefault("label", labels)
         for row, word in enumerate(map(str, labels)):
-            if word[:2] in _ATOM_NAMES:
+            if _ATOM_NAMES.match(word):
                 either = f"{word[0]} or {word[:2].capitalize()}"
                 raise Damage(row, f"the label {word[:40]!r} could be {either}; write the symbol")
     return arrays | {"numbers": numbers}

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.io.conventions import SPELLINGS
+from autobatch.io.conventions import MULTIPLETS, SPELLINGS
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _VALUE = rf"""({_QUOTED}|'[^']*'|\{{[^{{}}]*\}}|\[[-+\d\s.,eETF\[\]]*\]|\S+)(?!\S)"""
@@ -20,8 +20,19 @@ _PAIR = re.compile(rf"(?<!\S)([A-Za-z_][\w.-]*)={_VALUE}")
 _EXTENDED_PAIR = re.compile(rf'(?<!\S)({_QUOTED}|[^\s="]+)\s*=(?:\s+(?![^\s="]+=))?{_VALUE}')
 _EXTENDED = re.compile(r"(?<!\S)(?:Properties|Lattice)\s*=", re.IGNORECASE)
 _STATE = re.compile(
-    rf"(?<![\w-])({'|'.join(SPELLINGS)})['\"]?\s*[:=]?\s*([-+]?\d+(?:\.\d+)?)([-+](?!\d))?(?![\w/])",
+    # UHF 6-31G names a method.
+    rf"(?<![\w/-])(?!uhf\s+[^:=\s])({'|'.join(SPELLINGS)})['\"]?\s*(?:[:=]\s*)?"
+    rf"((?:(?<=[:=])[-+] |(?<=[:=] )[-+] |[-+])?\d+(?:\.\d+)?|(?<=[:= ])(?:{'|'.join(MULTIPLETS)}))"
+    r"([-+](?!\d))?(?![\w/])",
     re.IGNORECASE,
+)
+_BOTH = re.compile(
+    r"\b(?:charge|chrg|chg)\s*(?:[/,&]|and)\s*(?:spin|mult|multiplicity)\s*[:=]?\s*"
+    r"([-+]?\d+)(?:\s*[/,]\s*|\s+)(\d+)\b",
+    re.IGNORECASE,
+)
+_SMILES = re.compile(
+    r"(?:Cl|Br|[BCNOPSFIcnops\d-])+=(?:[BCNOPS]|\[)(?:Cl|Br|[BCNOPSFIHcnops\W\d])*"
 )
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
 # Without a point or a signed exponent, 1e10 is more often an identifier than a number.
@@ -42,6 +53,8 @@ def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
         value = _unquoted(text) if key == "comment" and "_JSON" not in text else parse_value(text)
         if key.lower() in SPELLINGS and isinstance(value, str) and _STATE.match(f"{key}={text}"):
             words += f" {key}={text}"  # such as `charge=1,`: a sentence, not a key
+        elif not extended and _SMILES.fullmatch(f"{key}={text}"):
+            words += f" {key}={text}"
         elif key in info or ("=" in text and text[0] not in "'\"" and _STATE.search(text)):
             words += f" {key}={text}"  # a repeat, or a list such as `E=-76.3,charge=-1`
         else:
@@ -50,7 +63,18 @@ def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
         return info, []
     text = words.strip() if extended else line.strip()
     info["comment"] = f"{info['comment']} {text}" if extended and "comment" in info else text
-    return info, [(key, sign + number) for key, number, sign in _STATE.findall(words)]
+    return info, _stated(words)
+
+
+def _stated(words: str) -> list[tuple[str, str]]:
+    words = words.replace("\u2013", "-")
+    stated = [
+        pair for both in _BOTH.findall(words) for pair in zip(("charge", "spin"), both, strict=True)
+    ]
+    for key, number, sign in _STATE.findall(_BOTH.sub(" ", words)):
+        if not number.isalpha() or SPELLINGS[key.lower()] == "spin":
+            stated.append((key, sign + number.replace(" ", "")))
+    return stated
 
 
 def _unquoted(text: str) -> str:

@@ -10,13 +10,11 @@ import numpy as np
 from autobatch.errors import InputError
 from autobatch.structures import Structure
 
-SPELLINGS = {
-    **dict.fromkeys(
-        ("charge", "total_charge", "total_charge_e", "net_charge", "formal_charge", "chrg"),
-        "charge",
-    ),
-    **dict.fromkeys(("spin", "mult", "multiplicity", "spin_multiplicity", "uhf"), "spin"),
-}
+_CHARGES = "charge total_charge total_charge_e tot_charge net_charge formal_charge molecular_charge"
+_SPINS = "spin mult multiplicity spin_multiplicity molecular_multiplicity uhf"
+SPELLINGS = dict.fromkeys([*_CHARGES.split(), "chrg", "chg"], "charge")
+SPELLINGS |= dict.fromkeys(_SPINS.split(), "spin")
+MULTIPLETS = {"singlet": 1, "doublet": 2, "triplet": 3, "quartet": 4, "quintet": 5, "sextet": 6}
 _TAGS = ("real charge", "total charge", "net charge", "formal charge", "pubchem_total_charge")
 _QUANTITIES = SPELLINGS | dict.fromkeys(_TAGS, "charge") | {"spin multiplicity": "spin"}
 RESULTS = frozenset(
@@ -34,7 +32,9 @@ RESULT_KEYS = frozenset(
 MOLBLOCK = "sdf_molblock"
 """The name in `data` of an SDF record's own text, which has its bonds and formal charges."""
 DRAWING, NO_HYDROGENS, TAG_CONFLICT = "it is a 2D drawing", "it lacks hydrogens", "its tag says"
-"""How the reasons begin that only an SDF's bonds can reveal."""
+"""How the reasons begin that only an SDF's bonds can reveal. Stored outputs rely on the words."""
+NO_ORDERS = "bond_orders"
+"""An SDF tag of ours: its bonds only show contacts, and say nothing of charge or hydrogens."""
 
 
 class Damaged(NamedTuple):
@@ -71,9 +71,12 @@ def retire_results(structure: Structure) -> Structure:
     return structure
 
 
-def keep_rejected(structure: Structure) -> Structure:
-    """A drawing that was written to a format without bonds must not pass on its second reading."""
+def keep_rejected(structure: Structure, judged: bool) -> Structure:
+    """A drawing that was written to a format without bonds must not pass on its second reading.
+    `judged` says that it comes from an SDF, whose reader has had its own look at the bonds."""
     reason = structure.info.get("relax_reason")
+    if judged and NO_ORDERS not in structure.info:
+        return structure
     if isinstance(reason, str) and reason.startswith((DRAWING, NO_HYDROGENS, TAG_CONFLICT)):
         structure.rejection = reason
     return structure
@@ -90,7 +93,8 @@ def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
         if quantity := _QUANTITIES.get(str(key).lower()):
             if isinstance(value, np.ndarray | list) and len(structure) == np.size(value) > 1:
                 continue  # one value per atom, not the total
-            number = _whole(value)
+            named = quantity == "spin" and isinstance(value, str) and MULTIPLETS.get(value.lower())
+            number = named or _whole(value)
             if number is None:
                 structure.rejection = (
                     f"{key}={value} is not a whole number; correct it in the input"
@@ -135,7 +139,7 @@ def _whole(value: Any) -> int | None:
     if isinstance(value, bool) or not isinstance(value, Real | str):
         return None
     try:
-        number = float(value)
+        number = float(value.replace("\u2013", "-") if isinstance(value, str) else value)
     except ValueError:
         return None
     return round(number) if abs(number) < 1e6 and abs(number - round(number)) < 1e-6 else None

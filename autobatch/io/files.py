@@ -47,10 +47,8 @@ class Input:
                 self._mended(self.format.call("read", self.path, *query)), 64
             ):
                 self._require_unchanged()
-                judged = (
-                    structures if self.format is formats.SDF else map(keep_rejected, structures)
-                )
-                yield from map(retire_results, judged)
+                judged = self.format is formats.SDF
+                yield from (retire_results(keep_rejected(s, judged)) for s in structures)
                 empty = False
             self._require_unchanged()
         if empty and self.select is None:
@@ -205,9 +203,9 @@ def read_summary(path: Path) -> Summary | None:
 
 
 def is_output(path: Path) -> bool:
-    """Whether the file begins with a result of relax."""
+    """Whether the file holds results of relax and nothing else."""
     try:
-        return "relax_job" in next(_keys(path), {})
+        return all("relax_job" in keys for keys in _keys(path)) and not holds_nothing(path)
     except _NOT_OURS:
         return False
 

@@ -47,7 +47,7 @@ _MAGIC = {b"SQLite format 3\x00": SQLITE, b"- of UlmASE-Traj": TRAJECTORY}
 _NAMED = {".sd": SDF, ".mol": SDF, ".mdl": SDF} | {
     suffix: format for suffix, format in WRITTEN.items() if format is not JSON
 }
-_ATOM_LINE = re.compile(r"\s*\w+(\s+[-+\u2212]?\.?\d\S*){3}")
+_ATOM_LINE = re.compile(r"\s*\S+(\s+[-+\u2212]?\.?\d\S*){3}")
 _ASE_JSON = re.compile(r'\s*\{\s*"(\d+"\s*:\s*\{|ids"|nextid")')
 
 
@@ -73,7 +73,14 @@ def by_name(path: Path) -> Format | None:
 
 def recognise(path: Path) -> Format:
     """The name decides only where the content does not, so that damage gets the right message."""
-    return by_content(path) or by_name(path) or FOREIGN
+    return by_content(path) or by_name(path) or (XYZ if _begins_with_a_count(path) else FOREIGN)
+
+
+def _begins_with_a_count(path: Path) -> bool:
+    """A POSCAR or a .gro file may have a number for its title, and has another on line 2."""
+    with open_text(path) as text:
+        first, second, *_ = [*text.read(2**12).lstrip().split("\n"), ""]
+    return is_count(first) and not re.fullmatch(r"\s*\d+\.?\d*\s*", second)
 
 
 def uncompressed(path: Path) -> Path:

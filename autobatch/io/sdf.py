@@ -11,18 +11,21 @@ from rdkit import Chem, rdBase
 from autobatch.errors import InputError, one_line
 from autobatch.io import molblock
 from autobatch.io.comment import as_json, format_value, parse_value
-from autobatch.io.conventions import MOLBLOCK, TAG_CONFLICT, Damaged, interpret, portable_data
+from autobatch.io.conventions import (
+    MOLBLOCK,
+    NO_ORDERS,
+    TAG_CONFLICT,
+    Damaged,
+    interpret,
+    portable_data,
+)
 from autobatch.io.text import open_lines
 from autobatch.provenance import Provenance
 from autobatch.results import Record
-from autobatch.structures import MOST_ATOMS, Structure
+from autobatch.structures import MOST_ATOMS, SPIN_ASSUMED, Structure
 
-_TITLE_KEYS = ("name", "title", "sdf_title")
-"""The title goes under the first of these that is not a tag."""
-_NO_ORDERS = "bond_orders"
-"""A tag of ours: the bonds only show contacts, so the table says nothing of charge or hydrogens."""
 _END = re.compile(r"^M  END.*\n?", re.MULTILINE)
-_TAG = re.compile(r"^>[^<\n]*<(.*)>.*\n?((?:(?!>[^<\n]*<.*>).*\S.*\n?)*)", re.MULTILINE)
+_HEADER = re.compile(r"(?:(?:\A|\n[ \t]*\n)\s*>|\n>(?=[^<\n]*<.*>))(.*)")
 _PER_ATOM = "atoms."
 """The prefix of a tag that holds an array with a row for each atom."""
 
@@ -64,9 +67,10 @@ def _structure(index: int, text: str) -> Structure:
     positions = molecule.GetConformer().GetPositions() if len(numbers) else np.zeros((0, 3))
     structure = Structure(index, numbers, positions, info=tags, data={MOLBLOCK: block})
     _read_layout(structure)
-    if title := block.partition("\n")[0].strip():
-        tags.setdefault(next((key for key in _TITLE_KEYS if key not in tags), "name"), title)
-    if tags.get(_NO_ORDERS) == "unknown":
+    title = block.partition("\n")[0].strip()
+    if title and str(tags.setdefault("name", title)) != title:
+        tags.setdefault("title", title)
+    if tags.get(NO_ORDERS) == "unknown":
         return interpret(structure)
     formal = Chem.GetFormalCharge(molecule)
     interpret(structure)
@@ -78,6 +82,7 @@ def _structure(index: int, text: str) -> Structure:
     structure.charge = formal if structure.rejection is None else None
     if structure.spin is None:
         structure.spin = molblock.multiplicity(block)
+        structure.flags = (SPIN_ASSUMED,) * ((structure.spin or 0) > 2)
     structure.rejection = molblock.unfit(molecule, block) or structure.rejection
     return structure
 
@@ -108,10 +113,12 @@ def _molecule(block: str) -> Chem.Mol:
 
 def _tags(text: str) -> dict[str, Any]:
     tags: dict[str, Any] = {}
-    for name, value in _TAG.findall(text):
+    _, *pieces = _HEADER.split(text)
+    for header, value in zip(pieces[::2], pieces[1::2], strict=True):
+        name = named[1] if (named := re.search("<(.*)>", header)) else header.strip()
         while name in tags:
             name += "_again"
-        tags[name] = _typed(value.rstrip("\n"))
+        tags[name] = _typed(value.removeprefix("\n").rstrip("\n"))
     return tags
 
 
@@ -155,25 +162,19 @@ def _format_record(record: Record, job: Provenance) -> str:
     else:
         title = " ".join(str(tags.get("name", tags.get("comment", ""))).split())[:80].lstrip("$")
         block, ordered = molblock.perceived(structure, record.positions, title)
-        tags = {k: v for k, v in tags.items() if k != _NO_ORDERS}
-        tags |= {} if ordered else {_NO_ORDERS: "unknown"}
-    title = block.partition("\n")[0].strip()
-    tags.pop(next((key for key in reversed(_TITLE_KEYS) if _is(tags.get(key), title)), ""), None)
-    rarely = {
+        tags = {k: v for k, v in tags.items() if k != NO_ORDERS}
+        tags |= {} if ordered else {NO_ORDERS: "unknown"}
+    ours = {
         "energy": outcome.energy,
         "stress": outcome.stress,
         f"{_PER_ATOM}forces": None if outcome.forces is None else outcome.forces.round(8),
         "ase_constraints": [constraint.todict() for constraint in structure.constraints] or None,
     }
-    tags |= {name: value for name, value in rarely.items() if value is not None}
+    tags |= {name: value for name, value in ours.items() if value is not None}
     tags |= {_PER_ATOM + name: values for name, values in structure.arrays.items()}
     if record.cell.any() or structure.periodic:
         tags |= {"ase_cell": record.cell, "ase_pbc": structure.pbc}
     return block + "".join(_format_tag(*tag) for tag in tags.items()) + "$$$$\n"
-
-
-def _is(value: Any, text: str) -> bool:
-    return isinstance(value, str) and value == text
 
 
 def _format_tag(name: Any, value: Any) -> str:

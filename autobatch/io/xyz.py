@@ -66,6 +66,7 @@ def _structure(frame: Frame, arrays: Arrays) -> Structure:
         structure.constraints = _read_constraints(arrays, info)
     if frame.declared is None and "comment" in info:
         _convert_units(structure)
+        _require_elements(frame)
     return interpret(structure, frame.stated)
 
 
@@ -77,6 +78,12 @@ def _convert_units(structure: Structure) -> None:
         if scale != 1:
             structure.positions = structure.positions * scale
             structure.flags = (CONVERTED,)
+
+
+def _require_elements(frame: Frame) -> None:
+    from_lammps = str(frame.info["comment"]).startswith("Atoms. Timestep:")
+    if from_lammps and frame.atoms and frame.atoms[0].split()[0].isdecimal():
+        raise Damage(0, "LAMMPS wrote atom types, not elements, for want of `dump_modify element`")
 
 
 def _numeric(value: Any, size: int, complaint: str) -> np.ndarray:
