@@ -7,7 +7,7 @@ import numpy as np
 
 from autobatch.structures import Bools, Floats, Held, Ints, Structure
 
-MET = 1e-4
+MET = 5e-4
 """Å or rad. A value this close to its target is held."""
 STRAIGHT = math.radians(0.02)
 """An angle this close to 180° has no plane, and is held in both directions in which it can bend."""

@@ -1,6 +1,6 @@
 """The lowest frequency on GFN2-xTB and its cost, beside `ase.vibrations` at the same geometry.
 
-python -m benchmarks.minima [SET ...] [--largest ATOMS]
+python -m benchmarks.minima [SET ...] [--atoms LEAST MOST]
 """
 
 import argparse
@@ -35,9 +35,9 @@ def lowest_by_ase(atoms: Atoms) -> float:
     return float(WAVENUMBERS * np.sign(curvature) * np.sqrt(abs(curvature)))
 
 
-def measure(name: str, largest: int) -> None:
+def measure(name: str, least: int, most: int) -> None:
     rows = []
-    for atoms in (start for start in starts_of(name) if len(start) <= largest):
+    for atoms in (start for start in starts_of(name) if least <= len(start) <= most):
         atoms.positions = relax(atoms).positions
         found = relax_on(atoms, CountedXtb(atoms), Optimizer(max_steps=0, ensure_minimum=True))
         ours, theirs = found.keys.get(LOWEST_FREQUENCY, np.nan), lowest_by_ase(atoms)
@@ -56,10 +56,10 @@ def measure(name: str, largest: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sets", nargs="*", choices=SETS, help="default: all")
-    parser.add_argument("--largest", type=int, default=1000, help="skip molecules with more atoms")
+    parser.add_argument("--atoms", type=int, nargs=2, default=(2, 1000), help="of the molecules")
     arguments = parser.parse_args()
     for name in arguments.sets or SETS:
-        measure(name, arguments.largest)
+        measure(name, *arguments.atoms)
 
 
 if __name__ == "__main__":

@@ -67,10 +67,12 @@ SETTINGS = {
     "freeze_element": _option(
         list[str], _RELAXING, f"Hold elements (C,N), or {HEAVY}: all but H.", metavar="NAMES"
     ),
-    "relax_cell": _option(bool, _RELAXING, "Relax the cells of crystals too.", "--relax-cell"),
+    "relax_cell": _option(
+        bool, _RELAXING, "Relax the cells of crystals too.", "--relax-cell", metavar=""
+    ),
     "pressure": _option(float, _RELAXING, "On those cells, GPa.", metavar="P", usual=0),
     "ensure_minimum": _option(
-        bool, _RELAXING, "Find the lowest frequency, and leave saddles.", "--ensure-minimum"
+        bool, _RELAXING, "Find the lowest mode; leave saddles.", "--ensure-minimum", metavar=""
     ),
     "trajectory": _option(Path, _RELAXING, "Write each structure's path there.", metavar="DIR"),
     "scales_with": _option(
