@@ -10,6 +10,7 @@ from autobatch.errors import one_line
 from autobatch.events import Notice, Stage, Waiting
 from autobatch.meter import Meter
 from autobatch.optimize import Optimizer
+from autobatch.potentials.interface import NoStressError
 from autobatch.potentials.loading import Loaded
 from autobatch.scheduler import Candidate
 from autobatch.settings import Settings
@@ -75,6 +76,8 @@ class Budgeting:
             self.probes.append(probe := Probe(kind.name, start, structure.index, cost))
             try:
                 climb(probe, self._trial_of(structure), bounds, self.meter)
+            except NoStressError:
+                raise
             except Exception as error:
                 problem = one_line(error)
             if probe.ceiling is not None:

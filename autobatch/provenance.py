@@ -12,11 +12,12 @@ FORMAT = 1
 """The version of the result keys and of the journal."""
 
 PHYSICAL = (
-    *("fmax", "max_steps", "coordinates", "charge", "spin", "solvent"),
+    *("fmax", "max_steps", "coordinates", "charge", "spin"),
     *("max_energy_change", "max_displacement", "freeze", "freeze_element"),
     *("relax_cell", "pressure", "ensure_minimum"),
 )
-"""The settings that change results. Unset ones are left out, so later additions match old jobs."""
+"""The settings that change results. Unset ones are left out, so later additions match old jobs.
+D3 and the solvent are in the model's name."""
 
 MODULE_CHANGED = "the calculator's module changed"
 _FILE_CHANGES = {

@@ -8,7 +8,7 @@ import torch
 
 from autobatch.events import Notice
 from autobatch.findings import Findings
-from autobatch.optimize import state_bytes
+from autobatch.optimize import bytes_needed
 from autobatch.potentials.models import Model
 from autobatch.scheduler import Candidate
 from autobatch.settings import Coordinates, Settings
@@ -38,11 +38,12 @@ class Kind:
         sizes = [len(candidate.structure) for candidate in self.sample]
         atoms = sum(sizes) / max(len(sizes), 1)
         if self.name == "periodic":
-            typical = 10 + 5 * atoms**0.5
+            typical = 10 if settings.relax_cell else 10 + 5 * atoms**0.5
         else:
             typical = 6 + 0.14 * atoms
             typical *= 14 if settings.coordinates is Coordinates.CARTESIAN else 1
-        return round(min(typical, 250 if settings.max_steps is None else settings.max_steps + 1))
+        most = 250 if settings.max_steps is None else settings.max_steps + 1
+        return round(min(typical, most)) + (14 if settings.ensure_minimum else 0)
 
     def add(self, candidates: list[Candidate]) -> None:
         self.sample += candidates[-self.count % self._stride :: self._stride]
@@ -88,7 +89,7 @@ class Survey:
         sizes = np.array([len(structure) for structure in structures])
         periodic = np.array([structure.periodic for structure in structures])
         beside = bytes_beside_edges(structures, sizes, periodic, model.d3)
-        beside += state_bytes(sizes, periodic, settings.coordinates.value)
+        beside += bytes_needed(structures, settings)
         return np.maximum(values, beside / EDGE_BYTES * self.units_per_edge)
 
     def typical_evaluations(self) -> float:
@@ -105,8 +106,10 @@ class Survey:
 
     def _matters(self) -> Iterator[tuple[str, str]]:
         yield from self.findings.matters()
-        if self.kinds[True].count and self._settings.coordinates is Coordinates.INTERNAL:
+        settings = self._settings
+        plain = not (settings.relax_cell or settings.ensure_minimum)
+        if self.kinds[True].count and plain and settings.coordinates is Coordinates.INTERNAL:
             yield (
                 "coordinates",
-                "periodic structures relax in Cartesians, whatever --coordinates says",
+                "free atoms in a fixed cell relax in Cartesians, whatever --coordinates says",
             )

@@ -1,4 +1,4 @@
-"""The options that `run` and `plan` share, each defined once."""
+"""The settings as options, which `run` and `plan` share, each defined once."""
 
 import functools
 import inspect
@@ -93,23 +93,6 @@ SETTINGS = {
         metavar="NAME",
     ),
 }
-
-Inputs = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="INPUT", help="XYZ, extended XYZ or an ASE database.", show_default=False
-    ),
-]
-Output = _option(
-    Path,
-    "Options",
-    "Ends in .xyz, .extxyz or .db.",
-    "--output",
-    "-o",
-    metavar="PATH",
-    usual="STEM.relaxed.SUFFIX",
-)
-Report = _option(Path, "Options", "Write the JSON report.", metavar="FILE")
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

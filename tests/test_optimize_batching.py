@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import samples
 import torch
 from ase import Atoms
 from ase.build import bulk, molecule
@@ -13,10 +14,11 @@ from surfaces import Watched, emt, evaluate, relax, relax_all, structure
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from autobatch.optimize import Optimizer, internals, state_bytes
+from autobatch.optimize import Optimizer, bytes_needed, internals
 from autobatch.optimize.bucket import Evaluation
 from autobatch.optimize.progress import Criteria
 from autobatch.results import Status
+from autobatch.settings import Settings
 
 
 def springs(atoms: Atoms):
@@ -229,15 +231,18 @@ def peak_bytes(cases, coordinates: str) -> int:
     return max(np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]))
 
 
+def needed(images, coordinates):
+    return bytes_needed(samples.structures(images), Settings.of({"coordinates": coordinates}))
+
+
 @pytest.mark.parametrize("coordinates", ["auto", "cartesian"])
-def test_state_bytes_bounds_the_peak_and_a_large_molecule_pads_no_small_one(coordinates):
+def test_the_estimate_bounds_the_peak_and_a_large_molecule_pads_no_small_one(coordinates):
     cases = [case("CH3CH2OH")] * 40 + [case("C60")]
-    sizes = np.array([len(atoms) for atoms, _ in cases])
-    estimate = state_bytes(sizes, np.zeros(len(sizes), bool), coordinates)
+    estimate = needed([atoms for atoms, _ in cases], coordinates)
     assert estimate.sum() / 6 < peak_bytes(cases, coordinates) < estimate.sum()
 
 
 def test_only_a_request_puts_a_very_large_molecule_in_internals():
-    sizes, periodic = np.array([3000, 3000]), np.array([False, True])
-    auto, internal = (state_bytes(sizes, periodic, c) for c in ("auto", "internal"))
+    images = [Atoms("H3000"), Atoms("H3000", pbc=True)]
+    auto, internal = (needed(images, c) for c in ("auto", "internal"))
     assert auto[0] == auto[1] == internal[1] < internal[0] / 100

@@ -51,10 +51,6 @@ class Needs(NamedTuple):
         sizes = np.array([len(s) for s in structures], np.int64)
         pbc = np.array([s.pbc for s in structures], bool).reshape(-1, 3)
         held = np.array([equations(s) if s.held else 0 for s in structures], np.int64)
-        return cls.given(sizes, pbc, held, aims)
-
-    @classmethod
-    def given(cls, sizes: Ints, pbc: Bools, held: Ints, aims: Aims) -> Self:
         if (kind := aims.coordinates) not in ("auto", "internal", "cartesian"):
             raise ValueError(f"coordinates must be auto, internal or cartesian, not {kind!r}")
         periodic, strained = pbc.any(axis=1), pbc.all(axis=1) & aims.relax_cell
@@ -93,9 +89,3 @@ def bytes_needed(structures: Sequence[Structure], settings: Settings) -> Ints:
     """An upper estimate of the optimiser's peak memory for each checked structure."""
     aims = Aims.of(settings)
     return Needs.of(structures, aims).peak_bytes(aims.ensure_minimum)
-
-
-def state_bytes(n_atoms: Ints, periodic: Bools, coordinates: str) -> Ints:
-    """The same for structures with no constraints, fixed cells and no search for the curvature."""
-    pbc, held = periodic[:, None], np.zeros_like(n_atoms)
-    return Needs.given(n_atoms, pbc, held, Aims(coordinates)).peak_bytes(inspected=False)
