@@ -10,7 +10,7 @@ import jinja2
 
 from autobatch.ensemble import drawing
 from autobatch.ensemble.criteria import Criteria
-from autobatch.ensemble.ladders import Ladders
+from autobatch.ensemble.ladders import MOST_RUNGS, Ladders
 from autobatch.ensemble.tally import Tally
 from autobatch.errors import InputError, OutputError, one_line
 from autobatch.events import Event, Notice, Waiting
@@ -118,5 +118,5 @@ def _template() -> jinja2.Template:
     )
     environment.filters["grouped"] = "{:,.0f}".format
     environment.filters["share"] = lambda part, whole: f"{100 * part / (whole or 1):.1f}%"
-    environment.globals |= {"drawing": drawing, "statuses": list(Status)}
+    environment.globals |= {"drawing": drawing, "most_rungs": MOST_RUNGS, "statuses": list(Status)}
     return environment.get_template("page.html")
