@@ -17,7 +17,7 @@ def _option(kind: Any, text: str, metavar: str, *names: str, **more: Any) -> Any
 Inputs = Annotated[
     list[Path],
     typer.Argument(
-        metavar="INPUT...",
+        metavar="INPUT",
         help="XYZ, SDF, ASE databases, whatever else ASE reads, or folders of these.",
         show_default=False,
     ),
