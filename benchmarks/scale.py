@@ -20,6 +20,7 @@ from ase import Atoms
 from ase.data import chemical_symbols
 
 from autobatch.checks import check
+from autobatch.ensemble.changes import flag_changes
 from autobatch.io.files import Input, write_output
 from autobatch.io.journal import Journal
 from autobatch.optimize import Optimizer
@@ -115,9 +116,12 @@ def host() -> None:
     read = timed("read", lambda: [check(s, model, settings) for s in islice(source, count)])
     timed("coordinates", lambda: [Optimizer().admit(g, range(len(g))) for g in batched(read, 100)])
     records = [
-        Record(s, Outcome(Status.CONVERGED, None, 9, s.positions, -1 / 3, s.positions, 0.001))
+        Record(
+            s, Outcome(Status.CONVERGED, None, 9, s.positions * 0.99, -1 / 3, s.positions, 0.001)
+        )
         for s in read
     ]
+    timed("changes", lambda: [flag_changes(group) for group in batched(records, 100)])
     journal, job = Journal(FOLDER / "host.journal"), Provenance.of("0", model.label, settings)
     timed("journal", lambda: [journal.add(group) for group in batched(records, 100)])
     timed("write", lambda: write_output(FOLDER / "host.xyz", journal.records(), job, {}))

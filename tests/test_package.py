@@ -37,6 +37,7 @@ def test_a_built_wheel_runs_with_its_presets():
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_imports_no_other_part_and_nothing_above_it(part):
     above = ("run", "status", "api", "job", "scheduler", "evaluator", "survey", "budgeting")
+    above += ("rank", "page", "summary", "cluster", "delivery", "order", "checks")
     barred = ("rich", "typer", *(f"autobatch.{name}" for name in (*PARTS, *above) if name != part))
     for path in (ROOT / "autobatch" / part).glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text())))

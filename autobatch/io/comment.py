@@ -145,9 +145,11 @@ def format_value(key: str, value: Any) -> str:
         as_written = key == "comment" or not _looks_typed(value)
         if as_written and value.strip() and value.isprintable() and not value.startswith("_JSON"):
             return value
+    elif type(value) is float:
+        return repr(value)
     elif isinstance(value, bool | np.bool_):
         return "T" if value else "F"
-    elif isinstance(value, float | Real):
+    elif isinstance(value, Real):
         return str(value) if isinstance(value, int | np.integer) else repr(float(value))
     elif isinstance(value, np.ndarray) and value.dtype.kind in "bif":
         is_vector = value.ndim == 1 and len(value) > 1

@@ -149,8 +149,9 @@ def format_geometry(
         info[_OTHER_CONSTRAINTS] = others
     properties, lines = format_atoms(arrays)
     lattice = {"Lattice": cell.ravel()} if cell.any() else {}
-    comment = format_comment(lattice | {"Properties": properties} | info | {"pbc": structure.pbc})
-    return f"{len(structure)}\n{comment}\n{lines}"
+    comment = format_comment(lattice | {"Properties": properties} | info)
+    pbc = " ".join(["FT"[periodic] for periodic in structure.pbc.tolist()])
+    return f'{len(structure)}\n{comment} pbc="{pbc}"\n{lines}'
 
 
 def _move_mask(fixed: Bools) -> Bools:
