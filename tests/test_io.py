@@ -261,7 +261,7 @@ def test_spellings_of_the_same_file(content):
         (f"3\nProperties=species:S:1:pos:R:3:q:R:1\n{WATER}", r"in.xyz:3: expected 5 columns"),
         (f"999999\n\n{WATER}", r"in.xyz:1: the file ends"),
         (f"999999999\n\n{WATER}", r"in.xyz:1: .*beyond the limit of 1,000,000"),
-        (gzip.compress(CLEAN.encode())[:-12], r"compressed data is damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], r"compressed data is damaged"),
     ],
 )
 def test_damage_is_named_by_line(content, message):
