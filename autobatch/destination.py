@@ -9,6 +9,7 @@ from pathlib import Path
 from autobatch.errors import OutputError
 from autobatch.events import Notice
 from autobatch.io import files
+from autobatch.io.atomic import writing
 from autobatch.io.journal import Journal, UnreadableJournal, journal_path, remove_journal
 from autobatch.provenance import MODULE_CHANGED, Provenance
 
@@ -40,7 +41,7 @@ class Destination:
             self._spare_sister(found.job)
             self._may_replace(f"{self.output} came from another job: {', '.join(changes)}")
         else:
-            with files.writing(self.output):
+            with writing(self.output):
                 os.utime(self.output)
             self._drop_spent_journal()
             return found
@@ -80,7 +81,7 @@ class Destination:
         if self.journal is not None:
             self.journal.close()
             self.journal = None
-        with files.writing(self.journal_path):
+        with writing(self.journal_path):
             remove_journal(self.journal_path)
 
     def abandon(self) -> bool:

@@ -116,6 +116,11 @@ def cautions(ranking: Ranking) -> Iterator[str]:
                 f"{len(split):,} of the values of {criteria.group_by}, such as {split[0]!r}, cover "
                 "several formulas, charges or periodicities, which are ranked apart"
             )
+    if ranking.constrained:
+        yield (
+            f"{ranking.constrained:,} relaxed under constraints: these need not be minima, "
+            "and are ranked and weighed with the rest"
+        )
     if ranking.periodic:
         yield (
             f"{ranking.periodic:,} periodic: these count as duplicates only with the same cell "

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from autobatch.errors import OutputError
 from autobatch.io import files
+from autobatch.io.atomic import check_destination, writing
 from autobatch.io.formats import WRITTEN
 from autobatch.io.journal import Journal, journal_path
 from autobatch.io.lock import is_locked
@@ -51,7 +52,7 @@ def standings(place: Path) -> dict[Path, Standing]:
     """Of one output, or of those in a folder that are begun or complete."""
     if not place.is_dir():
         return {place: standing(place)}
-    with files.writing(place):
+    with writing(place):
         entries = [path for path in place.iterdir() if path.is_file() and path.name[0] != "."]
     outputs = {path.with_suffix("") for path in entries if path.suffix == ".journal"}
     outputs |= {p for p in entries if p.suffix.lower() in WRITTEN and files.read_summary(p)}
@@ -69,7 +70,7 @@ def export(output: Path, destination: Path, overwrite: bool) -> int:
     with closing(Journal(path, create=False)) as journal:
         if not journal.begun or journal.job is None or not len(journal):
             raise OutputError(f"{output}: nothing is finished yet")
-        files.check_destination(destination, [output, path, Path(journal["input"])])
+        check_destination(destination, [output, path, Path(journal["input"])])
         if destination.exists() and not overwrite:
             raise OutputError(f"{destination} exists; replace it with --overwrite")
         written = count()  # the journal may grow meanwhile

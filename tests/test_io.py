@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
-from ase.constraints import FixAtoms, FixBondLength, FixCartesian
+from ase.constraints import FixAtoms, FixBondLength, FixCartesian, FixInternals
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import conformers, copper, rattled, slab, structures
@@ -139,7 +139,18 @@ def test_a_constraint_that_ase_would_drop_survives():
     atoms.set_constraint(FixBondLength(0, 1))
     (structure,) = structures([atoms])
     (again,) = through_journal([Record(structure, Outcome(Status.REJECTED, "no"))], "out.xyz")
-    assert [c.pairs.tolist() for c in again.constraints] == [[[0, 1]]]
+    (through_ase,) = structures([ase.io.read("out.xyz")])
+    for each in (again, through_ase):
+        assert [c.pairs.tolist() for c in each.constraints] == [[[0, 1]]]
+
+
+@pytest.mark.parametrize("suffix", ["db", "aselmdb"])
+def test_a_database_takes_constraints_that_ase_cannot_project(suffix):
+    atoms = Atoms("OCO", [[0, 0, 0], [0, 0, 1.2], [0, 0, 2.4]])
+    atoms.set_constraint(FixInternals(angles_deg=[[180, [0, 1, 2]]]))
+    (again,) = through_journal(map(evaluated, structures([atoms])), f"out.{suffix}")
+    assert [type(constraint) for constraint in again.constraints] == [FixInternals]
+    assert suffix != "db" or ase.db.connect("out.db").count("fmax<0.005") == 1
 
 
 @pytest.mark.parametrize(
@@ -193,6 +204,7 @@ def test_ases_own_convention_for_charge_and_spin():
             {"smiles": r"C[C@H](N)/C=C\C", "id": "007", "pdb": "1e10"},
         ),
         ("C=CC(=O)O", {"comment": "C=CC(=O)O"}),
+        ('name=1.10 freeze="1,2 3,4"', {"name": "1.10", "freeze": "1,2 3,4"}),
         ("smiles=[Na+] n=3 x=1e-05", {"smiles": "[Na+]", "n": 3, "x": 1e-5}),
         ('Properties=species:S:1:pos:R:3 note="" after=1', {"note": "", "after": 1}),
     ],

@@ -290,3 +290,16 @@ def test_the_documented_walk_through(relax, monkeypatch):
     assert len(Path("ranked.csv").read_text().splitlines()) == 1 + 5
     page = Path("report.html").read_text()
     assert page.count("<article>") == 4 and 'id="passes"' in page and "another job" not in page
+
+
+def test_the_proton_of_a_phosphate_makes_no_second_group(ranked):
+    one = result(embedded("COP(=O)(O)OCC"), 0.0)
+    mirrored = result(disguised(one.structure, 1, mirror=True), 1.0)
+    assert column(ranked([one, mirrored]), "group") == [1, 1]
+
+
+def test_constrained_results_are_counted_and_any_key_can_group(ranked):
+    top = butane(0, 5.0, freeze="1,2,3,4")
+    frames = ranked([butane(180, 0.0), top], "--group-by", "relax_index")
+    assert column(frames, "group") == [1, 2]
+    assert "1 relaxed under constraints" in ranked.done.stderr

@@ -53,7 +53,7 @@ class Level(NamedTuple):
 
     @staticmethod
     def of(record: Record, source: Path) -> "Level":
-        return _level(str(record.outcome.keys["relax_job"]), source)
+        return _level(str(record.outcome.keys["relax_job"]), source, record.structure.periodic)
 
     def enthalpy(self, record: Record) -> float:
         """eV. Without pressure, and for a molecule, that is the energy."""
@@ -63,10 +63,10 @@ class Level(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _level(job: str, source: Path) -> Level:
+def _level(job: str, source: Path, periodic: bool) -> Level:
     provenance = Provenance.parse(job, source)
     facts = provenance.facts if provenance else {}
-    pressure = float(facts.get("pressure", 0))
+    pressure = float(facts.get("pressure", 0)) if periodic else 0.0
     parts = [f"{name} {facts[name]}" for name in ("weights", "module") if name in facts]
     parts += [f"enthalpy at {pressure:g} GPa"] if pressure else []
     return Level(", ".join([facts.get("model", job), *parts]), pressure)

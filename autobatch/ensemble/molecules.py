@@ -32,6 +32,8 @@ _SULFOXIDE = Chem.MolFromSmarts("[#16,#34;X3]")
 _ANY_METAL = ",".join(f"#{number}" for number in np.flatnonzero(METAL))
 _SIDE_ON = Chem.MolFromSmarts(f"[$([#6]1[#6][{_ANY_METAL}]1)]")
 """A carbon of a π ligand, which has four neighbours and is no centre."""
+_ACID = Chem.MolFromSmarts("[$([#15,#16,#33,#34]([#8X1])[#8][#1])]")
+"""As in a phosphate diester, whose two hands differ only in which oxygen has the proton."""
 _TIDYING = Chem.SANITIZE_SYMMRINGS | Chem.SANITIZE_SETAROMATICITY | Chem.SANITIZE_SETCONJUGATION
 
 type Signs = tuple[int, ...]
@@ -88,7 +90,8 @@ class Constitution:
         ends = np.where(degree[centres[:, 1:]] == 1, self.classes[centres[:, 1:]], -np.arange(1, 5))
         twins = (np.diff(np.sort(ends), axis=1) == 0).any(axis=1)
         side_on = self._skeleton.GetSubstructMatches(_SIDE_ON) if METAL[self.numbers].any() else ()
-        centres = centres[~twins & ~np.isin(centres[:, 0], side_on)]
+        acids = self._skeleton.GetSubstructMatches(_ACID)
+        centres = centres[~twins & ~np.isin(centres[:, 0], [*side_on, *acids])]
         return Sites(centres, chains[self._rigid(chains[:, 1:3])])
 
     def _rigid(self, pairs: Ints) -> Bools:

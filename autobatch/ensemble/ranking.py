@@ -20,6 +20,7 @@ from autobatch.ensemble.criteria import Criteria
 from autobatch.ensemble.duplicates import Sieve
 from autobatch.ensemble.names import formula_of, name_of
 from autobatch.ensemble.shapes import comparison_for
+from autobatch.provenance import Provenance
 from autobatch.results import Record, Status
 from autobatch.structures import Floats, Ints
 
@@ -64,7 +65,7 @@ class Ranking:
         self.groups: list[Group] = []
         self.left_out = LeftOut()
         self.kept_flags: Counter[str] = Counter()
-        self.periodic = 0
+        self.periodic = self.constrained = 0
         self._by_key: dict[bytes, Group] = {}
         self._sources: dict[Path, int] = {}
         self._offsets, self._numbers, self._copies = array("q"), array("q"), array("q")
@@ -79,6 +80,7 @@ class Ranking:
         group.found += 1
         self.kept_flags.update(record.flags)
         self.periodic += record.structure.periodic
+        self.constrained += bool(record.structure.constraints) or "freeze" in record.structure.info
         self._offsets.append(self._scratch.tell())
         self._numbers.append(group.number)
         self._energies.append(level.enthalpy(record) / KCAL)
@@ -185,11 +187,10 @@ class Ranking:
 
 
 def _value_of(record: Record, key: str) -> object:
-    structure, outcome = record
-    for keys in (structure.info, structure.data, outcome.keys):
-        if key in keys:
-            return keys[key]
-    return formula_of(structure) if key == "formula" else None
+    if key == "formula" and key not in record.structure.info:
+        return formula_of(record.structure)
+    # The record's own keys override those of the job, so any will do.
+    return (record.structure.data | record.info(Provenance({"model": ""}))).get(key)
 
 
 def _earlier_copies(record: Record) -> int:

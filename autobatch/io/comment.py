@@ -39,6 +39,7 @@ _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]\d+|nan|inf)")
 _TRUTH = {"T": True, "F": False, "True": True, "False": False, "true": True, "false": False}
 _TRUTH |= {"TRUE": True, "FALSE": False}
+_NAMES = ("name", "title", "id", "freeze")
 _PLAIN = re.compile(r"[\w.+:;,/@-]+")
 
 
@@ -51,6 +52,8 @@ def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     for key, text in zip(pieces[1::3], pieces[2::3], strict=True):
         key = _unquoted(key)
         value = _unquoted(text) if key == "comment" and "_JSON" not in text else parse_value(text)
+        if key in _NAMES and _would_change(value, text):
+            value = _unquoted(text)
         if key.lower() in SPELLINGS and isinstance(value, str) and _STATE.match(f"{key}={text}"):
             words += f" {key}={text}"  # such as `charge=1,`: a sentence, not a key
         elif not extended and _SMILES.fullmatch(f"{key}={text}"):
@@ -64,6 +67,13 @@ def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     text = words.strip() if extended else line.strip()
     info["comment"] = f"{info['comment']} {text}" if extended and "comment" in info else text
     return info, _stated(words)
+
+
+def _would_change(value: Any, written: str) -> bool:
+    """Compound 1.10 is not compound 1.1, and "1,2 3,4" is not one list."""
+    if isinstance(value, float):
+        return repr(value) != _unquoted(written)
+    return isinstance(value, np.ndarray) and re.search(r",\d+ +\d|\d +\d+,", written) is not None
 
 
 def _stated(words: str) -> list[tuple[str, str]]:

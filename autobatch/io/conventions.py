@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autobatch.errors import InputError
+from autobatch.errors import InputError, one_line
 from autobatch.structures import Structure
 
 _CHARGES = "charge total_charge total_charge_e tot_charge net_charge formal_charge molecular_charge"
@@ -29,6 +29,8 @@ RESULT_KEYS = frozenset(
     )
     for name in names.split()
 )
+CONSTRAINTS = "ase_constraints"
+"""The key for the constraints that a text format has no place for, and that ASE would drop."""
 MOLBLOCK = "sdf_molblock"
 """The name in `data` of an SDF record's own text, which has its bonds and formal charges."""
 DRAWING, NO_HYDROGENS, TAG_CONFLICT = "it is a 2D drawing", "it lacks hydrogens", "its tag says"
@@ -55,6 +57,8 @@ class Damaged(NamedTuple):
 def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
     """Complete a structure that was just read. `stated` adds keys found outside its `info`."""
     _read_state(structure, [*structure.info.items(), *structure.data.items(), *stated])
+    if CONSTRAINTS in structure.info:
+        _restore_constraints(structure)
     if structure.constraints:
         _read_constraints(structure)
     return structure
@@ -143,6 +147,17 @@ def _whole(value: Any) -> int | None:
     except ValueError:
         return None
     return round(number) if abs(number) < 1e6 and abs(number - round(number)) < 1e-6 else None
+
+
+def _restore_constraints(structure: Structure) -> None:
+    from ase.constraints import dict2constraint
+
+    try:
+        structure.constraints += [dict2constraint(c) for c in structure.info[CONSTRAINTS]]
+    except Exception as error:
+        structure.rejection = f"{CONSTRAINTS} cannot be read ({one_line(error)}); correct the key"
+    else:
+        del structure.info[CONSTRAINTS]
 
 
 def _read_constraints(structure: Structure) -> None:

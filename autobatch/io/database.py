@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import os
 import sqlite3
 import warnings
 from collections import deque
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
-from ase.db.core import parse_selection, reserved_keys, str_represents, word
+from ase.db.core import now, parse_selection, reserved_keys, str_represents, word
 from ase.db.jsondb import JSONDatabase
 from ase.db.row import AtomsRow, atoms2dict
 from ase.db.sqlite import SQLite3Database
@@ -152,7 +153,17 @@ def write(
     with warnings.catch_warnings(action="ignore"), create(path) as database:  # of keys such as CID
         database.metadata = metadata
         for atoms, keys, data in rows:
-            database.write(atoms, key_value_pairs=keys, data=data)
+            database.write(_judged(atoms), key_value_pairs=keys, data=data)
+
+
+def _judged(atoms: Atoms) -> Any:
+    """ASE would project the forces for the column `fmax`, and raises on rigid rings."""
+    if not atoms.constraints or atoms.calc is None:
+        return atoms
+    row = AtomsRow(atoms)
+    row.ctime, row.user = now(), os.getenv("USER")
+    row._constrained_forces = np.array([[atoms.info["relax_fmax"], 0, 0]])
+    return row
 
 
 @contextmanager

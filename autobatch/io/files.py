@@ -15,9 +15,7 @@ import numpy as np
 
 from autobatch.errors import InputError, OutputError, one_line
 from autobatch.io import formats
-from autobatch.io.atomic import check_destination as check_destination
 from autobatch.io.atomic import replacing
-from autobatch.io.atomic import writing as writing
 from autobatch.io.conventions import RESULT_KEYS, Damaged, keep_rejected, retire_results
 from autobatch.provenance import Provenance, digest
 from autobatch.results import Outcome, Record, Status

@@ -12,6 +12,7 @@ from autobatch.errors import InputError, one_line
 from autobatch.io import molblock
 from autobatch.io.comment import as_json, format_value, parse_value
 from autobatch.io.conventions import (
+    CONSTRAINTS,
     MOLBLOCK,
     NO_ORDERS,
     TAG_CONFLICT,
@@ -141,11 +142,7 @@ def _read_layout(structure: Structure) -> None:
         if "ase_cell" in info:
             structure.cell = np.array(info.pop("ase_cell"), np.float64).reshape(3, 3)
             structure.pbc = np.array(info.pop("ase_pbc"), bool).reshape(3)
-        if "ase_constraints" in info:
-            from ase.constraints import dict2constraint
-
-            structure.constraints = list(map(dict2constraint, info.pop("ase_constraints")))
-    except Exception as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"a tag of the record there cannot be read: {one_line(error)}") from None
 
 
@@ -168,7 +165,7 @@ def _format_record(record: Record, job: Provenance) -> str:
         "energy": outcome.energy,
         "stress": outcome.stress,
         f"{_PER_ATOM}forces": None if outcome.forces is None else outcome.forces.round(8),
-        "ase_constraints": [constraint.todict() for constraint in structure.constraints] or None,
+        CONSTRAINTS: [constraint.todict() for constraint in structure.constraints] or None,
     }
     tags |= {name: value for name, value in ours.items() if value is not None}
     tags |= {_PER_ATOM + name: values for name, values in structure.arrays.items()}

@@ -11,7 +11,6 @@ import numpy as np
 from ase.data import chemical_symbols
 from ase.units import Bohr
 
-from autobatch.errors import one_line
 from autobatch.io.columns import (
     Arrays,
     Damage,
@@ -21,7 +20,13 @@ from autobatch.io.columns import (
     parse_clean,
 )
 from autobatch.io.comment import format_comment, parse_comment
-from autobatch.io.conventions import Damaged, holds_coordinates, interpret, portable_data
+from autobatch.io.conventions import (
+    CONSTRAINTS,
+    Damaged,
+    holds_coordinates,
+    interpret,
+    portable_data,
+)
 from autobatch.io.frames import LAYOUT, Frame, blocks
 from autobatch.io.text import open_lines
 from autobatch.provenance import Provenance
@@ -29,8 +34,6 @@ from autobatch.results import Record
 from autobatch.structures import CONVERTED, MOST_ATOMS, Bools, Floats, Structure
 
 _SYMBOLS = np.array(chemical_symbols)
-_OTHER_CONSTRAINTS = "ase_constraints"
-"""The key for constraints that `move_mask` cannot express, which ASE would drop."""
 _UNITS = {"angstrom": 1.0, "atomic_unit": Bohr, "automatic": Bohr, "bohr": Bohr, "nanometer": 10.0}
 _STATED_UNIT = re.compile(r"\b(?:positions|x_centroid)\{(\w+)\}")
 
@@ -62,8 +65,8 @@ def _structure(frame: Frame, arrays: Arrays) -> Structure:
     if "pbc" in layout:
         pbc = [layout["pbc"]] * 3 if isinstance(layout["pbc"], int) else layout["pbc"]
         structure.pbc = _numeric(pbc, 3, "pbc needs three of T and F").astype(bool)
-    if "move_mask" in arrays or _OTHER_CONSTRAINTS in info:
-        structure.constraints = _read_constraints(arrays, info)
+    if "move_mask" in arrays:
+        structure.constraints = _fixed_by(arrays.pop("move_mask"))
     if frame.declared is None and "comment" in info:
         _convert_units(structure)
         _require_elements(frame)
@@ -94,22 +97,16 @@ def _numeric(value: Any, size: int, complaint: str) -> np.ndarray:
         raise Damage(-1, complaint) from None
 
 
-def _read_constraints(arrays: Arrays, info: dict[str, Any]) -> list[Any]:
-    from ase.constraints import FixAtoms, FixCartesian, dict2constraint
+def _fixed_by(free: np.ndarray) -> list[Any]:
+    from ase.constraints import FixAtoms, FixCartesian
 
-    try:
-        constraints = [dict2constraint(c) for c in info.pop(_OTHER_CONSTRAINTS, [])]
-    except Exception as error:
-        raise Damage(-1, f"{_OTHER_CONSTRAINTS} cannot be read ({one_line(error)})") from None
-    if (free := arrays.pop("move_mask", None)) is None:
-        return constraints
     if free.dtype.kind not in "bi" or free.shape[1:] not in ((), (3,)):
         raise Damage(-1, "move_mask must be L:1 or L:3")
     fixed = free == 0
     if fixed.ndim == 1:
-        return [*constraints, FixAtoms(mask=fixed)]
+        return [FixAtoms(mask=fixed)]
     masks = [mask for mask in np.unique(fixed, axis=0) if mask.any()]
-    return constraints + [FixCartesian(np.flatnonzero((fixed == m).all(1)), m) for m in masks]
+    return [FixCartesian(np.flatnonzero((fixed == m).all(1)), m) for m in masks]
 
 
 def write(path: Path, records: Iterable[Record], job: Provenance, *_: Any) -> None:
@@ -146,7 +143,7 @@ def format_geometry(
         else:
             info[f"input_{name}" if name in info or name.lower() in LAYOUT else name] = values
     if others := [c.todict() for c in structure.constraints if not holds_coordinates(c)]:
-        info[_OTHER_CONSTRAINTS] = others
+        info[CONSTRAINTS] = others
     properties, lines = format_atoms(arrays)
     lattice = {"Lattice": cell.ravel()} if cell.any() else {}
     comment = format_comment(lattice | {"Properties": properties} | info)
