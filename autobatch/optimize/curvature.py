@@ -3,6 +3,9 @@
 Each evaluation probes one direction and gives the Hessian H times it. The directions are kept
 orthonormal in the model Hessian P, so that an error of the differences is as small beside a soft
 mode as beside a stiff one. Directions and responses are flat, (B, 3R).
+
+These differences are one-sided, and anharmonicity can give a soft mode the wrong sign. So the mode
+that they find is probed to both sides, and only that central difference is reported.
 """
 
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ import numpy as np
 import torch
 from ase import units
 from torch import Tensor
-from torch.linalg import solve_triangular, vecdot
+from torch.linalg import solve_triangular, vecdot, vector_norm
 
 from autobatch.optimize.chart import Chart, Tangent
 from autobatch.optimize.lattice import symmetric
@@ -61,13 +64,21 @@ class Search(Rows):
     amplitude: Tensor
     """(B,) How much of it."""
     mode: Tensor
-    """The softest combination of the directions."""
+    """The softest combination of the directions, of unit size in P."""
+    sides: Tensor
+    """(B,) To how many sides the mode is still to be probed; zero while the search goes on."""
+    central: Tensor
+    """(B,) The sum of the curvatures on the sides that have been."""
+    found: Tensor
+    """(B,) Whether the search settled, rather than ran out of probes."""
 
     @classmethod
     def starting(cls, chart: Chart, positions: Tensor, masses: Tensor, rigid: Tensor) -> Self:
         zero = torch.zeros_like(masses)
         nothing = zero[:, None].expand(-1, MOST_PROBES, -1)
-        search = cls(chart, masses, rigid, nothing, nothing, zero[:, 0], zero, zero[:, 0], zero)
+        none = zero[:, 0]
+        searching = nothing, nothing, none, zero, none, zero
+        search = cls(chart, masses, rigid, *searching, none, none, none.bool())
         tangent = chart.at(positions)
         # White in the model's metric, so that every mode has the same share, whatever its symmetry.
         noise = upload(white_noise(chart.width), positions.device).expand(len(masses), -1)
@@ -97,23 +108,41 @@ class Search(Rows):
         self, progress: Progress, energies: Tensor, forces: Tensor, most: int
     ) -> tuple[Tensor, Tensor]:
         """Take in a probe, of which no row has had more than `most`. Returns the verdicts, and the
-        lowest frequencies so far in cm⁻¹: negative if imaginary, NaN if nothing can vibrate."""
+        frequencies in cm⁻¹: negative if imaginary, NaN until known or if nothing can vibrate."""
         tangent = self.chart.at(progress.positions)
         response = self.response(tangent, progress, forces)
         finite = (energies + response.sum(dim=1)).isfinite()
-        self.record(where_rows(finite, response, 0.0))
-        curvature, residual = self.softest(most)
+        confirming, mode, probed = self.sides > 0, self.mode, self.direction
+        curvature = vecdot(probed, response) / vecdot(probed, self.masses * probed)
+        self.central = self.central + torch.where(confirming, curvature, 0.0)
 
+        self.direction = where_rows(~confirming, probed, 0.0)
+        found, sound = self.extend(tangent, where_rows(finite & ~confirming, response, 0.0), most)
+        over = found | ~sound | (self.probes >= MOST_PROBES)
+        self.found = torch.where(confirming, self.found, found & sound)
+        self.sides = torch.where(confirming, self.sides - 1, 2.0 * over)
+        self.mode = where_rows(confirming, mode, self.mode)
+        self.direction = where_rows(confirming, -mode, where_rows(over, self.mode, self.direction))
+
+        confirmed = confirming & (self.sides == 0)
+        rigid = (self.sides > 0) & ~self.mode.any(dim=1)
+        verdict = torch.where(self.found, Verdict.CONVERGED, Verdict.UNSURE)
+        verdict = torch.where(confirmed | rigid, verdict, Verdict.GOING)
+        frequency = WAVENUMBERS * self.central.sign() * (self.central.abs() / 2).sqrt()
+        return (
+            torch.where(finite, verdict, Verdict.UNSURE),
+            torch.where(finite & confirmed, frequency, torch.nan),
+        )
+
+    def extend(self, tangent: Tangent, response: Tensor, most: int) -> tuple[Tensor, Tensor]:
+        """One step of the search. Returns where it has found the mode, and where it is finite."""
+        self.record(response)
+        curvature, residual = self.softest(most)
         least = (NOISE / WAVENUMBERS) ** 2
         sweeping = (self.probes < SWEEP) & (curvature > -least)
         novelty = self.turn_to(tangent, where_rows(sweeping, self.responses[:, 0], residual))
         settled = ~sweeping & (novelty.square() < TOLERANCE * curvature.abs().clamp(min=least))
-        found = settled | ~self.direction.any(dim=1)
-        verdict = torch.where(self.probes < MOST_PROBES, Verdict.GOING, Verdict.UNSURE)
-        verdict = torch.where(found, Verdict.CONVERGED, verdict)
-        verdict = torch.where(finite & novelty.isfinite(), verdict, Verdict.UNSURE)
-        frequency = WAVENUMBERS * curvature.sign() * curvature.abs().sqrt()
-        return verdict, torch.where(finite & self.mode.any(dim=1), frequency, torch.nan)
+        return settled | ~self.direction.any(dim=1), novelty.isfinite()
 
     def response(self, tangent: Tangent, progress: Progress, forces: Tensor) -> Tensor:
         """H times the direction.
@@ -143,8 +172,9 @@ class Search(Rows):
         weighted = solve_triangular(lower, half.mT, upper=False)
         curvatures, vectors = torch.linalg.eigh(weighted.nan_to_num(0.0, 0.0, 0.0))
         shares = solve_triangular(lower.mT, vectors[..., :1], upper=True).mT
-        self.mode, curvature = (shares @ directions)[:, 0], curvatures[:, 0]
-        return curvature, (shares @ responses)[:, 0] - curvature[:, None] * self.masses * self.mode
+        mode, curvature = (shares @ directions)[:, 0], curvatures[:, 0]
+        self.mode = (mode / vector_norm(shares, dim=2)).nan_to_num(0.0, 0.0, 0.0)
+        return curvature, (shares @ responses)[:, 0] - curvature[:, None] * self.masses * mode
 
     def turn_to(self, tangent: Tangent, load: Tensor, usual: float | None = None) -> Tensor:
         """Make the next direction from what is new in P⁻¹ `load`, and return the size of that.
