@@ -39,7 +39,9 @@ def _settle(structure: Structure, settings: Settings) -> None:
     wanted = stated + [Held(chain, math.nan) for chain in named if len(chain) > 1]
     structure.held = checked(_distinct(wanted), structure, fixed)
     known = {_either_way(held.atoms) for held in stated}
+    structure.constraints = [c for old in structure.constraints for c in _restated(old, structure)]
     _state_chains(structure, [h for h in structure.held if _either_way(h.atoms) not in known])
+    _state_straight_angles(structure)
     _state_atoms(structure, atoms)
     structure.fixed = fixed if fixed.any() else None
 
@@ -138,6 +140,29 @@ def _distinct(wanted: list[Held]) -> list[Held]:
     return list(found.values())
 
 
+def _restated(constraint: Any, structure: Structure) -> Iterator[Any]:
+    """In a form that ASE can write and evaluate, unless nothing of it is left."""
+    from ase.constraints import FixInternals
+
+    kind = type(constraint).__name__
+    if kind == "FixBondLengths" and constraint.bondlengths is not None:
+        # Its `todict` leaves out the lengths.
+        stated = _stated_by(constraint, structure)
+        bonds = [[None if math.isnan(h.value) else h.value, list(h.atoms)] for h in stated]
+        yield FixInternals(bonds=bonds, mic=structure.periodic)
+    elif kind == "FixInternals" and any(map(is_straight, structure.held)):
+        straight = {_either_way(held.atoms) for held in structure.held if is_straight(held)}
+        bent = [
+            [value, atoms]
+            for value, atoms in constraint.angles
+            if _either_way(_existing(kind, atoms, 3, len(structure))) not in straight
+        ]
+        if any(map(len, (constraint.bonds, bent, constraint.dihedrals))):
+            yield FixInternals(**constraint.todict()["kwargs"] | {"angles_deg": bent})
+    else:
+        yield constraint
+
+
 def _state_chains(structure: Structure, added: list[Held]) -> None:
     """Without values: the written geometry has them, so editing it cannot contradict them."""
     from ase.constraints import FixBondLengths, FixInternals
@@ -156,9 +181,12 @@ def _state_chains(structure: Structure, added: list[Held]) -> None:
                 mic=structure.periodic,
             )
         )
-    # ASE raises on a straight angle as soon as anyone asks for the forces, so the key takes those.
+
+
+def _state_straight_angles(structure: Structure) -> None:
+    """In the key, since ASE raises on one as soon as anyone asks for the forces."""
     keyed = _keyed(structure)
-    straight = [tuple(atom + 1 for atom in held.atoms) for held in added if is_straight(held)]
+    straight = [tuple(atom + 1 for atom in h.atoms) for h in structure.held if is_straight(h)]
     if missing := [chain for chain in straight if chain not in keyed]:
         structure.data.pop(KEY, None)
         structure.info[KEY] = ";".join(",".join(map(str, chain)) for chain in [*keyed, *missing])

@@ -159,7 +159,10 @@ def chains_in(value: Any) -> tuple[Chain, ...]:
     if isinstance(value, list | tuple) and not _are_numbers(value):
         return tuple(chain for item in value for chain in chains_in(item))
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    groups = [re.split(r"\s*,\s*|\s+", part.strip()) for part in text.split(";") if part.strip()]
+    parts = [part.strip() for part in text.split(";") if part.strip()]
+    if any("," in part and re.search(r"\d\s+\d", part) for part in parts):
+        raise ValueError("atoms joined by commas, and sets of them by semicolons, such as 1,2;3,4")
+    groups = [re.split(r"\s*,\s*|\s+", part) for part in parts]
     chains = [tuple(int(word) if word.isdecimal() else 0 for word in group) for group in groups]
     if any(min(chain) < 1 or len(chain) > 4 or len(set(chain)) < len(chain) for chain in chains):
         raise ValueError("one to four different atoms, counted from 1, such as 5 or 1,2,3,4")
