@@ -44,7 +44,7 @@ def minimum_images(structure: Structure, atoms: Sequence[int]) -> Ints:
 
 def checked(wanted: Sequence[Held], structure: Structure, fixed: Bools) -> tuple[Held, ...]:
     """The same, with starting values in place of NaN. Raises unless all can be met at once."""
-    chains = [_Chain(held, structure) for held in wanted]
+    chains = [HeldChain(held, structure) for held in wanted]
     for chain in chains:
         chain.require_defined(structure.positions)
     driven = [c for c in chains if abs(c.shortfall(structure.positions)) > MET]
@@ -53,7 +53,9 @@ def checked(wanted: Sequence[Held], structure: Structure, fixed: Bools) -> tuple
     return tuple(chain.held for chain in chains)
 
 
-class _Chain:
+class HeldChain:
+    """A held value that can be measured in any geometry of its structure."""
+
     def __init__(self, held: Held, structure: Structure) -> None:
         self.atoms, self.name = list(held.atoms), name_of(held.atoms)
         self.shifts = minimum_images(structure, held.atoms) @ structure.cell
@@ -95,7 +97,7 @@ def _value(links: Floats) -> float:
     return math.atan2(math.hypot(*links[1]) * (links[0] @ far), near @ far)
 
 
-def _sharing_atoms(seeds: list[_Chain], chains: list[_Chain]) -> Iterator[list[_Chain]]:
+def _sharing_atoms(seeds: list[HeldChain], chains: list[HeldChain]) -> Iterator[list[HeldChain]]:
     """The groups of chains, joined by common atoms, that have one of the seeds in them."""
     while seeds:
         group, atoms = seeds[:1], set(seeds[0].atoms)
@@ -105,7 +107,7 @@ def _sharing_atoms(seeds: list[_Chain], chains: list[_Chain]) -> Iterator[list[_
         seeds = [seed for seed in seeds if seed not in group]
 
 
-def _require_reachable(group: list[_Chain], start: Floats, fixed: Bools) -> None:
+def _require_reachable(group: list[HeldChain], start: Floats, fixed: Bools) -> None:
     """By a search for any geometry with these values, whatever its energy."""
     free = np.zeros_like(fixed)
     free[[atom for chain in group for atom in chain.atoms]] = True

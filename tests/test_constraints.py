@@ -13,13 +13,14 @@ from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms, FixBondLengths, FixCartesian, FixInternals, Hookean
 from ase.optimize import LBFGS
 from samples import rattled
-from surfaces import emt, relax, structure, xtb
+from surfaces import emt, relax, relax_all, structure, xtb
 from tblite.ase import TBLite
 
 import autobatch
 from autobatch.constraints import hold
 from autobatch.errors import SettingsError
 from autobatch.io.atoms import from_atoms
+from autobatch.optimize.turning import turned
 from autobatch.provenance import Provenance
 from autobatch.results import Status
 from autobatch.settings import Settings
@@ -85,17 +86,80 @@ def test_a_dihedral_is_driven_to_its_stated_value(degrees, coordinates):
     assert_held(ended(atoms, driven), BACKBONE, degrees)
     assert coordinates == "cartesian" or driven.evaluations <= 13
 
-    turned = molecule("trans-butane")
-    far_side = [i for i, d in enumerate(turned.get_all_distances()) if d[2] < d[1]]
-    turned.set_dihedral(*BACKBONE, degrees, indices=far_side)
-    turned = constrained(turned, freeze="1,2,3,4")
-    assert driven.energy == pytest.approx(relax(turned, xtb(turned)).energy, abs=2e-3)
+    by_ase = molecule("trans-butane")
+    far_side = [i for i, d in enumerate(by_ase.get_all_distances()) if d[2] < d[1]]
+    by_ase.set_dihedral(*BACKBONE, degrees, indices=far_side)
+    by_ase = constrained(by_ase, freeze="1,2,3,4")
+    assert driven.energy == pytest.approx(relax(by_ase, xtb(by_ase)).energy, abs=2e-3)
 
 
-def test_an_unfinished_drive_says_so():
-    atoms = constrained("trans-butane", FixInternals(dihedrals_deg=[[0, BACKBONE]]))
-    outcome = relax(atoms, xtb(atoms), fmax=100, max_steps=2)
+@pytest.mark.parametrize("fixed", [[], [2], [4]])
+def test_a_whole_side_turns_about_a_double_bond(fixed):
+    """Swapping ethene's hydrogens gives ethene again."""
+    atoms, chain = molecule("C2H4"), [2, 0, 1, 4]
+    free = relax(atoms, xtb(atoms))
+    swapped = value_of(atoms, chain) + 180
+    atoms.constraints = [FixInternals(dihedrals_deg=[[swapped, chain]]), FixAtoms(fixed)]
+    start = structure(atoms)
+    (outcome,) = relax_all([start], [xtb(atoms)])
+    assert_held(ended(atoms, outcome), chain, swapped)
+    assert outcome.energy == pytest.approx(free.energy, abs=1e-3)
+    assert np.array_equal(outcome.positions[fixed], atoms.positions[fixed])
+    assert np.array_equal(start.positions, atoms.positions)
+    assert np.array_equal(relax(atoms, xtb(atoms), max_steps=0).positions, atoms.positions)
+
+
+def test_a_turn_stops_short_of_a_clash_and_spoils_no_other_value():
+    chain, atoms = [2, 0, 1, 3], molecule("H2O2")
+    target = atoms.copy()
+    target.set_dihedral(*chain, 0)
+    atoms.constraints = [FixInternals(dihedrals_deg=[[0, chain]])]
+    crowded = atoms + Atoms("He", [target.positions[3]])
+    crowded.constraints = [*atoms.constraints, FixAtoms([2, 4])]
+    crowded.positions[4] += 0.6 * (target.positions[3] - target.positions[1])
+    crowded.positions = turned(structure(crowded))
+    assert 0 < abs(math.remainder(value_of(crowded, chain), 360)) < value_of(atoms, chain) - 5
+    assert crowded.get_distance(3, 4) > 1.2
+
+    atoms.info["freeze"] = "3,4"
+    assert np.array_equal(turned(structure(atoms)), atoms.positions)
+
+
+def test_a_dihedral_in_a_ring_is_driven():
+    atoms = molecule("cyclobutane")
+    ring, degrees = [0, 2, 1, 3], 10
+    atoms.constraints = [FixInternals(dihedrals_deg=[[degrees, ring]])]
+    assert np.array_equal(turned(structure(atoms)), atoms.positions)
+    assert_held(ended(atoms, relax(atoms, xtb(atoms))), ring, degrees)
+
+
+@pytest.mark.parametrize(("degrees", "remedy"), [(175, "output back in"), (180, "input again")])
+def test_an_unfinished_drive_says_so(degrees, remedy):
+    atoms = constrained("H2O", FixInternals(angles_deg=[[degrees, [1, 0, 2]]]))
+    outcome = relax(atoms, xtb(atoms), fmax=100, max_steps=1)
     assert outcome.status is Status.UNCONVERGED and "constraint has not reached" in outcome.reason
+    assert remedy in outcome.reason
+
+
+def test_the_dihedrals_of_a_flat_ring_are_held():
+    atoms = rattled("C6H6", by=0.03)
+    atoms.positions[:6, 2] *= 1e-3
+    chains = [[(first + k) % 6 for k in range(4)] for first in range(6)]
+    atoms.constraints = [FixInternals(dihedrals_deg=[[None, chain] for chain in chains])]
+    outcome = relax(atoms, xtb(atoms), max_steps=10)
+    for chain in chains:
+        assert_held(ended(atoms, outcome), chain, value_of(atoms, chain))
+
+
+def test_a_value_that_the_others_did_not_hold_is_restored():
+    """Flat ammonia's third angle follows from the other two only while it stays flat."""
+    atoms = molecule("NH3")
+    atoms.positions[:, 2] = 0.003, 0, 0, 0
+    chains = [1, 0, 2], [2, 0, 3], [3, 0, 1]
+    atoms.constraints = [FixInternals(angles_deg=[[110, chain] for chain in chains])]
+    found = ended(atoms, relax(atoms, xtb(atoms)))
+    for chain in chains:
+        assert_held(found, chain, 110)
 
 
 def test_redundant_constraints_and_fixed_atoms_go_together():
@@ -113,6 +177,17 @@ def test_redundant_constraints_and_fixed_atoms_go_together():
 def test_a_straight_angle_is_held_in_both_directions():
     atoms = constrained("CH3OH", FixInternals(angles_deg=[[180, [0, 1, 3]]]))
     assert_held(ended(atoms, relax(atoms, xtb(atoms))), [0, 1, 3], 180)
+
+
+def test_stated_values_come_back_in_a_form_that_ase_can_use():
+    straight = FixInternals(angles_deg=[[180, [1, 0, 2]]])
+    start = constrained(molecule("H2O"), straight, FixBondLengths([[0, 1]], bondlengths=[1.1]))
+    (found,) = autobatch.relax([start], model="gfn2-xtb", scales_with="n_atoms")
+    assert_held(found, [1, 0, 2], 180)
+    assert found.info["freeze"] == "2,1,3" and np.abs(found.get_forces()).max() < 0.02
+    ase.io.write("found.traj", found)
+    (kept,) = ase.io.read("found.traj").constraints
+    assert kept.bonds == [[1.1, [0, 1]]] and len(start.constraints) == 2
 
 
 @pytest.mark.parametrize("coordinates", ["auto", "cartesian"])
@@ -138,6 +213,7 @@ def triangle(a, b, c):
         ("H2O", [], 4, "freeze key names atom 4, but it has only 3"),
         ("H2O", [], np.array([0, 1]), "counted from 1"),
         ("H2O", [], "1,1", "different atoms"),
+        ("C2H6", [], "1,2 3,4", "by semicolons"),
         ("H2O", [], True, "one to four"),
         ("C2H6", [], np.arange(1, 7), "one to four"),
         ("C2H2", [], "3,2,1,4", "three of its atoms are in line"),

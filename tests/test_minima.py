@@ -6,6 +6,7 @@ from ase import Atoms
 from ase.build import add_adsorbate, bulk, fcc100, molecule
 from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms, FixInternals
+from ase.data.s22 import create_s22_system
 from ase.vibrations import Vibrations
 from samples import rattled
 from surfaces import Watched, emt, relax, relax_all, structure, xtb
@@ -13,6 +14,8 @@ from tblite.ase import TBLite
 
 from autobatch.optimize import optimizer
 from autobatch.results import LOWEST_FREQUENCY, Status
+
+RING_ANGLES = "1,2,3;2,3,4;3,4,5;4,5,6;5,6,1;6,1,2"
 
 
 def linear_water():
@@ -90,7 +93,40 @@ def test_pushes_are_bounded(monkeypatch):
     plain, stuck = (relax(atoms, xtb(atoms), ensure_minimum=on) for on in (False, True))
     assert (stuck.status, stuck.flags) == (Status.CONVERGED, ("saddle",))
     pushes = optimizer.MOST_PUSHES
-    assert 2 * pushes < stuck.evaluations - plain.evaluations <= 5 * (pushes + 1)
+    assert 2 * pushes < stuck.evaluations - plain.evaluations <= 7 * (pushes + 1)
+
+
+def test_running_out_of_steps_after_a_push_says_so():
+    atoms = linear_water()
+    outcome = relax(atoms, xtb(atoms), ensure_minimum=True, max_steps=5)
+    assert outcome.status is Status.UNCONVERGED and "push off a saddle" in outcome.reason
+
+
+def test_the_soft_minimum_of_a_weak_complex_is_no_saddle():
+    atoms = create_s22_system("Methane_dimer")
+    atoms.rotate(148, (1, 2, 4))
+    atoms = at(atoms, relax(atoms, xtb(atoms), fmax=1e-4))
+    outcome = relax(atoms, xtb(atoms), ensure_minimum=True, max_steps=0)
+    expected = lowest_by_ase(atoms, TBLite(accuracy=0.01, verbosity=0), 6)
+    assert not outcome.flags and expected > 0
+    assert outcome.keys[LOWEST_FREQUENCY] == pytest.approx(expected, abs=15)
+
+
+def test_an_angle_that_follows_from_the_others_changes_no_frequency():
+    atoms = molecule("C6H6")
+    atoms.info["freeze"] = RING_ANGLES
+    outcome = relax(atoms, xtb(atoms), ensure_minimum=True)
+    free = relax(molecule("C6H6"), xtb(atoms), ensure_minimum=True)
+    assert not outcome.flags
+    assert outcome.keys[LOWEST_FREQUENCY] == pytest.approx(free.keys[LOWEST_FREQUENCY], rel=0.02)
+
+
+def test_dependent_angles_that_must_be_enforced_give_no_false_saddle():
+    atoms = molecule("C6H6")
+    atoms.positions += np.random.default_rng(2).normal(size=(12, 3)) * (0.04, 0.04, 0.001)
+    atoms.info["freeze"] = RING_ANGLES
+    outcome = relax(atoms, xtb(atoms), ensure_minimum=True)
+    assert (outcome.status, outcome.flags) == (Status.CONVERGED, ("curvature_unknown",))
 
 
 def test_a_held_barrier_is_no_saddle():

@@ -18,6 +18,7 @@ FAULTS = {
 }
 PENDING = {
     Verdict.DRIVING: "A constraint has not reached its value",
+    Verdict.SLIPPED: "A constraint that nearly repeats the others has not kept its value",
     Verdict.STRESSED: "The stress does not yet balance the pressure",
     Verdict.SHIFTING: "The forces are small, but energy and geometry are not shown to have settled",
 }
@@ -65,8 +66,16 @@ def ending(roster: Roster, report: Report, row: int) -> tuple[Status, str | None
     if verdict not in FAULTS:
         cause = PENDING.get(verdict, f"The largest force is still {report.fmax[row]:.3g} eV/Å")
         steps = roster.evaluations[row] - roster.probes[row] - 1
-        return Status.UNCONVERGED, (
-            f"{cause} at the step limit of {steps}; feed the output back in or raise --max-steps."
-        )
+        pushed = ", after a push off a saddle" if roster.pushes[row] else ""
+        remedy = "feed the output back in or raise --max-steps"
+        if _loses_a_target(roster, row, verdict):
+            remedy = "run the input again with a higher --max-steps"
+        return Status.UNCONVERGED, f"{cause} at the step limit of {steps}{pushed}; {remedy}."
     when = "at the start" if report.phase[row] == Phase.STARTING else "even after a shorter step"
     return Status.FAILED, f"{FAULTS[verdict]} {when}; check the structure or try another model."
+
+
+def _loses_a_target(roster: Roster, row: int, verdict: Verdict) -> bool:
+    """The output names a straight angle without its value, so it must have been reached."""
+    straight = roster.holds is not None and roster.holds.axis[row].any()
+    return bool(straight) and verdict == Verdict.DRIVING

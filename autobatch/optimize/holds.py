@@ -14,10 +14,12 @@ from autobatch.chains import is_straight, minimum_images
 from autobatch.optimize import primitives
 from autobatch.optimize.rows import Rows, padded
 from autobatch.optimize.wilson import links_of
-from autobatch.structures import Structure
+from autobatch.structures import Bools, Floats, Structure
 
 REDUNDANT = 1e-10
 """Relative to the largest. A combination of constraints that is this weak repeats the others."""
+DEPENDENT = 0.02
+"""An equation with less than this share of its derivatives outside the others' is spare."""
 
 
 def equations(structure: Structure) -> int:
@@ -38,6 +40,8 @@ class Holds(Rows):
     """(B, C, 3) x, y and z in turn for the three equations of a straight angle; else zero."""
     target: Any
     """(B, C) As `primitives` measures it."""
+    spare: Any
+    """(B, C) True for those that are only checked, since the others should hold them too."""
 
     @classmethod
     def of(cls, structures: Sequence[Structure], room: int) -> Self:
@@ -68,10 +72,23 @@ def _equations(structure: Structure) -> Iterator[tuple[Any, ...]]:
         images = np.zeros((3, 3))
         images[: length - 1] = minimum_images(structure, held.atoms)
         if is_straight(held):
-            yield from ((atoms, images, length, axis, 0.0) for axis in np.eye(3))
+            yield from ((atoms, images, length, axis, 0.0, False) for axis in np.eye(3))
         else:
             target = math.pi - held.value if length == 3 else float(held.value)
-            yield atoms, images, length, np.zeros(3), target
+            yield atoms, images, length, np.zeros(3), target, False
+
+
+def dependent(jacobian: Floats) -> Bools:
+    """(C,) Which of one structure's equations, (C, 3R), all but follow from the others.
+
+    The angles of a flat ring do, and so do its dihedrals. What little they add changes abruptly
+    with the geometry, which stalls the steps and spoils the curvature.
+    """
+    from scipy.linalg import qr
+
+    directions = jacobian / np.linalg.norm(jacobian, axis=1, keepdims=True).clip(min=1e-12)
+    upper, order = qr(directions.T, mode="r", pivoting=True)
+    return ~np.isin(np.arange(len(order)), order[: (abs(upper.diagonal()) > DEPENDENT).sum()])
 
 
 class Unheld:

@@ -19,6 +19,7 @@ from autobatch.optimize.placing import Party
 from autobatch.optimize.progress import Criteria, Phase, Progress, Verdict
 from autobatch.optimize.roster import Roster
 from autobatch.optimize.rows import padded, upload
+from autobatch.optimize.turning import turned
 from autobatch.results import CELL_FIXED, Frame, Outcome
 from autobatch.settings import Settings
 from autobatch.structures import Bools, Ints, Structure
@@ -83,9 +84,12 @@ class Optimizer:
         for layout, rows in needs.layouts():
             members, names = [structures[r] for r in rows], [tickets[r] for r in rows]
             roster = Roster.of(members, names, layout, needs.strained[rows], self.pressure * GPa)
-            positions = padded([s.positions for s in members], layout.rows).astype(np.float64)
+            starts = [s.positions if self.max_steps == 0 else turned(s) for s in members]
+            positions = padded(starts, layout.rows).astype(np.float64)
             if layout.lattice:
                 positions[:, -3:] = roster.full_cells()
+            if roster.holds is not None:
+                roster.holds.spare = roster.dependent_holds(layout, positions)
             progress = Progress.starting(self._upload(positions), self._upload(roster.real))
             internal = needs.internal[rows] & (self.max_steps != 0)
             self._place(Party(layout, roster, progress, positions), internal)
@@ -172,21 +176,37 @@ class Optimizer:
         done = (report.verdict >= Verdict.CONVERGED) | self._out_of_steps(roster)
         unfit = (report.outgrown > 0) | (report.strays >= MOST_STRAYS)
         moving = unfit & ~done & (report.phase == Phase.RELAXING)
-        self._keep(layout, bucket, ~done & ~moving)
+        slipped = (report.verdict == Verdict.SLIPPED) & ~done & ~moving
+        self._keep(layout, bucket, ~done & ~moving & ~slipped)
+        if slipped.any():
+            party = self._party(layout, bucket, report, np.flatnonzero(slipped))
+            assert party.roster.holds is not None
+            party.roster.holds.spare[:] = False
+            self._place(party, party.roster.internal)
         if moving.any():
             party = self._party(layout, bucket, report, np.flatnonzero(moving))
             party.roster.rebuilds += 1
             fit = (report.strays[moving] < MOST_STRAYS) & (party.roster.rebuilds <= MOST_REBUILDS)
             self._place(party, fit)
-        if not self.aims.ensure_minimum:
-            return done
+        if self.aims.ensure_minimum:
+            return done & ~self._inspect(layout, bucket, report)
+        return done
+
+    def _inspect(self, layout: Layout, bucket: Bucket, report: Report) -> Bools:
+        """Start the search for the lowest curvature in the rows that are ready; return those."""
+        roster = bucket.roster
         can_vibrate = (roster.sizes > 1) & roster.free[:, : layout.atoms].any(axis=(1, 2))
         suspect = (report.verdict == Verdict.CONVERGED) & can_vibrate
+        if roster.holds is not None and suspect.any():
+            # A probe cannot follow equations that are enforced although they are dependent.
+            tangled = suspect & roster.dependent_holds(layout, report.positions).any(axis=1)
+            report.verdict[tangled] = Verdict.UNSURE
+            suspect &= ~tangled
         if suspect.any():
             inspecting = replace(layout, inspecting=True)
             party = self._party(inspecting, bucket, report, np.flatnonzero(suspect))
             self._place(party, party.roster.internal | (party.roster.sizes <= LARGEST_MODEL))
-        return done & ~suspect
+        return np.asarray(suspect)
 
     def _sort_inspected(self, layout: Layout, bucket: Bucket, report: Report) -> Bools:
         """Keep the rows whose search goes on, and push those on a saddle; return the rest."""

@@ -44,11 +44,13 @@ class Verdict(IntEnum):
     DRIVING = 1
     STRESSED = 2
     SHIFTING = 3
-    CONVERGED = 4
-    UNSURE = 5
+    SLIPPED = 4
+    """Converged but for a spare held value, which the others did not hold after all."""
+    CONVERGED = 5
+    UNSURE = 6
     """Converged, but the lowest curvature could not be found."""
-    NOT_FINITE = 6
-    RUNAWAY = 7
+    NOT_FINITE = 7
+    RUNAWAY = 8
 
 
 @dataclass
@@ -87,8 +89,10 @@ class Progress(Rows):
         for lack, applies in self.lacks(energy, remaining, space, criteria):
             verdict = torch.where(applies & (verdict == Verdict.CONVERGED), lack, verdict)
         if space.holds is not None:
-            unmet = space.shortfall(self.trial).abs().amax(dim=1) > MET
-            verdict = torch.where(unmet, Verdict.DRIVING, verdict)
+            unmet = space.shortfall(self.trial).abs() > MET
+            slipped = unmet.any(dim=1) & (verdict == Verdict.CONVERGED)
+            verdict = torch.where(slipped, Verdict.SLIPPED, verdict)
+            verdict = torch.where((unmet & ~space.holds.spare).any(dim=1), Verdict.DRIVING, verdict)
         fault = torch.where(finite, Verdict.RUNAWAY, Verdict.NOT_FINITE)
         verdict = torch.where(good | (self.phase == Phase.RELAXING), verdict, fault)
 

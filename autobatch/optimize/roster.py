@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from ase.cell import Cell
 
-from autobatch.optimize.holds import Holds
+from autobatch.optimize.holds import Holds, Normals, dependent
 from autobatch.optimize.lattice import Lattice
 from autobatch.optimize.layout import Layout
 from autobatch.optimize.rows import Rows, padded, upload
@@ -86,6 +86,19 @@ class Roster(Rows):
     def full_cells(self) -> Floats:
         """The periods, with unit vectors normal to them in place of the zeros."""
         return np.array([Cell(periods).complete() for periods in self.periods])
+
+    def dependent_holds(self, layout: Layout, positions: Floats) -> Bools:
+        """(B, C) Of those that are not yet spare."""
+        assert self.holds is not None
+        # Which of a straight angle's three equations repeats the others changes as it turns.
+        eligible = (self.holds.length > 0) & ~self.holds.axis.any(axis=2) & ~self.holds.spare
+        found = np.zeros_like(eligible, bool)
+        if len(rows := np.flatnonzero(eligible.sum(axis=1) > 1)):
+            normals = self.space(layout, torch.device("cpu")).normals(torch.from_numpy(positions))
+            assert isinstance(normals, Normals)
+            for row in rows:
+                found[row, eligible[row]] = dependent(normals.jacobian[row].numpy()[eligible[row]])
+        return found
 
     def space(self, layout: Layout, device: torch.device) -> Space:
         free, lattice = self.free.copy(), None

@@ -63,8 +63,8 @@ class Space(Rows):
         jacobian.scatter_add_(2, self.holds.atoms[..., None].expand_as(derivatives), derivatives)
         if self.lattice is not None:
             jacobian[:, :, -3:] = self.lattice.virials(links, derivatives).unflatten(2, (3, 3))
-        jacobian = (jacobian * self.free[:, None]).flatten(2)
-        return Normals(shortfall, jacobian, yielding(jacobian))
+        jacobian = (jacobian * self.free[:, None]).flatten(2) * ~self.holds.spare[..., None]
+        return Normals(shortfall * ~self.holds.spare, jacobian, yielding(jacobian))
 
     def restored(self, positions: Tensor, slack: Tensor | float) -> Tensor:
         """The nearest geometry whose held values fall short by just `slack`, by Newton's method."""

@@ -1,0 +1,79 @@
+"""The geometry to start from: with one side of a bond turned to a dihedral's stated value.
+
+Driving the dihedral alone takes the cheapest way there. About a double or an amide bond that is to
+swing one substituent and leave the other behind, which ends in a wrong and much higher minimum.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from ase.data import covalent_radii
+
+from autobatch.chains import MET, HeldChain
+from autobatch.optimize.layout import LARGEST_MODEL
+from autobatch.optimize.topology import bond_matrix, directed_bonds, fragments
+from autobatch.structures import Bools, Floats, Structure
+
+CLEARANCE = 0.7
+"""Å beyond their covalent radii. A turn brings no two atoms closer."""
+BACKING_OFF = math.radians(10)
+"""A turn that would is shortened by this much at a time, and the rest of it is driven."""
+
+
+def turned(structure: Structure) -> Floats:
+    """The structure's own positions stay as they are."""
+    positions = structure.positions
+    if not structure.held or structure.periodic or len(structure) > LARGEST_MODEL:
+        return positions
+    chains = [HeldChain(held, structure) for held in structure.held]
+    for chain in chains:
+        if len(chain.atoms) == 4 and abs(chain.shortfall(positions)) > MET:
+            turns = _turns(structure, positions, chain)
+            positions = next((x for x in turns if _no_worse(chains, positions, x)), positions)
+    return positions
+
+
+def _turns(structure: Structure, positions: Floats, dihedral: HeldChain) -> Iterator[Floats]:
+    """Those without a clash, the fullest first."""
+    from scipy.spatial.transform import Rotation
+
+    whole, sides = dihedral.shortfall(positions), _sides(structure, dihedral.atoms)
+    for angle in math.copysign(1, whole) * np.arange(abs(whole), 0, -BACKING_OFF):
+        for side, base, pivot in sides:
+            axis = positions[pivot] - positions[base]
+            rotation = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis))
+            moved = positions.copy()
+            moved[side] = positions[pivot] + rotation.apply(positions[side] - positions[pivot])
+            if not _clashes(structure, side, positions, moved):
+                yield moved
+
+
+def _sides(structure: Structure, atoms: list[int]) -> list[tuple[Bools, int, int]]:
+    """The atoms that may turn, the fewer first, each with the bond that points at them."""
+    first, near, far, last = atoms
+    real = np.ones((1, len(structure)), bool)
+    bonded = bond_matrix(structure.numbers[None], structure.positions[None], real)
+    if not bonded[0, near, far]:
+        return []
+    bonded[0, [near, far], [far, near]] = False
+    part = fragments(directed_bonds(bonded), len(structure))
+    if not part[first] == part[near] != part[far] == part[last]:
+        return []
+    sides = []
+    for base, pivot in (near, far), (far, near):
+        side = part == part[pivot]
+        side[pivot] = False
+        if structure.fixed is None or not structure.fixed[side].any():
+            sides.append((side, base, pivot))
+    return sorted(sides, key=lambda entry: entry[0].sum())
+
+
+def _clashes(structure: Structure, side: Bools, before: Floats, after: Floats) -> bool:
+    radii = covalent_radii[structure.numbers]
+    old, new = (np.linalg.norm(x[side, None] - x[~side], axis=2) for x in (before, after))
+    return bool((new < np.minimum(radii[side, None] + radii[~side] + CLEARANCE, old - MET)).any())
+
+
+def _no_worse(chains: list[HeldChain], before: Floats, after: Floats) -> bool:
+    return all(abs(c.shortfall(after)) < abs(c.shortfall(before)) + MET for c in chains)
