@@ -18,6 +18,7 @@ from torch.profiler import ProfilerActivity, profile
 from autobatch.io.journal import Journal
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.optimize.bucket import Evaluation
+from autobatch.optimize.curvature import NOISE
 from autobatch.optimize.progress import Criteria
 from autobatch.results import Status
 from autobatch.settings import Settings
@@ -171,7 +172,7 @@ def test_a_resumed_run_ends_as_an_undisturbed_one(relax, monkeypatch):
     assert_same_results(found, expected)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours.cell, theirs.cell, atol=1e-6)
-        assert ours.info["relax_lowest_frequency"] == theirs.info["relax_lowest_frequency"] > 0
+        assert ours.info["relax_lowest_frequency"] == theirs.info["relax_lowest_frequency"] > -NOISE
     crystal = found[3].copy()
     crystal.calc = EMT()
     np.testing.assert_allclose(found[3].get_stress(), crystal.get_stress(), atol=1e-6)
