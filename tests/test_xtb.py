@@ -11,6 +11,7 @@ from tblite.interface import Calculator
 from test_potentials import in_state, load
 
 from autobatch import RelaxError
+from autobatch import relax as relaxed
 from autobatch.potentials.models import MODELS, choose_model
 from autobatch.potentials.xtb import SOLVENTS, valence_shell
 from autobatch.settings import Settings
@@ -113,3 +114,11 @@ def test_a_state_beyond_the_valence_shell_fails_alone(relax):
     assert all("valence shell" in atoms.info["relax_reason"] for atoms in results[:4])
     assert all(atoms.calc is None for atoms in results[:4])
     assert [atoms.info["relax_status"] for atoms in results[4:]] == ["converged"] * 4
+
+
+def test_the_torque_of_the_solvents_grid_does_not_keep_water_turning():
+    images = [rattled("H2O", seed) for seed in range(3)]
+    for seed, atoms in enumerate(images):
+        atoms.rotate(37 * seed, (1, 2, seed))
+    for atoms in relaxed(images, model="gfn2-xtb", solvent="water", config="tight", max_steps=60):
+        assert np.linalg.norm(directly(atoms, "water")[1], axis=1).max() < 0.0011

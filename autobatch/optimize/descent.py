@@ -26,6 +26,8 @@ KEEPING_UP = 1.5
 """eV/Å. They are driven no further until the remaining forces are under this."""
 NO_DRIVE = 0.002
 """Å or rad. A correction this short only makes up for rounding."""
+LONG_TURN = 0.05
+"""Å or rad. A molecule's longer turns must pay off in energy."""
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Descent(Rows):
     radius: Tensor
     turning: Tensor
     """(B,) Whether the structure may translate and rotate as a whole."""
+    torqued: Tensor
+    """(B,) Whether it may because little but a net torque was left."""
     strays: Tensor
     """(B,) How many steps in a row could not be followed."""
     outgrown: Tensor
@@ -56,7 +60,7 @@ class Descent(Rows):
         vector = zero.new_zeros(len(zero), chart.width)
         history, radius = History.empty(vector), zero + FIRST_RADIUS
         never = zero.bool()
-        return cls(chart, history, vector, vector, zero, radius, turning, zero, never, never)
+        return cls(chart, history, vector, vector, zero, radius, turning, never, zero, never, never)
 
     def advance(self, progress: Progress) -> Tensor:
         """The next trial geometry, (B, N, 3), one step from the last good one."""
@@ -125,7 +129,9 @@ class Descent(Rows):
         self.history.append(step, powell_damped(step, response, tangent.stiffness * step), usable)
 
         radius = next_radius(self.radius, self.length, *slopes, progress.rise)
-        radius = torch.where(usable, radius, self.radius)
+        # A solvent's surface grid ripples as a molecule turns, too finely for two slopes to show.
+        in_vain = self.torqued & (self.length > LONG_TURN) & (progress.rise > 0.1 * slopes[0])
+        radius = torch.where(usable, torch.where(in_vain, self.length / 2, radius), self.radius)
         self.radius = torch.where(retreating & stepped, RETREAT * self.length, radius)
 
     def driving_forces(self, progress: Progress) -> Tensor:
@@ -135,5 +141,7 @@ class Descent(Rows):
         """
         forces = self.chart.space.remaining(progress.positions, progress.forces)
         rigid = rigid_part(forces, progress.positions, progress.real)
-        self.turning = self.turning | (largest_norm(forces - rigid) < 0.5 * largest_norm(rigid))
+        mostly_rigid = largest_norm(forces - rigid) < 0.5 * largest_norm(rigid)
+        self.torqued = self.torqued | (mostly_rigid & ~self.turning)
+        self.turning = self.turning | mostly_rigid
         return where_rows(self.turning, forces, forces - rigid)
