@@ -1,6 +1,6 @@
 """What a second worker gains, and how many results a second the client can take in.
 
-python -m benchmarks.cluster speedup [--molecules 300]
+python -m benchmarks.cluster speedup [--molecules 180]
 python -m benchmarks.cluster client [--structures 50000]
 """
 
@@ -82,7 +82,7 @@ def client(folder: Path, structures: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["speedup", "client"])
-    parser.add_argument("--molecules", type=int, default=300)
+    parser.add_argument("--molecules", type=int, default=180)
     parser.add_argument("--structures", type=int, default=50_000)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
