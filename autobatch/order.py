@@ -43,9 +43,7 @@ class Order:
 
     def pairs(self) -> Stage[tuple[list[Pair], Shard | None]]:
         """The inputs with their outputs, and the shard that is still to be taken of each."""
-        # A pattern such as * catches the folder of outputs too.
-        inputs = [p for p in self.inputs if not self.folder or p.resolve() != self.folder.resolve()]
-        sources = yield from find_inputs(inputs or self.inputs, self.select)
+        sources = yield from find_inputs(self.inputs, self.select, self.folder)
         if self.output is not None and self.folder is None:
             return [Pair(sources[0], Path(self.output))], self.shard
         if self.shard is None:

@@ -20,11 +20,20 @@ class Pair(NamedTuple):
     output: Path
 
 
-def find_inputs(paths: Sequence[Path], select: str | None) -> Stage[list[files.Input]]:
+def find_inputs(
+    paths: Sequence[Path], select: str | None, output_folder: Path | None
+) -> Stage[list[files.Input]]:
     """The named files and those in the named folders, each once, without our own earlier work."""
     found: dict[Path, Path] = {}
     for path in paths:
-        for file in (yield from _structure_files(path)) if path.is_dir() else [path]:
+        if not path.is_dir():
+            entries = [path]
+        elif len(paths) > 1 and output_folder and path.resolve() == output_folder.resolve():
+            # A pattern such as * catches it. It may be empty, and its outputs are not meant.
+            entries = [file for file in (yield from _structure_files(path)) if not _is_ours(file)]
+        elif not (entries := (yield from _structure_files(path))):
+            raise InputError(f"{path}: this folder holds no files of structures")
+        for file in entries:
             found.setdefault(Path(os.path.realpath(file)), file)
     named = list(found.values())
     if len(named) > 1:
@@ -33,16 +42,22 @@ def find_inputs(paths: Sequence[Path], select: str | None) -> Stage[list[files.I
             text = f"Skipping what relax wrote earlier: {some(sorted(skipped))}"
             yield Notice(text, warning=False)
         named = [path for path in named if path not in skipped]
+    if not named:
+        raise InputError(f"{some(paths)}: there is no file of structures among these")
     return [files.Input(path, select) for path in named]
 
 
+def _is_ours(path: Path) -> bool:
+    return path.suffix == ".journal" or files.is_output(path)
+
+
 def _earlier_work(paths: list[Path]) -> set[Path]:
-    journals = {path for path in paths if path.suffix == ".journal"}
-    outputs = {path for path in paths if path not in journals and files.is_output(path)}
-    if len(journals | outputs) < len(paths):
-        return journals | outputs
+    ours = set(filter(_is_ours, paths))
+    if len(ours) < len(paths):
+        return ours
     # With nothing else, the outputs are meant, to be continued; but not their own continuations.
-    return journals | (outputs & {path.with_suffix(f".relaxed{path.suffix}") for path in outputs})
+    continuations = {path.with_suffix(f".relaxed{path.suffix}") for path in ours}
+    return {path for path in ours if path.suffix == ".journal" or path in continuations}
 
 
 def _structure_files(folder: Path) -> Stage[list[Path]]:
@@ -51,9 +66,7 @@ def _structure_files(folder: Path) -> Stage[list[Path]]:
         wanted = {path for path in entries if _holds_structures(path)}
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror}") from None
-    if not wanted:
-        raise InputError(f"{folder}: this folder holds no files of structures")
-    if others := [path for path in entries if path not in wanted]:
+    if wanted and (others := [path for path in entries if path not in wanted]):
         yield Notice(
             f"Skipping what is not known to hold structures: {some(others)}", warning=False
         )

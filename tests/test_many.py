@@ -82,6 +82,13 @@ def test_results_pooled_with_new_structures_are_an_input(relax):
     assert listed("out") == ["pool.relaxed.xyz"]
 
 
+def test_new_structures_in_the_output_folder_are_relaxed_when_it_is_named(relax):
+    ase.io.write("extra.xyz", IMAGES[:1])
+    for _ in range(2):
+        assert relax("run", "extra.xyz", "in", "-o", "in", *TOY).returncode == 0
+        assert len(list(Path("in").glob("*.relaxed.*"))) == len(FILES) + 1
+
+
 def test_shards_that_share_an_output_do_not_replace_each_other(relax):
     command = ["run", "in/b.xyz", "-o", "out.xyz", "--overwrite", *TOY, "--shard"]
     first, second = relax(*command, "1/2"), relax(*command, "2/2")
