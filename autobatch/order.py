@@ -65,12 +65,13 @@ class Order:
         """Refuse every file that could not be written or is needed, and make the folders."""
         outputs = [output for _, output in pairs]
         taken = identities([self.settings.weights, *(source.path for source, _ in pairs)])
-        for output in outputs if writes else ():
-            files.check_format(output)
-        for folder in filter(None, (self.folder, self.settings.trajectory) if writes else ()):
-            make_folder(folder)
-        for output in outputs if writes else ():
-            check_destination(output, taken)
+        if writes:
+            for output in outputs:
+                files.check_format(output)
+            for folder in filter(None, (self.folder, self.settings.trajectory)):
+                make_folder(folder)
+            for output in outputs:
+                check_destination(output, taken)
         taken |= identities([*outputs, *map(journal_path, outputs)])
         for path in filter(None, (self.report, self.summary)):
             check_destination(path, taken)

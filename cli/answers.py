@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.text import Text
 
 from autobatch.ensemble.criteria import EVERY_FLAG, Criteria
 
 from .groups import show_groups
 from .options import switch
 from .progress import follow
-from .terminal import say
+from .terminal import wrote
 
 app = typer.Typer()
 
@@ -83,7 +82,8 @@ def rank(
     from autobatch.rank import rank
 
     show_groups(follow(rank(results, output, summary, criteria, overwrite))["groups"], group_by)
-    _wrote(output, summary)
+    for path in filter(None, (output, summary)):
+        wrote(path)
 
 
 @app.command()
@@ -107,13 +107,8 @@ def report(
 
     criteria = Criteria(keep=_flags(keep))
     follow(write_page(results, output, run_report, molecules, criteria, overwrite))
-    _wrote(output)
+    wrote(output)
 
 
 def _flags(given: list[str] | None) -> frozenset[str]:
     return frozenset(" ".join(given or ()).replace(",", " ").split())
-
-
-def _wrote(*paths: Path | None) -> None:
-    for path in filter(None, paths):
-        say(Text.assemble("Wrote ", (str(path), "bold")))

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from autobatch.errors import some
 
-from .terminal import duration, plural, say, size, stderr, stdout
+from .terminal import duration, plural, say, size, stderr, stdout, wrote
 
 if TYPE_CHECKING:
     from autobatch.status import Standing
@@ -45,13 +45,13 @@ def show_run(report: Report) -> None:
         where = f", in {some([each['output'] for each in unsound])}," * (len(outputs) > 1)
         say(f"The key relax_reason of each of the others{where} gives cause and remedy.")
     written = [each for each in outputs if not each["up_to_date"]]
-    say(Text.assemble("Wrote ", (_named(written), "bold")))
+    wrote(_named(written))
 
 
 def show_merged(totals: Report, output: Path) -> None:
     say(_counts(totals["counts"]))
     _show_flags(totals)
-    say(Text.assemble("Wrote ", (str(output), "bold")))
+    wrote(output)
 
 
 def _named(outputs: list[Report]) -> str:

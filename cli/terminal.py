@@ -21,6 +21,10 @@ def warn(text: str) -> None:
     say(Text.assemble(("warning: ", "bold yellow"), text))
 
 
+def wrote(what: object) -> None:
+    say(Text.assemble("Wrote ", (str(what), "bold")))
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"

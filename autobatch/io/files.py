@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import batched, islice
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ class Input:
         if start:
             raise start[0].error(self.path)
 
-    @property
+    @cached_property
     def metadata(self) -> dict[str, Any]:
         return read_metadata(self.path) if self.format.is_database else {}
 
@@ -203,7 +204,8 @@ def read_summary(path: Path) -> Summary | None:
 def is_output(path: Path) -> bool:
     """Whether the file holds results of relax and nothing else."""
     try:
-        return all("relax_job" in keys for keys in _keys(path)) and not holds_nothing(path)
+        ours = ("relax_job" in keys for keys in _keys(path))
+        return next(ours, False) and all(ours)
     except _NOT_OURS:
         return False
 
