@@ -23,7 +23,7 @@ bench: .venv/ready .venv-peers/ready
 	$(BIN)/python -m benchmarks.orb_speed
 	$(BIN)/python -m benchmarks.start_up
 	$(BIN)/python -m benchmarks.end_to_end
-	$(BIN)/python -m benchmarks.evaluations
+	$(BIN)/python -m benchmarks.evaluations --recorded
 	$(BIN)/python -m benchmarks.step_cost
 
 bench-scale: .venv/ready

@@ -1,11 +1,13 @@
-"""drugs12 on 7net-0 + D3 to 0.01 eV/Å: relax, Sella, ASE's LBFGS and TorchSim, one after another.
+"""drugs12 on 7net-0 + D3 to 0.01 eV/Å: relax, Sella and TorchSim, one after another.
 
-python -m benchmarks.end_to_end
+python -m benchmarks.end_to_end [--with-ase]
 
 Each gets one thread, since SevenNet gains little from a second on molecules this small. Takes about
-an hour, nearly all of it the peers', and draws build/speed.png.
+half an hour, nearly all of it the peers', and draws build/speed.png.
+ASE's LBFGS takes as long again.
 """
 
+import argparse
 import json
 import os
 import subprocess
@@ -52,7 +54,7 @@ def peer(name: str) -> dict:
 def draw(results: dict[str, dict], path: Path) -> None:
     figure = Figure(figsize=(7.2, 2.3), dpi=150, layout="constrained")
     axes, seconds = figure.subplots(), [result["seconds"] for result in results.values()]
-    bars = axes.barh(list(results), seconds, color=["#0b7285"] + ["#adb5bd"] * len(PEERS))
+    bars = axes.barh(list(results), seconds, color=["#0b7285"] + ["#adb5bd"] * len(seconds[1:]))
     labels = [
         f"{r['seconds']:.0f} s, {r['evaluations'] / 12:.0f} evaluations each"
         for r in results.values()
@@ -69,10 +71,13 @@ def draw(results: dict[str, dict], path: Path) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--with-ase", action="store_true", help="run ASE's LBFGS too")
+    with_ase = parser.parse_args().with_ase
     print(machine())
     os.environ["OMP_NUM_THREADS"] = "1"
     results: dict[str, dict] = {}
-    for name in ("relax", *PEERS):
+    for name in ("relax", *(name for name in PEERS if with_ase or PEERS[name] != "ase")):
         start = time.perf_counter()
         results[name] = found = peer(PEERS[name]) if name in PEERS else ours()
         start_up, mine = time.perf_counter() - start - found["seconds"], results["relax"]
