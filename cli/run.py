@@ -104,7 +104,7 @@ def plan(
 @command(app, ["relax merge molecules.relaxed.*-of-8.xyz -o molecules.relaxed.xyz"])
 def merge(
     shards: Annotated[
-        list[Path], typer.Argument(metavar="SHARDS", help="The outputs of `run --shard`.")
+        list[Path], typer.Argument(metavar="SHARDS", help="The outputs of a job with --shard.")
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="PATH", help="Its suffix gives the format.")

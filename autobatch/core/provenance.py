@@ -93,6 +93,11 @@ class Provenance:
     def model(self) -> str:
         return self.facts["model"]
 
+    @property
+    def method(self) -> str | None:
+        """The command whose studies made the results; None for a plain relaxation."""
+        return self.facts.get("method")
+
     def changes_since(self, earlier: "Provenance") -> list[str]:
         changes = []
         for name in self.facts | earlier.facts:
@@ -101,6 +106,8 @@ class Provenance:
                 continue
             if name == "input" and then.partition(COMPANIONS)[0] == now.partition(COMPANIONS)[0]:
                 changes.append("the input's .CHRG, .UHF or file of coordinates is new or changed")
+            elif name == "method":
+                return [f"it is the work of `relax {earlier.method or 'run'}`"]
             else:
                 changes.append(
                     _FILE_CHANGES.get(name, f"{flag(name)} changed from {then} to {now}")

@@ -27,6 +27,12 @@ ENSEMBLE_GIBBS, CONFORMATIONAL_ENTROPY = "relax_ensemble_gibbs", "relax_conforma
 """The keys of thermochemistry, in eV, eV/K and K. The last two are of a ranked group."""
 PREVIOUS_ENERGY, PREVIOUS_MODEL = "relax_previous_energy", "relax_previous_model"
 """The keys for those of the result that was the input."""
+GROUP, PARENT, TOTAL_EVALUATIONS = "relax_group", "relax_parent", "relax_total_evaluations"
+"""The keys of a study's results: which belong together, the index of the input structure that
+they came from, and all that their search or scan spent."""
+TOO_HIGH, NEAR_KNOWN = "given up, as too high", "given up, as near a known minimum"
+OUT_OF_EVALUATIONS = "out of evaluations"
+"""The reasons for which a `StopRule` ends a start."""
 
 
 class Status(StrEnum):

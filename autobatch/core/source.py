@@ -1,6 +1,6 @@
-"""Where a job's structures come from: a file, or something that makes them as the job goes."""
+"""Where a job's structures come from: a file, or a study that makes them from earlier results."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,19 +13,53 @@ class Source(Protocol):
     """What messages and reports call it."""
     digest: str
     """The same for as long as it yields the same structures under the same indices."""
-    repeatable: bool
-    """Whether it can be read once to size the job, and again to relax it."""
 
     @property
     def metadata(self) -> dict[str, Any]:
         """For an output that is a database."""
 
-    def __iter__(self) -> Iterator[Structure | None]:
-        """One that is not repeatable may yield None, while it waits for results."""
-
-    def learn(self, records: Iterable[Record]) -> None:
-        """Take note of finished structures: those of an interrupted run first, then each step's."""
+    def __iter__(self) -> Iterator[Structure]: ...
 
 
-def present(structures: Iterable[Structure | None]) -> Iterator[Structure]:
-    return (structure for structure in structures if structure is not None)
+class Study(Protocol):
+    """Work on one molecule in rounds, such as a conformer search or a scan.
+
+    A resumed job has it `learn` the finished rounds again without their being proposed, and any
+    call may run on a pickled copy. So all that it knows must come from `learn`.
+    """
+
+    def propose(self) -> list[Structure]:
+        """The starts of the next round, as new objects. None are left once it is finished."""
+
+    def learn(self, records: list[Record]) -> None:
+        """Take in a whole round, in its order and as a journal keeps it: with the `info`, `arrays`
+        and `data` of each start, but the geometry and flags of its result."""
+
+    def results(self) -> list[Record]:
+        """What goes into the output: at least one record, if only to say why there are no more."""
+
+    def summary(self) -> str:
+        """How far it is, in a line."""
+
+
+class Method(Protocol):
+    """What a command makes of each structure of its input, if it does more than relax it."""
+
+    name: str
+    """The command's."""
+    activity: str
+    """Begins its line of progress, such as `Searching`."""
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """Its own options that change results, for `relax_job`."""
+
+    def output_name(self, stem: str, mark: str, suffix: str) -> str:
+        """For an input's stem and usual suffix, with the `mark` of a shard."""
+
+    def studies(self, structure: Structure) -> list[Study]:
+        """Cheap, since a resumed job asks again. Raises `Unsuitable` if there can be none."""
+
+
+class Unsuitable(Exception):
+    """Why a structure cannot be studied, with the remedy."""

@@ -34,6 +34,28 @@ class FixedInternal(NamedTuple):
     value: float
 
 
+class KnownMinima(NamedTuple):
+    """Of one molecule, with a row for each image of a minimum under its symmetry."""
+
+    dihedrals: Ints
+    """(T, 4) The atoms."""
+    angles: Floats
+    """(K, T) rad."""
+    energies: Floats
+    """(K,) eV."""
+
+
+class StopRule(NamedTuple):
+    """When a study gives up a start. Such a start is only minimised, and gets no frequencies."""
+
+    most_evaluations: int
+    """Of every kind."""
+    ceiling: float = np.inf
+    """eV. It ends once it is unlikely to fall below this."""
+    known: KnownMinima | None = None
+    """It ends once it is about to reach one of these."""
+
+
 class ConnectionTable(NamedTuple):
     """What a PDB or MOL2 file says of the chemistry, which may be nothing."""
 
@@ -72,7 +94,8 @@ class Structure:
     source: int = 0
     """Which of the job's inputs it came from."""
     parent: int | None = None
-    """For one that a source generated, the index of the structure that it was made from."""
+    """For the start of a study, the index of the input structure that is studied."""
+    stop: StopRule | None = None
     fixed_internals: tuple[FixedInternal, ...] = ()
     """The distances, angles and dihedrals that must not change, once the checks have run."""
     came_constrained: bool = False

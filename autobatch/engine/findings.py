@@ -76,8 +76,11 @@ class Findings:
         self._rejections: dict[str, Mentions] = defaultdict(Mentions)
         self._flags: dict[str, Mentions] = defaultdict(Mentions)
         self._constrained, self._release = Mentions(), settings.release
+        self._parents: set[tuple[int, int | None]] = set()
 
     def add(self, structure: Structure) -> None:
+        if structure.parent is not None and not self._is_first_start(structure):
+            return
         if reason := structure.rejection:
             self.rejected += 1
             # Causes have their own numbers in them, but those of a kind share their remedy.
@@ -92,9 +95,16 @@ class Findings:
             if getattr(structure, name) not in (None, value):
                 self._overruled[name].add(self._place(structure))
 
+    def _is_first_start(self, start: Structure) -> bool:
+        """A study's starts are alike, and it gives the reason itself if they are rejected."""
+        if start.rejection or (start.source, start.parent) in self._parents:
+            return False
+        self._parents.add((start.source, start.parent))
+        return True
+
     def _place(self, structure: Structure) -> str:
         source = f"{self.sources[structure.source]}, " if self.sources else ""
-        return f"{source}index {structure.index}"
+        return f"{source}index {structure.index if structure.parent is None else structure.parent}"
 
     def matters(self) -> Iterator[tuple[str, Notice]]:
         """Each with a name, by which it can be told only once."""

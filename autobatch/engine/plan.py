@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from autobatch.batching.store import StoredLadders
 from autobatch.chem.checks import checked
 from autobatch.core.events import Event, Notice
 from autobatch.core.settings import Coordinates, Settings
-from autobatch.core.source import present
 from autobatch.core.structures import Floats, Structure, in_passes
 from autobatch.engine.findings import Findings
 from autobatch.engine.protocol import Engine, Work
@@ -71,7 +70,7 @@ class Plan:
                     yield None
                     continue
                 ready = chain([first], iter(queue.__next__, None))  # until it waits, or ends
-                for found, costs in self.survey(present(ready), engine):
+                for found, costs in self.survey(cast(Iterator[Structure], ready), engine):
                     news.extend([*self.notices(), *engine.prepare(self)])
                     yield from map(Candidate, found, costs.tolist())
 

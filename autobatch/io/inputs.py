@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import batched, islice
@@ -12,7 +12,6 @@ from typing import Any
 
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import COMPANIONS, digest
-from autobatch.core.results import Record
 from autobatch.core.structures import Structure
 from autobatch.io import formats
 from autobatch.io.conventions import keep_rejected, retire_results
@@ -28,8 +27,6 @@ LARGE_BYTES = 50e6
 
 class Input:
     """A file of structures, which is read more than once and must not change meanwhile."""
-
-    repeatable = True
 
     def __init__(self, path: Path, select: str | None = None) -> None:
         self.path, self.select = path, select
@@ -87,9 +84,6 @@ class Input:
             start.append(item)
         if start:
             raise start[0].error(self.path)
-
-    def learn(self, records: Iterable[Record]) -> None:
-        """A file stays as it is, whatever the results."""
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

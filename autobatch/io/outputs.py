@@ -12,7 +12,15 @@ import numpy as np
 
 from autobatch.core.errors import InputError, OutputError, one_line
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import FREQUENCIES, Outcome, Record, Status
+from autobatch.core.results import (
+    FREQUENCIES,
+    GROUP,
+    PARENT,
+    TOTAL_EVALUATIONS,
+    Outcome,
+    Record,
+    Status,
+)
 from autobatch.core.structures import Structure
 from autobatch.io import formats
 from autobatch.io.atomic import replacing
@@ -83,16 +91,27 @@ class Totals:
     counts: Counter[Status] = field(default_factory=Counter)
     flags: Counter[str] = field(default_factory=Counter)
     evaluations: int = 0
+    parents: int = 0
+    """The input structures behind them."""
+    _last: tuple[object, object] = (None, None)
 
-    def add(self, status: Status, flags: Iterable[str], evaluations: int) -> None:
+    def add(
+        self, status: Status, flags: Iterable[str], evaluations: int, keys: dict[str, Any]
+    ) -> None:
         self.counts[status] += 1
         for flag in flags:
             self.flags[flag] += 1
+        parent, group = keys.get(PARENT), keys.get(GROUP)
+        self.parents += parent is None or parent != self._last[0]
+        if TOTAL_EVALUATIONS in keys:  # which all results of a group repeat
+            evaluations = keys[TOTAL_EVALUATIONS] * (group is None or self._last != (parent, group))
         self.evaluations += evaluations
+        self._last = parent, group
 
     def counting(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            self.add(record.outcome.status, record.flags, record.outcome.evaluations)
+            outcome = record.outcome
+            self.add(outcome.status, record.flags, outcome.evaluations, outcome.keys)
             yield record
 
 
@@ -108,7 +127,7 @@ def read_totals(path: Path) -> Totals | None:
             if keys["relax_job"] != name or keys["relax_index"] <= last:
                 return None
             last, flags = keys["relax_index"], _flags(keys.get("relax_flags", ""))
-            totals.add(Status(keys["relax_status"]), flags, keys["relax_evaluations"])
+            totals.add(Status(keys["relax_status"]), flags, keys["relax_evaluations"], keys)
     except _NOT_OURS:
         return None
     return totals if totals and totals.job.count == totals.counts.total() else None

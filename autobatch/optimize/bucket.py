@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from autobatch.core.structures import Bools, Floats, Ints, Structure
 from autobatch.optimize.constraints.dihedrals import rotated_to_targets
 from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
+from autobatch.optimize.giving_up import Descent
 from autobatch.optimize.handover import Handover
 from autobatch.optimize.iterate import Iterate, LowestPoint
 from autobatch.optimize.lattice import Lattice
@@ -71,6 +73,8 @@ class HostState(Rows):
     """The `Outcome` of each, once a phase has given it one. A later phase adds to it."""
     handover: Handover | None = None
     """In mixed precision."""
+    descent: Descent | None = None
+    """For starts that may be given up."""
 
     @classmethod
     def of(
@@ -120,6 +124,8 @@ class HostState(Rows):
             host.constraints.redundant = host.dependent_constraints()
         if options.rounding is not None:
             host.handover = Handover.starting(options.rounding, host.positions)
+        if options.gives_up:
+            host.descent = Descent.under([s.stop for s in structures if s.stop is not None])
         return host
 
     @property
@@ -205,6 +211,15 @@ class Bucket(Rows):
 
 
 def new_buckets(
+    structures: Sequence[Structure], tickets: Ints, options: OptimizerOptions, device: torch.device
+) -> Iterator[Bucket]:
+    ruled = np.array([structure.stop is not None for structure in structures], bool)
+    for chosen, own in (~ruled, options), (ruled, options.for_stop_rules):
+        if chosen.any():
+            yield from _buckets(list(compress(structures, chosen)), tickets[chosen], own, device)
+
+
+def _buckets(
     structures: Sequence[Structure], tickets: Ints, options: OptimizerOptions, device: torch.device
 ) -> Iterator[Bucket]:
     dimensions = Dimensions.of(structures, options)

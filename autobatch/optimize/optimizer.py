@@ -13,11 +13,11 @@ from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, download, upload
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, Structure
-from autobatch.optimize.bucket import Bucket, new_buckets
+from autobatch.optimize.bucket import Bucket, HostState, new_buckets
 from autobatch.optimize.layout import Layout
 from autobatch.optimize.options import OptimizerOptions
 from autobatch.optimize.phases import phases_for
-from autobatch.optimize.phases.phase import Phase
+from autobatch.optimize.phases.phase import Phase, Routing
 
 
 class Optimizer:
@@ -58,7 +58,7 @@ class Optimizer:
             frequencies=frequencies,
         )
         self.device, self._phases = torch.device(device), phases_for(self.options)
-        self._buckets: dict[tuple[type[Phase], Layout], Phase] = {}
+        self._buckets: dict[tuple[type[Phase], Layout, bool], Phase] = {}
         self._batch: Batch | None = None
         self._prepared: dict[tuple[int, ...], list[Phase]] = {}
 
@@ -132,7 +132,7 @@ class Optimizer:
         judged, outcomes, displaced = self._take_all(), [], []
         for readback in readbacks:
             bucket = judged.pop(0)  # One by one, so that only one exists twice.
-            routing = bucket.route(readback)
+            routing = _under_stop_rules(bucket.host, bucket.route(readback))
             self._keep(bucket, routing.staying)
             if routing.restarting.any() and routing.displaced:
                 displaced.append(bucket.part(routing.restarting))
@@ -218,6 +218,15 @@ class Optimizer:
             self._add(part)
 
     def _add(self, bucket: Phase) -> None:
-        present = self._buckets.get(key := (type(bucket), bucket.host.layout))
+        host = bucket.host
+        present = self._buckets.get(key := (type(bucket), host.layout, host.options.gives_up))
         self._buckets[key] = bucket if present is None else bucket.join([present, bucket])
         self._batch = None
+
+
+def _under_stop_rules(host: HostState, routing: Routing) -> Routing:
+    if host.descent is None:
+        return routing
+    going = ~host.descent.give_up(host, routing.staying | routing.restarting)
+    staying, restarting = routing.staying & going, routing.restarting & going
+    return routing._replace(staying=staying, passing=np.zeros_like(going), restarting=restarting)

@@ -27,6 +27,12 @@ class OptimizerOptions(NamedTuple):
     frequencies: bool
     rounding: Rounding | None = None
     """Of the potential's rough evaluations, if it may be asked for them."""
+    gives_up: bool = False
+    """Whether these are for starts with a `StopRule`."""
+
+    @property
+    def for_stop_rules(self) -> "OptimizerOptions":
+        return self._replace(gives_up=True, ensure_minimum=False, frequencies=False)
 
     @property
     def bounds_last_step(self) -> bool:

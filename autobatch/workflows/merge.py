@@ -8,10 +8,11 @@ from pathlib import Path
 
 from autobatch.core.errors import InputError, some
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import Record
+from autobatch.core.results import PARENT, Record
 from autobatch.io.atomic import allow_many_open_files, check_destination
 from autobatch.io.inputs import read_metadata
 from autobatch.io.journal import journal_path
+from autobatch.io.journal.studies import renumbered
 from autobatch.io.lock import locked
 from autobatch.io.outputs import (
     Totals,
@@ -37,32 +38,34 @@ def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:
         if totals := complete_output(output, job, overwrite):
             return totals
         totals = Totals(job)
-        records = totals.counting(_in_order([path for path, *_ in filled]))
+        in_order = _by_parent if job.method else _by_index
+        records = totals.counting(_without_job(in_order([path for path, *_ in filled])))
         write_output(output, records, job, read_metadata(filled[0][0]))
     return totals
 
 
-def _shard_in(path: Path) -> tuple[Shard, Provenance]:
+def _shard_in(path: Path) -> tuple[Shard, Provenance, int]:
+    """With the number of input structures that it had."""
     if not path.exists():
         state = "its job is not finished" if journal_path(path).exists() else "no such file"
         raise InputError(f"{path}: {state}")
     totals = read_totals(path)
     if totals is None or "shard" not in totals.job.facts:
-        raise InputError(f"{path} is not a complete output of `relax run --shard`")
+        raise InputError(f"{path} is not a complete output of a job with --shard")
     facts = dict(totals.job.facts)
-    return Shard.parse(facts.pop("shard")), replace(totals.job, facts=facts)
+    return Shard.parse(facts.pop("shard")), replace(totals.job, facts=facts), totals.parents
 
 
-def _whole_job(shards: list[tuple[Path, Shard, Provenance]], empty: int) -> Provenance:
+def _whole_job(shards: list[tuple[Path, Shard, Provenance, int]], empty: int) -> Provenance:
     if not shards:
         raise InputError("none of these shards holds a structure")
     # The odd one out is named, even if it comes first.
     alike = defaultdict(list)
-    for path, shard, job in shards:
+    for path, shard, job, _ in shards:
         alike[shard.of, *sorted(job.facts.items())].append((path, shard, job))
     (usual, (_, total), job), *_ = max(alike.values(), key=len)
     seen: dict[int, Path] = {}
-    for path, shard, its_job in shards:
+    for path, shard, its_job, _ in shards:
         changes = its_job.changes_since(job)
         changes += [f"it is one of {shard.of} shards, not of {total}"] * (shard.of != total)
         if changes:
@@ -70,20 +73,31 @@ def _whole_job(shards: list[tuple[Path, Shard, Provenance]], empty: int) -> Prov
         if shard.number in seen:
             raise InputError(f"shard {shard} is repeated: {seen[shard.number]} and {path}")
         seen[shard.number] = path
-    count = sum(its_job.count or 0 for *_, its_job in shards)
+    count = sum(its_job.count or 0 for _, _, its_job, _ in shards)
+    parents = sum(its_parents for *_, its_parents in shards)
     missing = [number for number in range(1, total + 1) if number not in seen]
     # Only where there are more shards than structures are the last ones empty.
-    if missing and not (missing[0] > count and len(missing) == empty):
+    if missing and not (missing[0] > parents and len(missing) == empty):
         names = [Shard(number, total) for number in missing]
         raise InputError(f"missing shard{'s' * (len(names) > 1)}: {some(names, shown=20)}")
     return replace(job, count=count)
 
 
-def _in_order(paths: list[Path]) -> Iterator[Record]:
+def _by_index(paths: list[Path]) -> Iterator[Record]:
     last = -1
     for record in heapq.merge(*map(read_results, paths), key=lambda r: r.structure.index):
         if record.structure.index == last:
             raise InputError(f"the structure with index {last} is repeated in two shards")
         last = record.structure.index
+        yield record
+
+
+def _by_parent(paths: list[Path]) -> Iterator[Record]:
+    records = heapq.merge(*map(read_results, paths), key=lambda r: r.outcome.keys[PARENT])
+    return renumbered((record.outcome.keys[PARENT], record) for record in records)
+
+
+def _without_job(records: Iterator[Record]) -> Iterator[Record]:
+    for record in records:
         del record.outcome.keys["relax_job"]
         yield record

@@ -14,11 +14,12 @@ from autobatch.core.errors import OutputError
 from autobatch.core.events import Notice, drained
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record, Status
-from autobatch.core.source import Source, present
+from autobatch.core.source import Source
 from autobatch.core.structures import Ints, Structure
 from autobatch.io.atomic import real, writing
 from autobatch.io.draft import Draft
 from autobatch.io.journal import Journal, journal_path, remove_journal
+from autobatch.io.journal.studies import concluded
 from autobatch.io.lock import locked
 from autobatch.io.outputs import Totals, write_output
 from autobatch.workflows.resume import adopt_journal, complete_output
@@ -67,7 +68,7 @@ class Output:
         self.totals = complete_output(self.path, self.job, self.overwrite)
         self.up_to_date = self.totals is not None
         if not self.up_to_date:
-            structures = present(self._structures())
+            structures = self._structures()
             adopting = adopt_journal(self.path, self.job, self.overwrite, self._facts, structures)
             self._journal = drained(adopting, notices.append)
         if self._journal is not None:
@@ -92,18 +93,16 @@ class Output:
     def finished(self) -> Iterator[Record]:
         return self._journal.records() if self._journal is not None else iter(())
 
-    def pending(self) -> Iterator[Structure | None]:
-        if not self.source.repeatable:
-            self._claim()
-            self.source.learn(self.finished())
+    def pending(self) -> Iterator[Structure]:
         done, count = np.bincount(self.earlier).astype(bool), len(self.earlier)
-        indices = array("q")
+        indices, is_first_reading = array("q"), self.job.count is None
         for structure in self._structures():
-            indices.extend(() if structure is None else [structure.index])
-            if structure is None or structure.index >= len(done) or not done[structure.index]:
-                count += structure is not None
+            if is_first_reading:
+                indices.append(structure.index)
+            if structure.index >= len(done) or not done[structure.index]:
+                count += 1
                 yield structure
-        if self.job.count is None:
+        if is_first_reading:
             self.job, self._indices = replace(self.job, count=count), indices
 
     def journal(self) -> Journal:
@@ -122,11 +121,10 @@ class Output:
             self._write(iter(records))  # as safe as a journal, for a fifth of the waits on the disk
         else:
             self.journal().add(records)
-        self.source.learn(records)
 
     @property
     def writes_ahead(self) -> bool:
-        return self.source.repeatable and len(self._indices) >= WRITE_AHEAD_FROM
+        return len(self._indices) >= WRITE_AHEAD_FROM
 
     def write_ahead(self, most: int) -> None:
         """Add to the output's hidden draft, up to the first structure that has not finished."""
@@ -144,11 +142,11 @@ class Output:
         if self.totals is None:
             self._write(self.journal().records())
 
-    def _structures(self) -> Iterator[Structure | None]:
+    def _structures(self) -> Iterator[Structure]:
         if self.shard is None:
             yield from self.source
         else:
-            yield from self.shard.share((s, effort(s)) for s in present(self.source))
+            yield from self.shard.share((s, effort(s)) for s in self.source)
 
     def _facts(self) -> dict[str, Any]:
         return {"input": str(real(self.source.path)), "metadata": self.source.metadata}
@@ -191,3 +189,27 @@ class Output:
                 raise OutputError(f"{self.path}: its journal lost records while the job ran")
             if self.up_to_date or len(self.earlier) != before:
                 raise OutputError(f"{self.path}: another run is working on this output")
+
+
+@dataclass(eq=False)
+class StudyOutput(Output):
+    """Its records are the results of studies, and their number is known only at the end."""
+
+    under_way: int = 0
+    is_read: bool = False
+
+    def pending(self) -> Iterator[Structure]:
+        """All of them. The journal knows which of their studies are finished."""
+        return self._structures()
+
+    def finish_if_done(self) -> None:
+        if self.is_read and not self.under_way:
+            self.finish()
+
+    def finish(self) -> None:
+        assert self.is_read and not self.under_way, "the engine ended before its studies"
+        if self.totals is None:
+            journal = self.journal()
+            self.job = replace(self.job, count=sum(1 for _ in concluded(journal)))
+            if self.job.count or self.shard:
+                self._write(concluded(journal))

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from urllib.parse import quote
 from autobatch.core.errors import OutputError, some
 from autobatch.core.events import Stage
 from autobatch.core.settings import Settings
-from autobatch.core.source import Source
+from autobatch.core.source import Method, Source
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.io import formats
 from autobatch.io.atomic import Identities, check_destination, identities, make_folder, real
@@ -34,6 +34,8 @@ class Request:
     inputs: Sequence[Path] | Pair
     """Files and folders, or a source that is no file with its output."""
     settings: Settings
+    method: Method | None = None
+    """None relaxes each structure once."""
     output: str | None = None
     """As typed, since a slash at its end makes it a folder."""
     select: str | None = None
@@ -59,18 +61,24 @@ class Request:
         if self.output is not None and self.folder is None:
             return [Pair(sources[0], Path(self.output))], self.shard
         if self.shard is None:
-            return pair(sources, self.folder), None
+            return self._paired(sources), None
         if len(sources) == 1:
-            return pair(sources, self.folder, ".{}-of-{}".format(*self.shard)), self.shard
+            return self._paired(sources, ".{}-of-{}".format(*self.shard)), self.shard
         # Several inputs are shared out whole, so that there is nothing to merge.
-        sizes = [(each, each.source.path.stat().st_size) for each in pair(sources, self.folder)]
+        sizes = [(each, each.source.path.stat().st_size) for each in self._paired(sources)]
         sizes.sort(key=lambda item: (-item[1], item[0].output.name))
         return list(self.shard.share(sizes)), None
+
+    def _paired(self, sources: Sequence[Input], mark: str = "") -> list[Pair]:
+        name = self.method.output_name if self.method else "{}.relaxed{}{}".format
+        return pair(sources, self.folder, lambda stem, suffix: name(stem, mark, suffix))
 
     def facts(self, source: Source, shard: Shard | None) -> dict[str, str]:
         """Which structures an output holds, for its `relax_job`."""
         facts = {"input": source.digest, "shard": shard and str(shard)}
         facts["select"] = self.select and quote(self.select, safe="<=>!,")
+        if self.method is not None:
+            facts |= {"method": self.method.name} | self.method.facts
         return {name: value for name, value in facts.items() if value}
 
     def check(self, pairs: list[Pair], writes: bool) -> Identities:
@@ -95,15 +103,17 @@ class Request:
         return taken
 
 
-def pair(sources: Sequence[Input], folder: Path | None, mark: str = "") -> list[Pair]:
-    """STEM.relaxed.SUFFIX for each, in `folder` or beside it, made longer where two would meet."""
+def pair(
+    sources: Sequence[Input], folder: Path | None, named: Callable[[str, str], str]
+) -> list[Pair]:
+    """In `folder` or beside it, `named` by stem and suffix, and longer where two would meet."""
     if folder is not None and folder.exists() and not folder.is_dir():
         raise OutputError(f"{folder}: several inputs need a folder for -o, and this is a file")
     if folder is not None and formats.of_output(folder) and not folder.is_dir():
         raise OutputError(f"{folder}: several inputs get one output each, so -o names a folder")
 
     def output(source: Input, stem: str) -> Path:
-        return (folder or source.path.parent) / f"{stem}.relaxed{mark}{source.output_suffix}"
+        return (folder or source.path.parent) / named(stem, source.output_suffix)
 
     outputs = {source: output(source, source.stem) for source in sources}
     for whole_name in (False, True):

@@ -6,7 +6,7 @@ Torch is imported only once there is work for it, so mistakes and no-ops are ans
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -16,10 +16,10 @@ import numpy as np
 
 from autobatch.batching.kinds import Candidate
 from autobatch.core.errors import InputError, ModelError, OutputError, WouldReplace, some
-from autobatch.core.events import Done, Event, Notice, Stage, Step, Waiting
+from autobatch.core.events import Done, Event, Notice, Progress, Stage, Step, Waiting
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record, Status
-from autobatch.core.source import present
+from autobatch.core.source import Method
 from autobatch.core.structures import Floats, Structure
 from autobatch.engine.eta import Eta
 from autobatch.engine.protocol import Engine, start_engine
@@ -32,7 +32,7 @@ from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.reports import json_report
 from autobatch.reports.csv_summary import write_summary
-from autobatch.workflows.output import Output
+from autobatch.workflows.output import Output, StudyOutput
 from autobatch.workflows.request import Request
 from autobatch.workflows.resume import check_trajectories
 
@@ -98,7 +98,7 @@ class Job:
         pairs, shard = yield from request.pairs()
         if not pairs:
             yield Notice(f"shard {request.shard} gets none of these few files", warning=False)
-        list(islice(chain.from_iterable(s for s, _ in pairs if s.repeatable), PEEK))
+        list(islice(chain.from_iterable(s for s, _ in pairs), PEEK))
         self._used = request.check(pairs, writes)
         self.model = model = yield from locate(self.model, self.settings)
         request.check_reports(identities(model.files.values()))
@@ -108,7 +108,8 @@ class Job:
             stem = uncompressed(path).stem
             label = stem + f"-{source.digest[:8]}" * (stems[stem] > 1)
             own = Provenance(job.facts | request.facts(source, shard))
-            self.outputs.append(Output(source, path, label, own, request.overwrite, shard))
+            kind = StudyOutput if request.method else Output
+            self.outputs.append(kind(source, path, label, own, request.overwrite, shard))
 
     def _inspect(self) -> Stage[list[Output]]:
         """Returns the outputs that are still to be made."""
@@ -145,15 +146,15 @@ class Job:
             successes = (s for o in todo for s, end in o.finished() if end.energy is not None)
             plan.finished_before = list(islice(successes, 1))
             eta = Eta(earlier, plan)
-            if not all(output.source.repeatable for output in todo):
-                yield from self._record(engine, plan.stream(self._pending(todo), engine), eta)
+            if (method := self.request.method) is not None:
+                yield from self._study(engine, plan, method, todo, eta)
             elif len(costs := (yield from self._survey(engine, plan, todo))):
                 yield from engine.prepare(plan)
-                pending = zip(plan.checked(present(self._pending(todo))), costs, strict=True)
+                pending = zip(plan.checked(self._pending(todo)), costs, strict=True)
                 work = (Candidate(structure, float(cost)) for structure, cost in pending)
                 yield from self._record(engine, engine.relax(plan, work), eta)
             for output in todo:
-                if output.job.count != 0 or output.shard:
+                if output.totals is None and (output.job.count != 0 or output.shard):
                     yield from [Waiting(f"Writing {output.path}")] * (len(todo) == 1)
                     with engine.host_meter.span("write"):
                         output.finish()
@@ -168,12 +169,11 @@ class Job:
             plan.findings.sources = [str(output.source.path) for output in self.outputs]
         return plan
 
-    def _pending(self, todo: list[Output]) -> Iterator[Structure | None]:
+    def _pending(self, todo: list[Output]) -> Iterator[Structure]:
         wanted = set(todo)
         for number, output in enumerate(self.outputs):
             for structure in output.pending() if output in wanted else ():
-                if structure is not None:
-                    structure.source = number
+                structure.source = number
                 yield structure
 
     def _survey(self, engine: Engine, plan: "Plan", todo: list[Output]) -> Stage[Floats]:
@@ -181,10 +181,15 @@ class Job:
         what = todo[0].source.path if len(todo) == 1 else f"{len(todo):,} files"
         yield Waiting(text := f"Reading and sizing {what}")
         parts = [np.zeros(0)]
-        for structures, costs in plan.survey(present(self._pending(todo)), engine):
+        for structures, costs in plan.survey(self._pending(todo), engine):
             parts.append(costs)
             structures.clear()  # or two passes would be in memory at once
             yield Waiting(f"{text}: {plan.structures:,} structures", repeats=True)
+        yield from self._drop_empty(todo)
+        yield from plan.notices()
+        return np.concatenate(parts)
+
+    def _drop_empty(self, todo: list[Output]) -> Iterator[Notice]:
         if empty := [output for output in todo if not output.job.count and not output.shard]:
             paths = some([output.source.path for output in empty])
             text = f"no row of {paths} matches --select {self.request.select!r}"
@@ -193,10 +198,28 @@ class Job:
             for output in empty:
                 output.release()
             yield Notice(f"{text}, so there is no output for that")
-        yield from plan.notices()
-        return np.concatenate(parts)
 
-    def _record(self, engine: Engine, events: Iterator[Event], eta: Eta) -> Iterator[Event]:
+    def _study(
+        self, engine: Engine, plan: "Plan", method: Method, todo: list[Output], eta: Eta
+    ) -> Iterator[Event]:
+        from autobatch.workflows.rounds import Rounds
+
+        wanted = set(todo)
+        outputs = {k: cast(StudyOutput, o) for k, o in enumerate(self.outputs) if o in wanted}
+        with closing(Rounds(method, outputs)) as rounds:
+            steps = plan.stream(rounds.starts(), engine)
+            for event in self._record(engine, steps, eta, rounds.hear):
+                yield from rounds.news() if isinstance(event, Progress) else [event]
+            yield from rounds.news()
+        yield from self._drop_empty(todo)
+
+    def _record(
+        self,
+        engine: Engine,
+        events: Iterator[Event],
+        eta: Eta,
+        hear: Callable[[list[Record]], None] | None = None,
+    ) -> Iterator[Event]:
         # A lone output shows in `relax status` from the start, and with the time it still needs.
         lone = self.outputs[0].journal() if len(self.outputs) == 1 else None
         yield eta.start()
@@ -209,7 +232,9 @@ class Job:
                 progress = eta.after(step)
                 with engine.meter.span("journal", on_host=True):
                     completed = self._keep(step.finished)
-                    if lone is not None and time.monotonic() > noted + 5:
+                    if hear is not None:
+                        hear(step.finished)
+                    elif lone is not None and time.monotonic() > noted + 5:
                         lone.note(seconds_left=progress.seconds_left)
                         noted = time.monotonic()
                 for source, count in Counter(r.structure.source for r in step.finished).items():

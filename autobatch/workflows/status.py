@@ -12,6 +12,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.results import Status
 from autobatch.io.formats import of_output
 from autobatch.io.journal import Journal, journal_path
+from autobatch.io.journal.studies import concluded
 from autobatch.io.lock import claimed, is_locked
 from autobatch.io.outputs import check_format, read_totals, write_output
 
@@ -38,7 +39,10 @@ def status_of(output: Path) -> JobStatus:
             state = JobState.RUNNING if running else JobState.INTERRUPTED
             if not journal.begun:
                 return JobStatus(state, None, Counter())
-            return JobStatus(state, journal.job, journal.counts(), journal["seconds_left"])
+            job, counts = journal.job, journal.counts()
+            if job is not None and job.method:
+                counts = Counter(outcome.status for _, outcome in concluded(journal))
+            return JobStatus(state, job, counts, journal["seconds_left"])
     if found := read_totals(output):
         return JobStatus(JobState.COMPLETE, found.job, found.counts)
     if running:
@@ -66,10 +70,12 @@ def export(output: Path, destination: Path, overwrite: bool) -> int:
     if not path.exists():
         raise OutputError(f"{output} has no unfinished job, so there is nothing to export")
     with closing(Journal(path, create=False)) as journal:
-        if not journal.begun or journal.job is None or not len(journal):
+        job = journal.job if journal.begun else None
+        finished = concluded if job and job.method else Journal.records
+        if job is None or not next(finished(journal), None):
             raise OutputError(f"{output}: nothing is finished yet")
         written = count()  # the journal may grow meanwhile
-        records = (record for record, _ in zip(journal.records(), written, strict=False))
+        records = (record for record, _ in zip(finished(journal), written, strict=False))
         with claimed(destination, [output, path, Path(journal["input"])], overwrite):
-            write_output(destination, records, journal.job, journal["metadata"])
+            write_output(destination, records, job, journal["metadata"])
     return next(written)

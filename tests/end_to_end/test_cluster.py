@@ -22,7 +22,7 @@ from ase import Atoms
 from distributed import Security
 from distributed.comm.registry import get_backend
 from samples import SMALL_ORB, assert_same_results, conformers
-from shaking import ROUNDS, WIDTH, Shaking, run_source
+from shaking import ROUNDS, WIDTH, Shaking, run_method
 
 from autobatch.engine.cluster import client, connection, versions
 from autobatch.engine.cluster.spec import WorkerSpec
@@ -250,6 +250,6 @@ def test_a_missing_part_of_the_extra_is_named(package, relax, monkeypatch):
 
 
 def test_a_source_that_waits_for_results_runs_on_workers_too():
-    report, results = run_source(Shaking(), "workers.xyz", WorkerSpec(("cpu",)))
+    report, results = run_method(Shaking(), "workers.xyz", WorkerSpec(("cpu",)))
     assert report["workers"][0]["structures"] == ROUNDS * WIDTH
-    assert_same_results(results, run_source(Shaking(), "alone.xyz")[1])
+    assert_same_results(results, run_method(Shaking(), "alone.xyz")[1])

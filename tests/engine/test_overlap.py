@@ -7,7 +7,7 @@ import pytest
 from faulty import install
 from resuming import COUNT, JOB, JOURNAL, OUTPUT, journalled, write_job
 from samples import assert_same_results, springs
-from shaking import Shaking, run_source
+from shaking import Shaking, run_method
 
 from autobatch.engine import local
 from autobatch.io.xyz import XyzFile
@@ -111,6 +111,6 @@ def test_a_full_disk_stops_the_writing_and_not_the_work(relax, in_turn, monkeypa
 
 
 def test_a_source_that_waits_for_results_gets_them(monkeypatch):
-    expected = run_source(Shaking(), "plain.xyz")[1]
+    expected = run_method(Shaking(), "plain.xyz")[1]
     monkeypatch.setattr(local, "evaluates_unattended", lambda *_: True)
-    assert_same_results(run_source(Shaking(), "overlapped.xyz")[1], expected)
+    assert_same_results(run_method(Shaking(), "overlapped.xyz")[1], expected)

@@ -1,42 +1,65 @@
-"""A source that is no file: it makes structures from results, and is read only once."""
+"""The least of methods: each round stretches the result of the last."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import ase.io
-from samples import rattled, structures
+from samples import rattled
 
 from autobatch.core.settings import Settings
-from autobatch.workflows.request import Pair, Request
+from autobatch.core.source import Unsuitable
+from autobatch.workflows.request import Request
 from autobatch.workflows.run import Job
 
 ROUNDS, WIDTH = 3, 2
 
 
 class Shaking:
-    """Each round stretches the results of the last."""
-
-    path, digest, repeatable = Path("shaking"), "0123456789abcdef", False
+    name, activity = "shake", "Shaking"
 
     def __init__(self, break_after=None):
-        self.metadata, self.results, self.break_after = {}, {}, break_after
+        self.facts, self.break_after = {}, break_after
+
+    def output_name(self, stem, mark, suffix):
+        return f"{stem}.shaken{mark}{suffix}"
+
+    def studies(self, structure):
+        if len(structure) == 1:
+            raise Unsuitable("an atom has nothing to stretch")
+        return [Shaken(structure, self.break_after)]
+
+
+class Shaken:
+    def __init__(self, structure, break_after):
+        self.structure, self.break_after, self.records = structure, break_after, []
+
+    def propose(self):
+        if len(self.records) == self.break_after:
+            raise KeyboardInterrupt
+        if self.structure.info.get("name") == "faulty":
+            raise ZeroDivisionError("no such thing")
+        last = self.records[-1] if self.records else self.structure
+        start = replace(self.structure, positions=1.03 * last.positions)
+        return [start] * (len(self.records) < ROUNDS)
 
     def learn(self, records):
-        self.results.update((record.structure.index, record) for record in records)
+        self.records += records
 
-    def __iter__(self):
-        yield from structures([rattled("H2O"), rattled("NH3")])
-        for index in range(WIDTH, ROUNDS * WIDTH):
-            while (parent := self.results.get(index - WIDTH)) is None:
-                yield None
-            if index == self.break_after:
-                raise KeyboardInterrupt
-            start = 1.03 * parent.positions
-            yield replace(parent.structure, index=index, parent=index - WIDTH, positions=start)
+    def results(self):
+        for _, outcome in self.records:
+            outcome.keys["relax_group"] = 1
+        return self.records
+
+    def summary(self):
+        return f"{len(self.records)} rounds"
 
 
-def run_source(source, name, workers=None):
+def run_method(method, name, workers=None, molecules=None, **more):
+    if not (path := Path("shaking.xyz")).exists():
+        ase.io.write(path, molecules or [rattled("H2O"), rattled("NH3")])
     settings = Settings.of({"calculator": "samples:emt", "scales_with": "n_atoms"})
-    request = Request(inputs=Pair(source, Path(name)), settings=settings, workers=workers)
+    request = Request(
+        inputs=[path], output=name, method=method, settings=settings, workers=workers, **more
+    )
     *_, done = Job(request).run()
     return done.report, ase.io.read(name, ":")

@@ -52,6 +52,7 @@ PRAGMA user_version = {FORMAT};
 _TEXT = "CAST(? AS TEXT)"
 _ADD_FACT = f"REPLACE INTO job VALUES ({_TEXT}, {_TEXT}, ?)"
 _ADD_RECORD = f"INSERT INTO records VALUES (?, {_TEXT}, ?, {_TEXT}, ?, ?, ?, ?)"
+_IN_RANGE, _BEYOND = "WHERE position >= ? AND position < ?", 2**63 - 1
 _HEADER = b"SQLite format 3\0" + PAGE_SIZE.to_bytes(2) + b"\1\1\0"
 """Then: writable, not WAL, no reserved bytes. SQLite takes other values here at their word."""
 
@@ -186,6 +187,14 @@ class Journal:
             self._database.executemany("DELETE FROM records WHERE position = ?", zip(indices))
             self._note(records=self._count())
 
+    def exchange(self, first: int, end: int, records: Iterable[Record]) -> None:
+        """Put these records in place of all with indices in that range, in one step."""
+        rows = (with_checksum(to_row(record)) for record in records)
+        with self._guarded(), self._database:
+            gone = self._database.execute(f"DELETE FROM records {_IN_RANGE}", (first, end)).rowcount
+            added = self._database.executemany(_ADD_RECORD, rows).rowcount
+            self._note(records=len(self) - gone + added)
+
     def indices(self) -> Ints:
         return np.fromiter((row[0] for row in self.rows()), np.int64)
 
@@ -193,8 +202,8 @@ class Journal:
         counts = Counter(row[1] for row in self.rows())
         return Counter({Status(status.decode()): count for status, count in counts.items()})
 
-    def records(self) -> Iterator[Record]:
-        return (to_record(*row) for row in self.rows())
+    def records(self, first: int = 0, end: int = _BEYOND) -> Iterator[Record]:
+        return (to_record(*row) for row in self.rows(first, end))
 
     def run_of(self, indices: Sequence[int]) -> list[Record]:
         """The records with these ascending indices, up to the first that is not there yet."""
@@ -208,12 +217,12 @@ class Journal:
                 run.append(to_record(*row[:7]))
         return run
 
-    def rows(self) -> Iterator[SqlRow]:
+    def rows(self, first: int = 0, end: int = _BEYOND, at_once: int = 500) -> Iterator[SqlRow]:
         """In input order, a few at a time, so that a running job is never kept from writing."""
-        query = "SELECT * FROM records WHERE position > ? ORDER BY position LIMIT 500"
-        last, missing = -1, len(self)
+        query = f"SELECT * FROM records {_IN_RANGE} ORDER BY position LIMIT {at_once}"
+        last, missing = first - 1, len(self) if (first, end) == (0, _BEYOND) else 0
         with self._guarded():
-            while rows := self._database.execute(query, (last,)).fetchall():
+            while rows := self._database.execute(query, (last + 1, end)).fetchall():
                 for row in rows:
                     sound = is_intact(row) if self.has_checksums else plausible_record(row)
                     _require(sound and row[0] > last, "a record is not as it was written")

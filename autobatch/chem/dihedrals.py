@@ -1,0 +1,20 @@
+"""Dihedral angles of many geometries at once, and how far apart two sets of them are."""
+
+import numpy as np
+
+from autobatch.core.structures import Floats, Ints
+
+
+def dihedrals(positions: Floats, atoms: Ints) -> Floats:
+    """(..., T) in rad, from (..., N, 3) and (T, 4)."""
+    links = positions[..., atoms[:, 1:], :] - positions[..., atoms[:, :3], :]
+    first, axis, last = links[..., 0, :], links[..., 1, :], links[..., 2, :]
+    near, far = np.cross(first, axis), np.cross(axis, last)
+    sines = np.vecdot(first, far) * np.linalg.norm(axis, axis=-1)
+    return np.asarray(np.arctan2(sines, np.vecdot(near, far)))
+
+
+def largest_turns(angles: Floats, others: Floats) -> Floats:
+    """(..., K) The largest difference in rad between (..., T) angles and each of (K, T)."""
+    turns = np.abs(angles[..., None, :] - others)
+    return np.asarray(np.minimum(turns, 2 * np.pi - turns).max(axis=-1, initial=0))

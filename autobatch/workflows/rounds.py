@@ -1,0 +1,212 @@
+"""Many studies as one stream of starts. Each proposes its next round once its last has finished.
+
+A further study is opened only when the engine has room and no open one has a start to give, so
+memory depends on the batch and not on the input.
+"""
+
+import os
+import signal
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from autobatch.chem.names import name_of
+from autobatch.core.errors import InputError, RelaxError, one_line
+from autobatch.core.events import Event, Notice, Waiting
+from autobatch.core.results import Outcome, Record, Status
+from autobatch.core.source import Method, Study, Unsuitable
+from autobatch.core.structures import Structure
+from autobatch.io.journal.studies import MOST_PARENTS, MOST_STUDIES, Slot
+from autobatch.workflows.output import StudyOutput
+
+MOST_OPEN = 512
+POOL_FROM = 4
+"""Open studies. With fewer, other processes would not repay their start."""
+MOST_TOLD = 50
+"""Finished studies that get a line each, and as many structures that could not be studied."""
+RAISED = "its {} raised {}; check the structure, and report this if it is sound"
+
+
+class Proposal(NamedTuple):
+    study: Study
+    starts: list[Structure]
+    results: list[Record]
+    """Once there are no more starts."""
+    fault: str | None = None
+
+
+@dataclass(eq=False)
+class OpenStudy:
+    output: StudyOutput
+    slot: Slot
+    subject: Structure
+    study: Study
+    learnt: int = 0
+    """Starts in its finished rounds."""
+    awaited: int = 0
+
+
+class Rounds:
+    def __init__(self, method: Method, outputs: dict[int, StudyOutput]) -> None:
+        """The outputs are by the `source` of their structures."""
+        self._method, self._outputs = method, outputs
+        self._sources = {output: source for source, output in outputs.items()}
+        self._unopened = (each for output in outputs.values() for each in self._studies(output))
+        self._open: dict[tuple[int, Slot], OpenStudy] = {}
+        self._due: deque[OpenStudy] = deque()
+        self._proposing: dict[Future[Proposal], OpenStudy] = {}
+        self._ready: list[Structure] = []
+        self._pool: Executor | None = None
+        self._cores = len(os.sched_getaffinity(0))
+        self._notices: list[Notice] = []
+        self._finished = self._refused = 0
+        self._latest, self._has_spoken = "", False
+
+    def starts(self) -> Iterator[Structure | None]:
+        """None follows each run of starts, and stands alone while results are awaited."""
+        while True:
+            self._collect([future for future in self._proposing if future.done()])
+            if self._ready:
+                ready, self._ready = self._ready, []
+                yield from (*ready, None)
+            elif self._due:
+                self._advance(self._due.popleft())
+            elif self._has_room and (opened := next(self._unopened, None)):
+                self._open[self._sources[opened.output], opened.slot] = opened
+                self._advance(opened)
+            elif len(self._proposing) < len(self._open):
+                yield None
+            elif self._proposing:
+                wait(self._proposing, return_when=FIRST_COMPLETED)
+            else:
+                return
+
+    def hear(self, records: Iterable[Record]) -> None:
+        """Of starts that are in their journals now."""
+        for structure, _ in records:
+            opened = self._open[structure.source, Slot.holding(structure.index)]
+            opened.awaited -= 1
+            self._due += [opened] * (not opened.awaited)
+
+    def news(self) -> Iterator[Event]:
+        notices, self._notices = self._notices, []
+        yield from notices
+        done = f"{self._finished:,} done, " * bool(self._finished)
+        under_way = f"{len(self._open):,} under way, " * (len(self._open) > 1)
+        text = f"{self._method.activity}: {done}{under_way}{self._latest}"
+        yield Waiting(text.rstrip(":, "), repeats=self._has_spoken)
+        self._has_spoken = True
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
+
+    @property
+    def _has_room(self) -> bool:
+        return len(self._open) < MOST_OPEN and len(self._proposing) <= self._cores
+
+    def _studies(self, output: StudyOutput) -> Iterator[OpenStudy]:
+        for structure in output.pending():
+            if structure.index >= MOST_PARENTS:
+                raise InputError(f"{output.source.path} has over {MOST_PARENTS:,} structures")
+            for number, study in enumerate(self._studies_of(output, structure)):
+                slot = Slot.of(structure.index, number)
+                if slot.is_concluded(output.journal()):
+                    self._finished += 1
+                else:
+                    output.under_way += 1
+                    yield OpenStudy(output, slot, structure, study)
+        output.is_read = True
+        output.finish_if_done()
+
+    def _studies_of(self, output: StudyOutput, structure: Structure) -> list[Study]:
+        try:
+            if len(studies := self._method.studies(structure)) <= MOST_STUDIES:
+                return studies
+            reason = f"it would take {len(studies):,} of them, and the limit is {MOST_STUDIES:,}"
+        except Unsuitable as cause:
+            reason = str(cause)
+        refusal = Record(structure, Outcome(Status.REJECTED, reason))
+        Slot.of(structure.index, 0).conclude(output.journal(), [refusal])
+        self._warn(output, structure, reason)
+        return []
+
+    def _advance(self, opened: OpenStudy) -> None:
+        rounds = []
+        while records := opened.slot.round_after(opened.output.journal(), opened.learnt):
+            rounds.append(records)
+            opened.learnt += len(records)
+        if self._pool is None and len(self._open) >= POOL_FROM and self._cores > 1:
+            from loky import ProcessPoolExecutor
+
+            self._pool = ProcessPoolExecutor(
+                self._cores, timeout=20, initializer=_ignore_interrupts, env=_ONE_THREAD
+            )
+        if self._pool is None:
+            self._accept(opened, _next_round(opened.study, rounds))
+        else:
+            self._proposing[self._pool.submit(_next_round, opened.study, rounds)] = opened
+
+    def _collect(self, futures: list[Future[Proposal]]) -> None:
+        for future in futures:
+            try:
+                self._accept(self._proposing.pop(future), future.result())
+            except BrokenExecutor:
+                raise RelaxError(
+                    "a process that prepares starts was killed; the same command resumes"
+                ) from None
+
+    def _accept(self, opened: OpenStudy, proposal: Proposal) -> None:
+        opened.study, source = proposal.study, self._sources[opened.output]
+        if proposal.fault is not None:
+            failure = Outcome(Status.FAILED, RAISED.format(self._method.name, proposal.fault))
+            self._conclude(opened, [Record(opened.subject, failure)])
+        elif proposal.starts:
+            todo = opened.slot.unfinished(opened.output.journal(), opened.learnt, proposal.starts)
+            self._ready += [replace(start, source=source) for start in todo]
+            self._latest, opened.awaited = opened.study.summary(), len(todo)
+        else:
+            self._conclude(opened, proposal.results)
+
+    def _conclude(self, opened: OpenStudy, results: list[Record]) -> None:
+        output = opened.output
+        opened.slot.conclude(output.journal(), results)
+        del self._open[self._sources[output], opened.slot]
+        self._finished, self._latest = self._finished + 1, ""
+        if not any(outcome.status.is_success for _, outcome in results):
+            self._warn(output, opened.subject, results[0].outcome.reason or "")
+        elif self._finished <= MOST_TOLD:
+            self._notices.append(Notice(opened.study.summary(), warning=False))
+        output.under_way -= 1
+        output.finish_if_done()
+
+    def _warn(self, output: StudyOutput, structure: Structure, reason: str) -> None:
+        self._refused += 1
+        if self._refused <= MOST_TOLD:
+            place = f"{output.source.path}, " * (len(self._outputs) > 1)
+            name = f" ({name})" if (name := name_of(structure)) else ""
+            self._notices.append(Notice(f"{place}index {structure.index}{name}: {reason}"))
+        elif self._refused == MOST_TOLD + 1:
+            self._notices.append(Notice("there are more such; each has its relax_reason"))
+
+
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _next_round(study: Study, rounds: list[list[Record]]) -> Proposal:
+    """A fault in one molecule's study costs only that molecule."""
+    try:
+        for records in rounds:
+            study.learn(records)
+        starts = study.propose()
+        return Proposal(study, starts, [] if starts else study.results())
+    except MemoryError:
+        raise
+    except Exception as error:
+        return Proposal(study, [], [], one_line(error))

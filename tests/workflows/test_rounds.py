@@ -1,0 +1,78 @@
+"""Studies make their starts from earlier results, and go through the same job as a file."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import ase.io
+import pytest
+from ase import Atoms
+from samples import assert_same_results, rattled
+from shaking import ROUNDS, WIDTH, Shaking, run_method
+
+from autobatch.io.journal import Journal
+from autobatch.workflows import rounds
+from autobatch.workflows.shards import Shard
+
+FIVE = ("H2O", "NH3", "CH4", "CO", "N2")
+
+
+def keys(results, name):
+    return [atoms.info.get(f"relax_{name}") for atoms in results]
+
+
+def test_a_study_waits_for_its_results_and_resumes_like_a_file(relax):
+    report, whole = run_method(Shaking(), "whole.xyz")
+    assert report["counts"]["converged"] == ROUNDS * WIDTH
+    assert [a.get_chemical_formula() for a in whole] == ["H2O"] * ROUNDS + ["H3N"] * ROUNDS
+    assert keys(whole, "index") == list(range(ROUNDS * WIDTH))
+    assert keys(whole, "group") == [1] * ROUNDS + [2] * ROUNDS
+    assert min(keys(whole, "evaluations")) > 1
+
+    with pytest.raises(KeyboardInterrupt):
+        run_method(Shaking(break_after=2), "cut.xyz")
+    assert "interrupted" in relax("status", "cut.xyz").stdout
+    # It would break again, if a finished round were proposed again.
+    report, resumed = run_method(Shaking(break_after=-1), "cut.xyz")
+    assert report["resumed"] >= 2
+    assert_same_results(resumed, whole)
+    assert run_method(Shaking(), "cut.xyz")[0]["up_to_date"]
+
+
+def test_a_structure_that_cannot_be_studied_costs_only_itself(relax):
+    faulty = rattled("CH4")
+    faulty.info["name"] = "faulty"
+    _, results = run_method(Shaking(), "out.xyz", molecules=[Atoms("H"), faulty, rattled("H2O")])
+    assert keys(results, "status") == ["rejected", "failed", *["converged"] * ROUNDS]
+    assert "nothing to stretch" in results[0].info["relax_reason"]
+    assert "ZeroDivisionError" in results[1].info["relax_reason"]
+
+
+def test_shards_merge_into_what_one_job_with_other_processes_writes(relax, monkeypatch):
+    molecules = [rattled(name) for name in FIVE]
+    for number in (1, 2):
+        run_method(Shaking(), f"{number}.xyz", molecules=molecules, shard=Shard(number, 2))
+    assert relax("merge", "2.xyz", "1.xyz", "-o", "merged.xyz").returncode == 0
+    monkeypatch.setattr(rounds, "POOL_FROM", 1)
+    _, whole = run_method(Shaking(), "whole.xyz")
+    assert_same_results(merged := ase.io.read("merged.xyz", ":"), whole)
+    for name in ("index", "group", "parent", "job"):
+        assert keys(merged, name) == keys(whole, name)
+
+
+def test_results_that_lost_a_record_are_made_again(relax, monkeypatch):
+    _, whole = run_method(Shaking(), "whole.xyz")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("autobatch.workflows.output.write_output", interrupt)
+        run_method(Shaking(), "cut.xyz")
+    assert relax("status", "cut.xyz", "--export", "so-far.xyz").returncode == 0
+    assert_same_results(ase.io.read("so-far.xyz", ":"), whole)
+    with closing(sqlite3.connect("cut.xyz.journal")) as database:
+        assert database.execute("SELECT count(*) FROM records").fetchone() == (ROUNDS * WIDTH,)
+    with closing(Journal(Path("cut.xyz.journal"))) as journal:
+        journal.discard([1])
+    assert_same_results(run_method(Shaking(), "cut.xyz")[1], whole)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
