@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Set
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ase.data import chemical_symbols
 
@@ -17,6 +17,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import (
     D3_UNCERTAIN,
     F_IN_CORE,
+    MOST_ATOMS,
     SPIN_UNPOLARISED,
     Structure,
     in_passes,
@@ -61,6 +62,27 @@ class ModelScope(Protocol):
     def f_in_core(self) -> bool: ...
 
 
+class MolecularScope(NamedTuple):
+    """That of a model for all molecules, for the checks that hold whichever is chosen."""
+
+    name: str = "any model"
+    elements: Set[int] = frozenset(range(1, len(chemical_symbols)))
+    most_atoms: int = MOST_ATOMS
+    d3: object = None
+    solvent: str | None = None
+    sees_charge: bool = True
+    molecular: bool = True
+    ions: bool = True
+    open_shells: bool = True
+    spin_polarised: bool = True
+    slabs: bool = False
+    crystals: bool = False
+    f_in_core: bool = False
+
+
+ANY_MOLECULE = MolecularScope()
+
+
 def checked(
     structures: Iterable[Structure], model: ModelScope, settings: Settings
 ) -> Iterator[Structure]:
@@ -90,7 +112,7 @@ def _check(
     structure.rejection = (
         (None if screening.shortest else geometry.bad_geometry(structure))
         or _beyond_model(structure, model)
-        or _impossible_state(structure, model)
+        or impossible_state(structure, model)
         or _state_beyond_model(structure, model)
         or geometry.too_dense(structure)
         or _beyond_hessian(structure, settings)
@@ -244,7 +266,7 @@ def _symbols(numbers: Set[int]) -> str:
     return ", ".join(chemical_symbols[z] if z in known else f"Z={z}" for z in sorted(numbers))
 
 
-def _impossible_state(structure: Structure, model: ModelScope) -> str | None:
+def impossible_state(structure: Structure, model: ModelScope) -> str | None:
     electrons, spin = _electrons(structure), structure.spin or 0
     if 1 <= spin <= electrons + 1 and (structure.periodic or (electrons + spin) % 2):
         return None

@@ -31,14 +31,10 @@ SUPPORTED = ("FixAtoms", "FixCartesian", "FixBondLengths", "FixInternals")
 
 def constrain(structure: Structure, settings: Settings) -> str | None:
     """Settle what is held. Returns why that cannot be done, with the remedy."""
-    keyed = any(key in structure.info or key in structure.data for key in (KEY, UNSUPPORTED))
-    structure.came_constrained = keyed or bool(structure.constraints)
+    structure.came_constrained = carries_constraints(structure)
     if settings.release:
-        structure.constraints, structure.fixed = [], None
-        for key in (KEY, UNSUPPORTED):
-            structure.info.pop(key, None)
-            structure.data.pop(key, None)
-    if keyed and (stated := structure.info.get(UNSUPPORTED, structure.data.get(UNSUPPORTED))):
+        release(structure)
+    if stated := structure.info.get(UNSUPPORTED, structure.data.get(UNSUPPORTED)):
         return (
             f"its input has a constraint that cannot be kept ({stated}); remove it there, or "
             "drop all of the input's constraints with --release"
@@ -49,6 +45,18 @@ def constrain(structure: Structure, settings: Settings) -> str | None:
         except ConstraintError as error:
             return str(error)
     return None
+
+
+def carries_constraints(structure: Structure) -> bool:
+    keyed = any(key in structure.info or key in structure.data for key in (KEY, UNSUPPORTED))
+    return keyed or bool(structure.constraints)
+
+
+def release(structure: Structure) -> None:
+    structure.constraints, structure.fixed = [], None
+    for key in (KEY, UNSUPPORTED):
+        structure.info.pop(key, None)
+        structure.data.pop(key, None)
 
 
 def constrained(structure: Structure) -> Structure:

@@ -14,6 +14,12 @@ def name_of(structure: Structure) -> str:
     return next((str(name) for name in given if name is not None), "")
 
 
+def title_of(name: str) -> str:
+    """As the first line of an SDF record can hold it."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in name)
+    return " ".join(printable.split())[:80].lstrip("$")
+
+
 def formula_of(structure: Structure) -> str:
     """In Hill's order."""
     return _formula(np.bincount(structure.numbers).tobytes())

@@ -16,7 +16,9 @@ MOST_ATOMS = 1_000_000
 CONVERTED = "converted_units"
 """The flag of a structure whose file gave its coordinates in a unit other than Å."""
 SPIN_ASSUMED = "spin_assumed"
-"""The flag of one whose SDF marks several unpaired electrons, but not how they couple."""
+"""The flag of one whose input marks several unpaired electrons, but not how they couple."""
+STEREO_ENUMERATED = "stereo_enumerated"
+"""The flag of one of the stereoisomers that a SMILES or drawing left open."""
 SPIN_UNPOLARISED, F_IN_CORE, D3_UNCERTAIN = "spin_unpolarised", "f_in_core", "d3_beyond_radon"
 """The flags for limits of a model that touch all conformers of a molecule alike."""
 UNFINISHED = "unfinished_input"
@@ -25,6 +27,8 @@ ASYMMETRIC_UNIT = "asymmetric_unit"
 """The flag of a part of a crystal's cell, which is taken for a molecule."""
 MASSES = "masses"
 """The name of ASE's array of them, which is how a structure carries its isotopes."""
+MOLBLOCK = "sdf_molblock"
+"""The name in `data` of an SDF record's own text, which has its bonds and formal charges."""
 
 
 class FixedInternal(NamedTuple):
@@ -102,6 +106,8 @@ class Structure:
     """Whether its input carried constraints, likewise."""
     table: ConnectionTable | None = None
     """For the checks, if its format often lacks hydrogens or charges."""
+    smiles: str | None = None
+    """What a SMILES or a 2D drawing shows. It is then rejected only for having no geometry."""
 
     def __len__(self) -> int:
         return len(self.numbers)

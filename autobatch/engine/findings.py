@@ -15,6 +15,7 @@ from autobatch.core.structures import (
     F_IN_CORE,
     SPIN_ASSUMED,
     SPIN_UNPOLARISED,
+    STEREO_ENUMERATED,
     UNFINISHED,
     Structure,
 )
@@ -38,7 +39,9 @@ _CAUTIONS = {
     MISSING_HYDROGENS: "the geometry of {these} has open valences that its charge and spin do not "
     "explain; flagged {flag}. Add the hydrogens, as `obabel -h` does, or state the charge",
     SPIN_ASSUMED: "the radicals or carbenes in {these} are taken as high-spin, and flagged {flag}; "
-    "a tag `spin` states the multiplicity",
+    "a tag or column `spin` states the multiplicity",
+    STEREO_ENUMERATED: "the input of {these} leaves configurations open, so each stereoisomer is "
+    "searched, one of each pair of mirror images, and flagged {flag}",
     CONVERTED: "the file gives {these} in bohr or nm; converted to ångström and flagged {flag}",
     UNFINISHED: "the log of {these} is of a job that was killed or did not converge; its steps "
     "are read as far as they go, and flagged {flag}",

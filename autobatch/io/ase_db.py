@@ -28,9 +28,9 @@ from autobatch.core.errors import InputError, SettingsError, one_line
 from autobatch.core.keys import add_keys, set_state
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
-from autobatch.core.structures import Structure
+from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.io.atoms import STORED_ARRAYS, as_read, take_unstored, to_atoms
-from autobatch.io.conventions import MOLBLOCK, interpret
+from autobatch.io.conventions import interpret
 from autobatch.io.keys import (
     escaped_as_text,
     fits_ase_json,

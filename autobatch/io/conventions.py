@@ -12,7 +12,7 @@ from autobatch.chem.valences import UNSTATED_CHARGE
 from autobatch.core.errors import one_line
 from autobatch.core.keys import add_keys
 from autobatch.core.results import PREVIOUS_ENERGY, PREVIOUS_MODEL
-from autobatch.core.structures import MASSES, Structure
+from autobatch.core.structures import MASSES, MOLBLOCK, Structure
 from autobatch.io.text import spaced
 
 _CHARGES = "charge total_charge total_charge_e tot_charge net_charge formal_charge molecular_charge"
@@ -40,8 +40,6 @@ RESULT_KEYS = frozenset(
 )
 CONSTRAINTS = "ase_constraints"
 """The key for the constraints that a text format has no place for, and that ASE would drop."""
-MOLBLOCK = "sdf_molblock"
-"""The name in `data` of an SDF record's own text, which has its bonds and formal charges."""
 DRAWING, TAG_CONFLICT = "it is a 2D drawing", "its tag says"
 """How the reasons begin that only an SDF's bonds can reveal. Stored outputs rely on the words."""
 DISORDERED = "it has partly occupied sites; choose one ordered arrangement of them"

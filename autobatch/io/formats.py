@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from autobatch.io.smiles.spelling import lists_smiles
 from autobatch.io.structure_file import StructureFile
 from autobatch.io.text import as_laid_out, read_start
 from autobatch.io.xyz.frames import is_count
@@ -46,6 +47,10 @@ class Format:
     is_log: bool = False
     """A folder does not stand for its logs, which have a structure for every step."""
 
+    @property
+    def holds_smiles(self) -> bool:
+        return self in (SMILES, SMILES_TABLE)
+
     def at(self, path: Path, compressed: bool = False) -> StructureFile:
         file_class: type[StructureFile] = pkgutil.resolve_name(f"autobatch.io.{self.file_class}")
         return file_class(path, compressed=compressed)
@@ -84,6 +89,10 @@ FORMATS = (
     Format("programs.gaussian:GaussianInput", (), (".gjf", ".com", ".gjc"), None, _GAUSSIAN.match),
     Format("programs.turbomole:CoordFile", (), (".coord", ".tmol"), looks_like=_COORD.match),
     Format("programs.cjson:CjsonFile", (), (".cjson",), looks_like=_CJSON.match),
+    SMILES := Format(
+        "smiles.rows:SmilesFile", (), (".smi", ".smiles", ".ism", ".can", ".cxsmiles")
+    ),
+    SMILES_TABLE := Format("smiles.rows:SmilesFile", (), (".csv", ".tsv")),
 )
 OTHER = Format("ase_io:AseFile")
 """Whatever else ASE reads."""
@@ -114,7 +123,12 @@ def of_output(path: Path) -> Format | None:
 
 def recognise(path: Path) -> Format:
     """The name decides only where the content does not, so that damage gets the right message."""
-    return by_content(path) or by_name(path) or (XYZ if _begins_with_a_count(path) else OTHER)
+    if known := by_content(path) or by_name(path):
+        return known
+    if _begins_with_a_count(path):
+        return XYZ
+    is_text = uncompressed(path).suffix.lower() == ".txt"
+    return SMILES if is_text and lists_smiles(read_start(path)) else OTHER
 
 
 def _begins_with_a_count(path: Path) -> bool:

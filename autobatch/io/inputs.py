@@ -97,6 +97,8 @@ class Input:
     @property
     def output_suffix(self) -> str:
         """That of a PDB file is XYZ too, since its three decimals would spoil the forces."""
+        if self.format.holds_smiles:
+            return formats.SDF.suffixes[0]
         suffix = formats.uncompressed(self.path).suffix
         own = () if self.format is formats.PDB else self.format.suffixes
         return suffix if suffix.lower() in own else (own or formats.XYZ.suffixes)[0]

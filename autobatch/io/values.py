@@ -30,6 +30,14 @@ def parse_value(written: str) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
+def number_or_text(text: str) -> Any:
+    """A number only where it is written back in the very same way."""
+    if "\n" in text or text.startswith(("'", '"', "_JSON ")) or not text.strip():
+        return text
+    value = parse_value(text)
+    return value if isinstance(value, int | float) and format_value("", value) == text else text
+
+
 def _parsed(written: str) -> Any:
     text = unquoted(written)
     if text.startswith("_JSON "):

@@ -24,6 +24,8 @@ class StateFile(NamedTuple):
         if (own := getattr(structure, self.quantity)) is None:
             setattr(structure, self.quantity, self.value)
         elif own != self.value:
+            if structure.smiles:  # not even a search can take it now
+                structure.smiles = structure.rejection = None
             structure.rejection = structure.rejection or (
                 f"its {self.quantity}={own} contradicts {self.quantity}={self.value} from the "
                 f"{self.path.name} beside it; correct one, or move that file away"

@@ -12,21 +12,45 @@ from autobatch.io import formats
 from autobatch.io.atomic import real
 from autobatch.io.inputs import Input
 from autobatch.io.outputs import first_keys, holds_nothing, is_output, read_totals
+from autobatch.io.smiles.spelling import is_meant_as_smiles
+from autobatch.io.smiles.typed import TypedSmiles
 
 _PLAINLY_STRUCTURES = re.compile(r"(?i).*\.(cif|vasp|gen|gro|xsf)|POSCAR|CONTCAR")
 """In a folder, ASE's guess by suffix would take README.md for a CASTEP run."""
+_SEARCH = "use `relax search`, which finds a molecule's conformers and relaxes them"
 _OUTPUT_NAME = re.compile(r"(?s)(.*)\.relaxed(?:\.\d+-of-\d+)?\.\w+(?:\.gz)?")
 
 
 def find_inputs(
-    paths: Sequence[Path], select: str | None, output_folder: Path | None
+    arguments: Sequence[str | Path],
+    select: str | None,
+    output_folder: Path | None,
+    smiles: bool = False,
+) -> Stage[list[Input]]:
+    """With `smiles`, files of them are inputs too, and those among the arguments are the last."""
+    texts = list(map(str, arguments))
+    typed = [text for text in texts if is_meant_as_smiles(text) and not os.path.lexists(text)]
+    if typed and not smiles:
+        raise InputError(f"{typed[0]}: No such file or directory. If it is a SMILES, {_SEARCH}")
+    if typed and select is not None:
+        raise InputError(f"{typed[0]}: --select needs an ASE database, and this is a SMILES")
+    paths = [Path(text) for text in texts if text not in typed]
+    files = (yield from _files(paths, select, output_folder, smiles)) if paths or not typed else []
+    for source in files:
+        if source.format.holds_smiles and not smiles:
+            raise InputError(f"{source.path}: a list of SMILES has no geometries; {_SEARCH}")
+    return [*files, TypedSmiles(typed)] if typed else files
+
+
+def _files(
+    paths: Sequence[Path], select: str | None, output_folder: Path | None, smiles: bool
 ) -> Stage[list[Input]]:
     """The named files and those in the named folders, each once, without what a folder or a
     pattern has caught of earlier runs."""
     found: dict[Path, Path] = {}
     skipped: set[Path] = set()
     for path in paths:
-        entries = (yield from _structure_files(path)) if path.is_dir() else [path]
+        entries = (yield from _structure_files(path, smiles)) if path.is_dir() else [path]
         # A pattern such as * catches the output folder, which may be empty or hold only outputs.
         is_output_folder = len(paths) > 1 and output_folder and real(path) == real(output_folder)
         if not entries and not is_output_folder:
@@ -134,10 +158,10 @@ def _entries(folder: Path) -> list[Path]:
         raise InputError(f"{folder}: {error.strerror}") from None
 
 
-def _structure_files(folder: Path) -> Stage[list[Path]]:
+def _structure_files(folder: Path, smiles: bool) -> Stage[list[Path]]:
     entries = _entries(folder)
     try:
-        wanted = {path for path in entries if _holds_structures(path)}
+        wanted = {path for path in entries if _holds_structures(path, smiles)}
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror}") from None
     if wanted and (others := [path for path in entries if path not in wanted]):
@@ -147,8 +171,11 @@ def _structure_files(folder: Path) -> Stage[list[Path]]:
     return sorted(wanted)
 
 
-def _holds_structures(path: Path) -> bool:
-    if formats.by_name(path) or _PLAINLY_STRUCTURES.fullmatch(formats.uncompressed(path).name):
+def _holds_structures(path: Path, smiles: bool) -> bool:
+    """A table in a folder is more often a summary than a list of SMILES."""
+    named = formats.by_name(path)
+    is_wanted = named and (not named.holds_smiles or (smiles and named is formats.SMILES))
+    if is_wanted or _PLAINLY_STRUCTURES.fullmatch(formats.uncompressed(path).name):
         return not path.is_dir()
     format = formats.by_content(path) if path.is_file() else None
     return format is not None and not format.is_log

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from rdkit import Chem, rdBase
 
+from autobatch.chem.drawings import BadDrawing, parse_molblock, smiles_of
+from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.isotopes import isotope_masses, mass_numbers, set_isotopes
+from autobatch.chem.names import title_of
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
-from autobatch.core.structures import MASSES, MOST_ATOMS, SPIN_ASSUMED, Ints, Structure
+from autobatch.core.structures import MASSES, MOLBLOCK, MOST_ATOMS, SPIN_ASSUMED, Ints, Structure
 from autobatch.io.conventions import (
     CONSTRAINTS,
-    MOLBLOCK,
+    DRAWING,
     NO_ORDERS,
     TAG_CONFLICT,
     arrays_as_keys,
@@ -28,7 +31,7 @@ from autobatch.io.keys import ESCAPED, fits_a_line, is_unicode, plain, take_unfi
 from autobatch.io.sdf import molblock, tables
 from autobatch.io.structure_file import Damaged, Keys, StructureFile
 from autobatch.io.text import BLANK_BYTE, as_laid_out, open_lines, spaced, write_text
-from autobatch.io.values import as_json, format_value, parse_value
+from autobatch.io.values import as_json, format_value, number_or_text, parse_value
 
 _END = re.compile(r"^M  END.*\n?", re.MULTILINE)
 _HEADER = re.compile(rf"(?:(?:\A|\n[ \t]*\n)(?:\s|{BLANK_BYTE})*>|\n>(?=[^<\n]*<.*>))(.*)")
@@ -102,8 +105,21 @@ def _structure(index: int, text: str) -> Structure:
         structure.spin = molblock.multiplicity(block)
         structure.flags = (SPIN_ASSUMED,) * ((structure.spin or 0) > 2)
     if unfit := molblock.unfit(molecule, block, open_shell=(structure.spin or 1) > 1):
-        structure.rejection = unfit
+        _reject_sketch(structure, block, unfit)
     return structure
+
+
+def _reject_sketch(structure: Structure, block: str, unfit: str) -> None:
+    """A search can start from it, unless something else is wrong with it too."""
+    fault, structure.rejection = structure.rejection, unfit
+    is_flat = unfit.startswith((DRAWING, NO_HYDROGENS)) and not structure.positions[:, 2].any()
+    if is_flat and fault is None:
+        try:
+            structure.smiles = smiles_of(parse_molblock(as_laid_out(block)))
+        except BadDrawing as error:
+            fault = str(error)
+    if fault is not None:
+        structure.rejection = f"{DRAWING}, and {fault}" if is_flat else f"{unfit}. Also, {fault}"
 
 
 def _isotopes(molecule: Chem.Mol) -> Ints:
@@ -164,12 +180,8 @@ def _tags(text: str) -> dict[str, Any]:
 
 
 def _typed(text: str) -> Any:
-    """A number only where it is written back in the very same way."""
-    if "\n" in text or "'" in text[:1] or '"' in text[:1] or not text.strip():
-        return text
-    value = parse_value(text)
-    same = isinstance(value, int | float) and format_value("", value) == text
-    return value if same or text.startswith("_JSON ") else text
+    is_json = text.startswith("_JSON ") and "\n" not in text
+    return parse_value(text) if is_json else number_or_text(text)
 
 
 def _read_layout(structure: Structure) -> None:
@@ -220,9 +232,7 @@ def _block(record: Record, tags: dict[str, Any]) -> str:
             return tables.moved(block, record.positions)
         if table is None or not contacts:
             add_keys(tags, {MOLBLOCK: plain(block)})
-    name = str(tags.get("name", tags.get("comment", "")))
-    printable = "".join(letter if letter.isprintable() else " " for letter in name)
-    title = " ".join(printable.split())[:80].lstrip("$")
+    title = title_of(str(tags.get("name", tags.get("comment", ""))))
     block, ordered = tables.perceived(record, title)
     if _has_no_orders(tags):
         del tags[NO_ORDERS]

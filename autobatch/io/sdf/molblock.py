@@ -26,8 +26,8 @@ def unfit(molecule: Chem.Mol, block: str, open_shell: bool) -> str | None:
         flat_carbon = any(atom.GetAtomicNum() == 6 and atom.GetDegree() == 4 for atom in atoms)
         if flat_carbon or "3D" not in block.split("\n", 2)[1].upper():
             return (
-                f"{DRAWING}; embed it in 3D with its hydrogens, "
-                "as `obabel --gen3d` or RDKit's AddHs and EmbedMolecule do"
+                f"{DRAWING}; give its SDF to `relax search`, which adds the hydrogens and "
+                "finds its conformers"
             )
     molecule.UpdatePropertyCache(strict=False)
     lacking = [atom for atom in atoms if atom.GetTotalNumHs() and _may_lack_hydrogens(atom)]

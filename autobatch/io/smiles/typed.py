@@ -1,0 +1,32 @@
+"""The SMILES among a command's arguments, as one input."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from autobatch.core.structures import Structure
+from autobatch.io import formats
+from autobatch.io.inputs import Input
+
+
+class TypedSmiles(Input):
+    """No file is behind it, so its `path` is only a word for messages."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.arguments, self.path, self.format = list(arguments), Path("SMILES"), formats.SMILES
+        self.digest = hashlib.sha256(json.dumps(self.arguments).encode()).hexdigest()[:16]
+        self.select, self.states, self.metadata = None, [], {}
+
+    def __iter__(self) -> Iterator[Structure]:
+        from autobatch.io.smiles.rows import structure_of
+        from autobatch.io.smiles.table import typed_row
+
+        for index, argument in enumerate(self.arguments):
+            yield structure_of(index, typed_row(argument), "on the command line")
+
+    @property
+    def stem(self) -> str:
+        from autobatch.chem.names import formula_of
+
+        return formula_of(next(iter(self))) or "smiles"
