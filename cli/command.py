@@ -13,6 +13,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Settings
+from autobatch.io.smiles.spelling import is_meant_as_smiles
 
 from .views.terminal import be_quiet
 
@@ -60,6 +61,8 @@ def paths_in(arguments: dict[str, Any]) -> Iterator[Path]:
 def _require_usable(path: Path) -> None:
     if str(path) == "-":
         raise SettingsError("- does not stand for standard input or output here; name a file")
+    if is_meant_as_smiles(str(path)):  # it may be too long for a file's name
+        return
     # Any other error, such as a loop of links, would come back at every use of the path.
     with suppress(FileNotFoundError, NotADirectoryError):
         path.stat()

@@ -78,7 +78,12 @@ def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
             "state some of them, with @ and / in a SMILES or with wedges in a drawing"
         ) from None
     structure.flags += (STEREO_ENUMERATED,) * is_open
-    return [_compound(structure, isomer, geometry) for isomer in isomers]
+    # Where there was no choice, the marks at a cage's corners would only clutter the SMILES.
+    names = map(drawings.smiles_of, isomers if is_open else [molecule])
+    return [
+        Compound(isomer, _template(structure, isomer, smiles), geometry, smiles)
+        for isomer, smiles in zip(isomers, names, strict=True)
+    ]
 
 
 def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
@@ -88,20 +93,17 @@ def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
         return drawings.parse_molblock(block) if block else drawings.parse_smiles(structure.smiles)
     if structure.rejection is None:
         _require_small_and_organic(structure.numbers)
-    flags, lacking = structure.flags, structure.rejection
-    next(checks.checked([structure], checks.ANY_MOLECULE, _state_of(settings)))
+    flags = structure.flags
+    state = Settings(charge=settings.charge, spin=settings.spin)
+    next(checks.checked([structure], checks.ANY_MOLECULE, state))
     if structure.rejection is not None:
         if not structure.rejection.startswith(NO_HYDROGENS):
             raise Unsearchable(structure.rejection)
-        return _with_hydrogens(structure, block if lacking else None)
-    for flag in _MISTAKES.keys() & set(structure.flags):
+        return _with_hydrogens(structure, block)
+    for flag in filter(_MISTAKES.__contains__, structure.flags):
         raise Unsearchable(_MISTAKES[flag])
     structure.flags = flags
     return _perceived(structure)
-
-
-def _state_of(settings: Settings) -> Settings:
-    return Settings(charge=settings.charge, spin=settings.spin)
 
 
 def _perceived(structure: Structure) -> Chem.Mol:
@@ -178,8 +180,8 @@ def _settle_state(structure: Structure, molecule: Chem.Mol, settings: Settings) 
         raise Unsearchable(reason)
 
 
-def _compound(given: Structure, molecule: Chem.Mol, geometry: Floats | None) -> Compound:
-    numbers, smiles = _numbers(molecule), drawings.smiles_of(molecule)
+def _template(given: Structure, molecule: Chem.Mol, smiles: str) -> Structure:
+    numbers = _numbers(molecule)
     template = Structure(
         given.index,
         numbers,
@@ -198,7 +200,7 @@ def _compound(given: Structure, molecule: Chem.Mol, geometry: Floats | None) -> 
     set_isotopes(template, np.where(isotopes == mass_numbers(template), 0, isotopes))
     _, table = drawings.bare_molblock(molecule).split("\n", 1)
     template.data = given.data | {MOLBLOCK: f"{title_of(name_of(template))}\n{table}"}
-    return Compound(molecule, template, geometry, smiles)
+    return template
 
 
 def _numbers(molecule: Chem.Mol) -> Ints:

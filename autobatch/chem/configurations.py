@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rdkit import Chem
 
+from autobatch.chem.drawings import side_of
 from autobatch.chem.molecules import Molecule
 from autobatch.core.structures import Ints
 
@@ -22,7 +23,6 @@ MOST_CHOICES = 12
 
 _CW, _CCW = Chem.ChiralType.CHI_TETRAHEDRAL_CW, Chem.ChiralType.CHI_TETRAHEDRAL_CCW
 _CIS, _TRANS = Chem.BondStereo.STEREOCIS, Chem.BondStereo.STEREOTRANS
-_SIDES = {_CIS: 1, Chem.BondStereo.STEREOZ: 1, _TRANS: -1, Chem.BondStereo.STEREOE: -1}
 
 type Bridgeheads = dict[int, list[tuple[list[int], int, list[int]]]]
 """For an atom: its neighbours along three bridges, the atom where they meet again, and its."""
@@ -45,17 +45,17 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
     choices = _assign_open(first, graph)
     if len(choices) > MOST_CHOICES:
         raise TooManyIsomers(len(choices))
-    isomers, seen, drawn_ones = [], set(), set()
+    isomers, seen, possible = [], set(), set()
     for inverted in product((False, True), repeat=len(choices)):
         isomer = _with_inverted(first, list(compress(choices, inverted)))
         signs, constitution = _signs(isomer, graph), graph.constitution
-        drawn_ones.add(identity := constitution.identity(signs))
+        possible.add(identity := constitution.identity(signs))
         if identity not in seen:
             seen |= {identity, constitution.identity(constitution.sites.mirrored(signs))}
             isomers.append(isomer)
         if len(isomers) > MOST_ISOMERS:
             raise TooManyIsomers(len(choices))
-    return isomers, len(drawn_ones) > 1
+    return isomers, len(possible) > 1
 
 
 def _graph(molecule: Chem.Mol) -> Molecule:
@@ -166,19 +166,12 @@ def _hand(atom: Chem.Atom, ligands: list[int]) -> int:
     return {_CCW: 1, _CW: -1}.get(atom.GetChiralTag(), 0) * (-1 if swaps % 2 else 1)
 
 
-def _side(bond: Chem.Bond | None, ligands: set[int]) -> int:
-    """1 if these two, one at each end, are cis; 0 if that is open."""
-    if bond is None or bond.GetStereo() not in _SIDES:
-        return 0
-    return _SIDES[bond.GetStereo()] * (-1 if len(ligands - set(bond.GetStereoAtoms())) == 1 else 1)
-
-
 def _signs(molecule: Chem.Mol, graph: Molecule) -> Ints:
     """As `Sites.signs` would find them in a geometry."""
     sites, order = graph.constitution.sites, graph.order
     centres, doubles = order[sites.centres].tolist(), order[sites.double_bonds].tolist()
     signs = [_hand(molecule.GetAtomWithIdx(atom), ligands[:3]) for atom, *ligands in centres]
-    signs += [_side(molecule.GetBondBetweenAtoms(b, c), {a, d}) for b, c, a, _, d, _ in doubles]
+    signs += [side_of(molecule.GetBondBetweenAtoms(b, c), {a, d}) for b, c, a, _, d, _ in doubles]
     return np.array(signs + [0] * (sum(map(len, sites)) - len(signs)), np.int64)
 
 

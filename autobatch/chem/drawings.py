@@ -13,11 +13,14 @@ LONGEST_SMILES = 20_000
 """Characters."""
 
 _BRACKETS = re.compile(r"\[[^\][]*\]")
+_SIDES = dict.fromkeys((Chem.BondStereo.STEREOCIS, Chem.BondStereo.STEREOZ), 1)
+_SIDES |= dict.fromkeys((Chem.BondStereo.STEREOTRANS, Chem.BondStereo.STEREOE), -1)
 _AXES = (Chem.BondStereo.STEREOATROPCW, Chem.BondStereo.STEREOATROPCCW)
-_AXIS = (
-    "it states the configuration of an allene or a hindered bond, which embedding would not "
-    "keep; give a 3D structure of it, or leave that mark out"
+_NOT_KEPT = (
+    "it states the configuration of {}, which embedding would not keep; "
+    "give a 3D structure of it, or leave that mark out"
 )
+_IN_SEVEN = Chem.MolFromSmarts("[X4]1-[r7]=[r7]-[X4]~*~*~*1")
 
 
 class BadDrawing(ValueError):
@@ -29,8 +32,11 @@ def parse_smiles(text: str) -> Chem.Mol:
     if (raw := _parsed(text, sanitize=False)) is None:
         raise BadDrawing(f"{_misspelling(text)}; correct it")
     if any(map(_is_marked_allene, raw.GetAtoms())):
-        raise BadDrawing(_AXIS)
-    return _completed(raw, _parsed(text, sanitize=True))
+        raise BadDrawing(_NOT_KEPT.format("an allene"))
+    molecule = _completed(raw, _parsed(text, sanitize=True))
+    if any(_is_trans(raw, ring[:4]) for ring in molecule.GetSubstructMatches(_IN_SEVEN)):
+        raise BadDrawing(_NOT_KEPT.format("a trans double bond in a ring of seven"))
+    return molecule
 
 
 def is_smiles(text: str) -> bool:
@@ -102,7 +108,7 @@ def _completed(raw: Chem.Mol, molecule: Chem.Mol | None) -> Chem.Mol:
     if molecule is None:
         raise BadDrawing(_impossibility(raw))
     if any(bond.GetStereo() in _AXES for bond in molecule.GetBonds()):
-        raise BadDrawing(_AXIS)
+        raise BadDrawing(_NOT_KEPT.format("a hindered bond"))
     for atom in molecule.GetAtoms():
         atom.SetAtomMapNum(0)  # or equal groups would count as different
     return Chem.AddHs(molecule, addCoords=bool(molecule.GetNumConformers()))
@@ -111,6 +117,19 @@ def _completed(raw: Chem.Mol, molecule: Chem.Mol | None) -> Chem.Mol:
 def _is_marked_allene(atom: Chem.Atom) -> bool:
     doubles = [bond.GetBondType() == Chem.BondType.DOUBLE for bond in atom.GetBonds()]
     return doubles == [True, True] and atom.GetChiralTag() != Chem.ChiralType.CHI_UNSPECIFIED
+
+
+def _is_trans(raw: Chem.Mol, chain: tuple[int, ...]) -> bool:
+    """Asked of the molecule as written, since RDKit drops such marks in rings under eight."""
+    Chem.SetBondStereoFromDirections(raw)
+    return side_of(raw.GetBondBetweenAtoms(*chain[1:3]), {chain[0], chain[3]}) < 0
+
+
+def side_of(bond: Chem.Bond | None, ligands: set[int]) -> int:
+    """1 if these two, one at each end, are cis; -1 if they are trans; 0 if that is open."""
+    if bond is None or bond.GetStereo() not in _SIDES:
+        return 0
+    return _SIDES[bond.GetStereo()] * (-1 if len(ligands - set(bond.GetStereoAtoms())) == 1 else 1)
 
 
 def _require_charges(molecule: Chem.Mol) -> None:

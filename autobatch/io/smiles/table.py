@@ -27,8 +27,8 @@ DELIMITERS = ("\t", ";", ",", BLANKS, "|")
 
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+(?:\s+\|[^|]*\|(?!\S))?)')
 """In quotes, or with the extension of a CXSMILES."""
-_COMMENT = re.compile(r"\s*(#(?!N/A|NAME\?|REF!|VALUE!)|//|sep=.$|[\s,;\x1a]*$)")
-"""Or an empty row. A spreadsheet's failed formula is a row that lacks its SMILES."""
+_COMMENT = re.compile(r"\s*(#(?!N/A|NAME\?|REF!|VALUE!|\d+[,;\t])|//|sep=.$|[\s,;\x1a]*$)")
+"""Or an empty row. A spreadsheet's failed formula begins no comment, nor does a label like #12."""
 
 
 class Row(NamedTuple):
@@ -59,7 +59,7 @@ class Columns(NamedTuple):
         keys: Keys = {"name": given[self.name]} if self.name in given else {}
         for column, cell in given.items():
             if column != self.name or titles[column].lower() != "name":
-                value = cell if column == self.name else number_or_text(cell)
+                value = cell if column == self.name or cell.isalpha() else number_or_text(cell)
                 add_keys(keys, {titles[column] or f"column_{column + 1}": value})
         return Row(line, given.get(self.smiles, ""), keys, fault)
 
@@ -96,9 +96,7 @@ def _records(
     path: Path, lines: Iterator[Line], columns: Columns
 ) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row, with the number of its first line."""
-    for line in lines:
-        if not (_is_data(line) or (columns.smiles and re.match(r"#\d", line.text))):
-            continue
+    for line in filter(_is_data, lines):
         delimiter = columns.delimiter
         if not columns.header and delimiter not in line.text:
             delimiter = BLANKS
@@ -145,7 +143,7 @@ def _columns(path: Path, start: list[Line]) -> Columns:
     is_table = by_name(path) is SMILES_TABLE
     present = [d for d in DELIMITERS if d == BLANKS or any(d in line.text for line in start)]
     tables = {d: [_cells(line.text, d) for line in start] for d in present}
-    scores = {d: _scores(rows, from_end=d == BLANKS) for d, rows in tables.items()}
+    scores = {d: _scores(rows, d == BLANKS, is_table) for d, rows in tables.items()}
     delimiter = max(present, key=lambda d: max(scores[d].values(), default=0))
     rows, ranked = tables[delimiter], scores[delimiter].most_common(2)
     column = ranked[0][0] if ranked else 0
@@ -164,13 +162,16 @@ def _columns(path: Path, start: list[Line]) -> Columns:
     return _unheaded(delimiter, max(width, column + 1, 2), column)
 
 
-def _scores(rows: list[list[str]], from_end: bool) -> Counter[int]:
-    """How much each column is like one of SMILES. A name with blanks may go before the last."""
+def _scores(rows: list[list[str]], from_end: bool, is_table: bool) -> Counter[int]:
+    """How much each column is like one of SMILES. A name with blanks may go before the last,
+    and outside a table the first has custom on its side."""
     scores: Counter[int] = Counter()
     for row in rows:
         for column in [*range(len(row)), *[-1] * (from_end and len(row) > 1)]:
             if _is_like_smiles(row, column):
-                scores[column] += 1 + 2 * is_smiles(row[column].strip())
+                scores[column] += (
+                    1 + 2 * is_smiles(row[column].strip()) + (not column and not is_table)
+                )
     return scores
 
 
