@@ -117,7 +117,7 @@ def report(
     keep: Keep = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Make one web page of outcomes, failures, and each molecule's energy ladder."""
+    """Make one web page of each molecule's conformers, in 3D too, and of the outcomes."""
     if molecules < 0:
         raise SettingsError(f"--molecules must be 0 or more, not {molecules}")
     from autobatch.workflows.report import write_page

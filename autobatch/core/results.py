@@ -30,6 +30,8 @@ PREVIOUS_ENERGY, PREVIOUS_MODEL = "relax_previous_energy", "relax_previous_model
 GROUP, PARENT, TOTAL_EVALUATIONS = "relax_group", "relax_parent", "relax_total_evaluations"
 """The keys of a study's results: which belong together, the index of the input structure that
 they came from, and all that their search or scan spent."""
+SCAN, SCAN_VALUE = "relax_scan", "relax_scan_value"
+"""The keys of a scan's point: the scanned atoms, and their value in Å or degrees."""
 TOO_HIGH, NEAR_KNOWN = "given up, as too high", "given up, as near a known minimum"
 OUT_OF_EVALUATIONS = "out of evaluations"
 """The reasons for which a `StopRule` ends a start."""

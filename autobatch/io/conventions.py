@@ -34,7 +34,7 @@ RESULT_KEYS = frozenset(
         "group rank relative_energy weight degeneracy copies smiles",
         "ensemble_gibbs conformational_entropy",
         "previous_energy previous_model",
-        "parent total_evaluations completeness discarded",
+        "parent total_evaluations completeness discarded scan scan_value",
     )
     for name in names.split()
 )

@@ -1,20 +1,19 @@
-"""The lowest conformers of each group, gathered from ranked records for the page."""
+"""A ranked conformer as a rung of its group's energy diagram, for the terminal and the page."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from fractions import Fraction
 from numbers import Real
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.chem.names import name_of
 from autobatch.core.errors import InputError
 from autobatch.core.results import PREVIOUS_ENERGY, PREVIOUS_MODEL, Record
-from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.free_energies import Ensemble
 from autobatch.ensemble.populations import KCAL
 
-MOST_CONFORMERS = 30
+MOST_RUNGS = 30
 
 
 class EnergyLevel(NamedTuple):
@@ -70,57 +69,8 @@ class EnergyLevel(NamedTuple):
         return str(Fraction(self.degeneracy).limit_denominator(1000)) if self.degeneracy else ""
 
 
-@dataclass
-class EnergyDiagram:
-    group: object
-    formula: str
-    smiles: str | None
-    level: str
-    conformers: list[EnergyLevel] = field(default_factory=list)
-    distinct: int = 0
-    found: int = 0
-
-    @property
-    def previous(self) -> tuple[str, list[float]] | None:
-        """The level before, if all came from one, with its energies above its own lowest."""
-        before = [conformer.previous for conformer in self.conformers if conformer.previous]
-        models, energies = {model for model, _ in before}, [energy for _, energy in before]
-        if len(models) != 1 or len(before) < len(self.conformers):
-            return None
-        return models.pop(), [energy - min(energies) for energy in energies]
-
-    @property
-    def height(self) -> float:
-        """A round energy at or above its highest conformer, and 1 kcal/mol at least."""
-        highest = max(1.0, *(conformer.energy for conformer in self.conformers))
-        decade = 10.0 ** math.floor(math.log10(highest))
-        return next(step * decade for step in (1, 2, 3, 4, 6, 8, 10) if step * decade >= highest)
-
-
-class EnergyDiagrams:
-    """Counts every group, and holds the first few."""
-
-    def __init__(self, most: int) -> None:
-        self.most, self.count = most, 0
-        self.shown: list[EnergyDiagram] = []
-        self._place: tuple[object, ...] = ()
-        self._rank = 0
-
-    def add(self, source: Path, record: Record) -> None:
-        structure, keys = record.structure, record.structure.info | record.outcome.keys
-        conformer, level = EnergyLevel.of(record, source), LevelOfTheory.of(record, source).name
-        place = (source, keys.get("relax_group"), level)
-        if place != self._place or conformer.rank <= self._rank:
-            self.count += 1
-            if self.count <= self.most:
-                formula = with_state(
-                    formula_of(structure), structure.charge or 0, structure.spin or 1
-                )
-                smiles = keys.get("relax_smiles")
-                self.shown.append(EnergyDiagram(place[1], formula, smiles and str(smiles), level))
-        self._place, self._rank = place, conformer.rank
-        if self.count <= self.most:
-            diagram = self.shown[-1]
-            diagram.distinct, diagram.found = diagram.distinct + 1, diagram.found + conformer.copies
-            if len(diagram.conformers) < MOST_CONFORMERS:
-                diagram.conformers.append(conformer)
+def axis_height(levels: Sequence[EnergyLevel]) -> float:
+    """A round energy at or above the highest, and 1 kcal/mol at least."""
+    highest = max(1.0, *(level.energy for level in levels))
+    decade = 10.0 ** math.floor(math.log10(highest))
+    return next(step * decade for step in (1, 2, 3, 4, 6, 8, 10) if step * decade >= highest)

@@ -11,7 +11,8 @@ import jinja2
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.results import Status
 from autobatch.reports import drawing
-from autobatch.reports.energy_diagrams import MOST_CONFORMERS
+from autobatch.reports.energy_diagrams import MOST_RUNGS, axis_height
+from autobatch.reports.viewer import viewer
 
 MOST_PARTS = 8
 """Of one pass. More are the many alike parts of a scaler pass."""
@@ -62,7 +63,7 @@ class RunReport(NamedTuple):
 
 def template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("autobatch.reports", "."),
+        loader=jinja2.PackageLoader("autobatch.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -72,7 +73,9 @@ def template() -> jinja2.Template:
     environment.filters["share"] = lambda part, whole: f"{100 * part / (whole or 1):.1f}%"
     environment.globals |= {
         "drawing": drawing,
-        "most_conformers": MOST_CONFORMERS,
+        "axis_height": axis_height,
+        "most_rungs": MOST_RUNGS,
+        "viewer": viewer,
         "statuses": list(Status),
     }
     return environment.get_template("page.html")

@@ -1,16 +1,16 @@
-"""`relax report`: results as one web page that needs nothing else and runs no script."""
+"""`relax report`: results as one web page that needs nothing else."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autobatch.core.errors import OutputError
 from autobatch.core.events import Event, Notice, Stage, Waiting
-from autobatch.core.results import Record
+from autobatch.core.results import SCAN, Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.io.atomic import replacing
 from autobatch.io.lock import claimed
-from autobatch.reports.energy_diagrams import EnergyDiagrams
 from autobatch.reports.html_page import RunReport, template
+from autobatch.reports.molecule_cards import MoleculeCards
 from autobatch.reports.statistics import ResultStatistics
 from autobatch.workflows.cautions import cautions
 from autobatch.workflows.inputs import find_results
@@ -43,21 +43,22 @@ def _page(
     molecules: int,
     criteria: RankingCriteria,
 ) -> Stage[str]:
-    statistics, diagrams = ResultStatistics(), EnergyDiagrams(molecules)
+    statistics, cards = ResultStatistics(), MoleculeCards(molecules)
     with ranking_beside(output, criteria) as ranking:
 
         def take(source: Path, record: Record) -> None:
             statistics.add(source, record)
-            (diagrams if "relax_rank" in record.outcome.keys else ranking).add(source, record)
+            if SCAN not in record.outcome.keys:
+                (cards if "relax_rank" in record.outcome.keys else ranking).add(source, record)
 
         yield from read(sources, take)
-        shown = ranking.groups[: molecules - len(diagrams.shown)]
+        shown = ranking.groups[: molecules - len(cards.shown)]
         yield from remove_duplicates(ranking, shown)
-        ready = diagrams.count
+        ready = cards.count
         for group in shown:
             for source, record in ranking.records(group):
-                diagrams.add(source, record)
-    notes = list(cautions(ranking))
+                cards.add(source, record)
+    notes = [*cautions(ranking), *cards.cautions()]
     yield from map(Notice, [*notes, *(run.cautions(statistics.jobs) if run else ())])
     yield Waiting("Drawing")
     return template().render(
@@ -65,7 +66,7 @@ def _page(
         statistics=statistics,
         run=run,
         notes=notes,
-        diagrams=diagrams.shown,
+        molecules=cards.shown,
         groups=ready + len(ranking.groups),
         temperature=None if ready else criteria.temperature,
     )

@@ -4,16 +4,21 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from ase import Atoms
 from ase.build import bulk
 from chemistry import JOB, disguised, embedded, result, saved, structure_of, twisted
 from playwright.sync_api import expect, sync_playwright
+from scipy.spatial.transform import Rotation
 
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.io.atoms import from_atoms
+from autobatch.reports import molecule_cards
 
 MARKUP = """</td><script>alert(1)</script><img src=x onerror=alert(2)>"' {{ 7*7 }}"""
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+SOFTWARE_WEBGL = "--enable-unsafe-swiftshader"
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +27,7 @@ def browser():
     if chromium is None:
         pytest.skip("chromium is not on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, SOFTWARE_WEBGL])
 
 
 @pytest.fixture
@@ -31,7 +36,7 @@ def opened(browser, relax):
     page, incidents = browser.new_page(), []
     page.on("request", lambda r: r.url.endswith("/report.html") or incidents.append(r.url))
     for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda what: incidents.append(str(what)))
+        page.on(event, lambda what: "GPU stall" in str(what) or incidents.append(str(what)))
 
     def open_report(*arguments):
         done = relax("report", *arguments, "--overwrite")
@@ -51,6 +56,16 @@ def butanols():
 
 def ended(status, reason, evaluations=0, **info):
     return Record(structure_of("O", info=info), Outcome(status, reason, evaluations))
+
+
+def as_ranked(records, group=1, weights=None, **keys):
+    """With made-up ranks, half a kcal/mol apart."""
+    for k, record in enumerate(records):
+        weight = weights[k] if weights else 1 / len(records)
+        own = {"group": group, "rank": k + 1, "relative_energy": k / 2, "weight": weight}
+        own |= {"copies": 1} | keys
+        record.outcome.keys |= {f"relax_{key}": value for key, value in own.items()}
+    return records
 
 
 def rows(page, selector):
@@ -83,13 +98,17 @@ def test_the_page_shows_outcomes_causes_passes_and_ladders(opened):
     whole, half = (page.locator("#passes .bar").nth(k).bounding_box()["width"] for k in (0, 2))
     assert half == pytest.approx(whole / 2, abs=1) and not page.locator("#passes .note").count()
 
-    expect(page.locator("article h3")).to_have_text(
-        ["1 C4H10O 3 distinct of 4", "2 Cu 1 distinct of 1"]
+    assert page.locator("section").first.get_attribute("id") == "molecules"
+    expect(page.locator("nav .alert")).to_have_text("3 failures")
+    expect(page.locator("article h3")).to_have_text(["at 0", "Cu"])
+    expect(page.locator("article .facts")).to_have_text(
+        ["Group 1 · C4H10O · 3 distinct of 4", "Group 2 · Cu · 1 distinct of 1"]
     )
     expect(page.locator("#molecules")).to_contain_text("--keep charge_ignored")
     card = page.locator("article").first
     card.scroll_into_view_if_needed()
-    assert rows(card, "table")[0] == ["1", "at 0 index 1", "0.00", "2", "68.3%", "2"]
+    assert rows(card, "table")[0] == ["1", "0.00", "68.3%", "2", "2", "index 1"]
+    assert rows(card, "table")[1][-1] == "at 0.5 index 0"
     assert card.locator(".drawing").evaluate("svg => svg.getBBox().width") > 50
     assert sorted(card.locator(".drawing text").all_text_contents()) == ["H", "O"]
     top, middle, bottom = (each.bounding_box() for each in card.locator(".ladder path").all()[1:])
@@ -108,14 +127,13 @@ def test_text_from_files_stays_text(opened, relax):
         json.dumps({"passes": [{"name": "<b>", "seconds": 0, "peak_bytes": 0}]})
     )
     page = opened(name, "--run-report", "run.json")
-    assert page.locator("script, img, b:not(.counts b)").count() == 0
+    assert page.locator("img, b:not(.counts b)").count() == 0
+    assert page.locator("script").count() == 2  # the viewer and its library
     assert page.locator("body").text_content().count(MARKUP[:59]) == 4
     expect(page.locator("h1")).to_have_text(name)
     expect(page.locator("#passes .note")).to_contain_text("of another job")
 
-    keys = {"group": 1, "rank": 1, "relative_energy": 0, "weight": 1, "copies": 1}
-    named.outcome.keys |= {f"relax_{key}": value for key, value in keys.items()}
-    named.outcome.keys["relax_smiles"] = "*C |$<img src=x>;$|"
+    as_ranked([named], smiles="*C |$<img src=x>;$|")
     assert opened(saved("r.xyz", [named])).locator("img").count() == 0
 
 
@@ -123,11 +141,92 @@ def test_a_ranked_file_is_shown_as_it_was_ranked(opened, relax):
     saved("r.xyz", [*butanols(), result("CCOCC", 1, flags=("saddle",))])
     relax("rank", "r.xyz", "--group-by", "formula", "--keep", "all", "--temperature", 1e9)
     page = opened("ranked.xyz")
-    expect(page.locator("article h3")).to_have_text("1 C4H10O 4 distinct of 4")
-    assert page.locator("article td").all_text_contents().count("25.0%") == 3
+    expect(page.locator(".facts")).to_have_text("Group 1 · C4H10O · 4 distinct of 4")
+    assert page.locator("article td").all_text_contents().count("25.0%") == 4
 
 
-def test_the_page_does_not_grow_with_the_results(relax):
+def test_a_search_is_shown_with_its_free_energies_and_completeness(opened):
+    search = {"completeness": 0.996, "total_evaluations": 1234, "discarded": 2}
+    search |= {"temperature": 350.0, "ensemble_gibbs": -99.0, "conformational_entropy": 0.0}
+    found = as_ranked(butanols(), weights=[0.6, 0.2, 0.1], **search)
+    for record in found:
+        record.outcome.flags = ("search_incomplete",)
+    unsearched = Record(from_atoms(0, Atoms()), Outcome(Status.REJECTED, "no such SMILES"))
+    page = opened(saved("r.xyz", [unsearched, *found]))
+    assert page.locator("article th").all_inner_texts()[1:4] == ["ΔG", "ΔE", "Population"]
+    assert [row[1:4] for row in rows(page, "article")] == [
+        ["0.00", "0.00", "60.0%"],
+        ["0.50", "−0.50", "20.0%"],
+        ["1.00", "1.50", "10.0%"],
+    ]
+    told = "99% of the population, in 1,234", "discarded 2", "stopped short", "hold 10.0%", "350 K"
+    for text in told:
+        expect(page.locator(".remarks")).to_contain_text(text)
+    expect(page.locator("#failures")).to_contain_text("no such SMILES")
+
+
+def test_free_energies_stand_beside_an_order_by_energy(opened):
+    records = butanols()
+    for record, kcal, kelvin in zip(records, (-0.25, 0, 1), (298.15, 298.15, 400.0), strict=True):
+        record.outcome.keys |= {"relax_gibbs": kcal / 23.060548, "relax_temperature": kelvin}
+    page = opened(saved("r.xyz", records))
+    figures = [["0.00", "0.00"], ["0.50", "−0.25"], ["2.00", ""]]
+    assert [row[1:3] for row in rows(page, "article")] == figures
+    expect(page.locator(".remarks")).to_contain_text("populations are by energy")
+
+
+def test_the_points_of_a_scan_are_no_conformers(relax):
+    points = butanols()
+    for record in points:
+        record.outcome.keys |= {"relax_group": 1, "relax_scan": "1,2,3,4", "relax_scan_value": 60}
+    assert relax("report", saved("r.xyz", points)).returncode == 0
+    assert 'id="molecules"' not in Path("report.html").read_text()
+
+
+def test_each_conformer_turns_in_one_viewer_and_keeps_its_hand(opened):
+    chiral = [twisted(embedded("C[C@H](O)CCl"), (0, 1, 3, 4), angle) for angle in (60, 180)]
+    records = as_ranked([result(disguised(each, seed)) for seed, each in enumerate(chiral)])
+    records += as_ranked([result(disguised(chiral[0], 0, mirror=True))], group=2)
+    page = opened(saved("r.xyz", records))
+    assert page.evaluate("typeof $3Dmol") == "undefined"
+    viewer = "document.querySelector('canvas')._3dmol_viewer"
+
+    def assert_shows(record):
+        rank = record.outcome.keys["relax_rank"]
+        expect(page.locator("#viewer p")).to_contain_text(f"Rank {rank}.", timeout=120_000)
+        atoms = page.evaluate(f"{viewer}.selectedAtoms({{}}).map(a => [a.elem, a.x, a.y, a.z])")
+        assert [atom[0] for atom in atoms] == Atoms(record.structure.numbers).get_chemical_symbols()
+        shown, true = np.array([atom[1:] for atom in atoms]), record.positions
+        assert Rotation.align_vectors(shown - shown.mean(0), true - true.mean(0))[1] < 0.03
+
+    page.locator("article button").first.click()
+    assert_shows(records[0])
+    page.keyboard.press("ArrowDown")
+    assert_shows(records[1])
+    canvas, before = page.locator("canvas"), page.evaluate(f"{viewer}.getView()")
+    canvas.drag_to(canvas, target_position={"x": 40, "y": 100})
+    assert page.evaluate(f"{viewer}.getView()")[4:] != pytest.approx(before[4:], abs=0.01)
+    page.locator("article tr").last.click()
+    assert_shows(records[2])
+    assert canvas.count() == page.locator("article").last.locator("canvas").count() == 1
+    page.get_by_role("button", name="2D").click()
+    expect(canvas).to_be_hidden()
+
+
+def test_on_a_full_page_the_longest_lists_give_way(opened, relax, monkeypatch):
+    monkeypatch.setattr(molecule_cards, "MOST_CONFORMERS", 18)
+    many, few = ([result("O") for _ in range(count)] for count in (25, 3))
+    name = saved("r.xyz", [*as_ranked(many), *as_ranked(few, group=2)])
+    assert "no room for 10 more" in relax("report", name).stderr
+    cards = opened(name).locator("article")
+    assert [card.locator("tbody tr").count() for card in cards.all()] == [15, 3]
+    expect(cards.first).to_contain_text("no room for the highest 10 conformers")
+    expect(cards.first).to_contain_text("hold 40.0%")
+
+
+def test_the_page_does_not_grow_with_the_results(relax, monkeypatch):
+    monkeypatch.setattr(molecule_cards, "MOST_CONFORMERS", 40)
+
     def size(count):
         water, methane = structure_of("O"), structure_of("C")
         records = [result(disguised(water, k), k) for k in range(count)]
@@ -135,7 +234,7 @@ def test_the_page_does_not_grow_with_the_results(relax):
         records += [ended(Status.FAILED, f"cause {chr(200 + k)}", k) for k in range(count)]
         done = relax("report", saved("r.xyz", records), "--molecules", 2, "--overwrite")
         assert done.returncode == 0
-        return len(Path("report.html").read_text())
+        return len(Path("report.html").read_text().partition("<footer>")[0])
 
     assert size(240) < 1.1 * size(60)
     assert "The first 2 of 6 groups" in Path("report.html").read_text()

@@ -1,0 +1,94 @@
+// One 3D viewer for the whole page, since a browser allows only a few. It moves to the card of the
+// chosen conformer. Its library stays packed until the first is chosen.
+"use strict";
+
+const panel = Object.assign(document.createElement("div"), { id: "viewer" });
+const [scene, caption, close] = ["div", "p", "button"].map((tag) =>
+  panel.appendChild(document.createElement(tag)),
+);
+close.textContent = "2D";
+let chosen, starting, framed;
+
+const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+
+async function start() {
+  const packed = new Blob([bytesOf(document.getElementById("library").textContent)]);
+  const unpacked = new Response(packed.stream().pipeThrough(new DecompressionStream("gzip")));
+  const script = document.createElement("script");
+  script.textContent = await unpacked.text();
+  document.head.append(script);
+  const options = { antialias: true, disableFog: true, orthographic: true, minimumZoomToDistance: 2 };
+  return $3Dmol.createViewer(scene, options);
+}
+
+// The positions are little-endian 16-bit integers, in hundredths of an ångström.
+function xyzOf(row) {
+  const elements = row.closest("[data-elements]").dataset.elements.split(" ");
+  const values = new DataView(bytesOf(row.dataset.positions).buffer);
+  const lines = elements.map((element, atom) =>
+    [element, ...[0, 2, 4].map((axis) => values.getInt16(6 * atom + axis, true) / 100)].join(" "),
+  );
+  return [elements.length, "", ...lines].join("\n");
+}
+
+function draw(viewer, row) {
+  const hint = `Rank ${row.cells[0].textContent}. Drag to turn, scroll to zoom.`;
+  viewer.removeAllModels();
+  viewer.addModel(xyzOf(row), "xyz");
+  const colorscheme = "Jmol";
+  viewer.setStyle({}, { stick: { radius: 0.13, colorscheme }, sphere: { scale: 0.22, colorscheme } });
+  viewer.setHoverDuration(50);
+  viewer.setHoverable(
+    {},
+    true,
+    (atom) => (caption.textContent = `Atom ${atom.elem}${atom.index + 1}`),
+    () => (caption.textContent = hint),
+  );
+  // Within one molecule the view stays as it was turned, so that conformers can be compared.
+  if (framed !== row.parentElement) {
+    framed = row.parentElement;
+    viewer.resize();
+    viewer.setView([0, 0, 0, 0, 0, 0, 0, 1]);
+    viewer.zoomTo();
+  }
+  viewer.render();
+  caption.textContent = hint;
+}
+
+function mark(row) {
+  chosen?.removeAttribute("aria-current");
+  chosen = row;
+  chosen?.setAttribute("aria-current", "true");
+  panel.style.visibility = row ? "visible" : "hidden"; // WebGL cannot draw on a canvas of no size
+}
+
+async function choose(row) {
+  mark(row);
+  row.closest("article").querySelector(".stage").append(panel);
+  caption.textContent = "Loading…";
+  try {
+    const viewer = await (starting ??= start());
+    if (row === chosen) draw(viewer, row);
+  } catch (error) {
+    caption.textContent = `The 3D view needs a browser with WebGL (${error})`;
+  }
+}
+
+close.addEventListener("click", () => mark(undefined));
+
+document.addEventListener("click", (event) => {
+  const row = event.target.closest("[data-positions]");
+  if (row) {
+    row.querySelector("button").focus();
+    choose(row);
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  const row = event.target.closest("[data-positions]");
+  const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
+  if (next) {
+    event.preventDefault();
+    next.click();
+  }
+});
