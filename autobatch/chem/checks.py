@@ -92,10 +92,6 @@ def checked(
             yield _check(structure, screening, model, settings)
 
 
-def check(structure: Structure, model: ModelScope, settings: Settings) -> Structure:
-    return next(checked([structure], model, settings))
-
-
 def _check(
     structure: Structure, screening: Screening, model: ModelScope, settings: Settings
 ) -> Structure:

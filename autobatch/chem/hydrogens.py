@@ -4,13 +4,12 @@ The unit vectors along the bonds of a complete carbon add up to nearly nothing, 
 flat or straight. One that has lost hydrogens keeps its shape, and they add up to about one.
 """
 
-from typing import NamedTuple, Self
-
 import numpy as np
 from ase.data import covalent_radii
 
-from autobatch.chem.bonds import SLACK, bond_vectors, reach_of
+from autobatch.chem.bonds import SLACK, reach_of
 from autobatch.chem.elements import IONIC, METAL
+from autobatch.chem.neighbours import Neighbours
 from autobatch.chem.periodic import images_within, lattice_of
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 
@@ -44,32 +43,6 @@ _SINGLE_AT_END = np.full(len(METAL), np.inf)
 _SINGLE_AT_END[[*SINGLE_AT_END]] = [*SINGLE_AT_END.values()]
 
 
-class BondEnds(NamedTuple):
-    """Each bond twice, once from either end."""
-
-    atoms: Ints
-    others: Ints
-    directions: Floats
-    stretches: Floats
-    """Å beyond covalent radii."""
-    degree: Ints
-    """Of each atom."""
-
-    @classmethod
-    def of(cls, structure: Structure) -> Self:
-        numbers, lattice = structure.numbers, lattice_of(structure.cell, structure.pbc)
-        reach = _REACH[numbers]
-        atoms, others, vectors = bond_vectors(reach, structure.positions, lattice)
-        lengths = np.sqrt(np.vecdot(vectors, vectors))
-        stretches = lengths - reach[atoms] - reach[others] + SLACK
-        degree = np.bincount(atoms, minlength=len(numbers))
-        return cls(atoms, others, vectors / lengths[:, None], stretches, degree)
-
-    def total(self, values: Floats | Bools) -> Floats:
-        """Over the bonds of each atom."""
-        return np.bincount(self.atoms, values, len(self.degree)).astype(float, copy=False)
-
-
 def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
     """Whether it has more open valences than its charge and its unpaired electrons explain."""
     numbers = structure.numbers
@@ -77,7 +50,7 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
         return _crystal_lacks_hydrogens(structure)
     if len(numbers) < 2 or _is_small_carbene(numbers):
         return False
-    neighbours = BondEnds.of(structure)
+    neighbours = _neighbours(structure)
     degrees = neighbours.degree[_open_carbons(structure, neighbours)]
     carbons = len(degrees) + int(np.count_nonzero(degrees < 2))  # a chain's end lacks two or three
     polar = _open_polar_groups(numbers, neighbours)
@@ -100,9 +73,20 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
     return (carbons > 0 or polar > explained + 1) and not _is_rough(numbers, neighbours)
 
 
-def _is_rough(numbers: Ints, neighbours: BondEnds) -> bool:
-    on_carbon = (numbers[neighbours.atoms] == 6) & (numbers[neighbours.others] == 1)
-    return bool(on_carbon.any() and np.ptp(neighbours.stretches[on_carbon]) > ROUGH)
+def _neighbours(structure: Structure) -> Neighbours:
+    lattice = lattice_of(structure.cell, structure.pbc)
+    return Neighbours.within(_REACH[structure.numbers], structure.positions, lattice)
+
+
+def _stretches(numbers: Ints, neighbours: Neighbours) -> Floats:
+    """Å beyond covalent radii."""
+    reach = _REACH[numbers]
+    return neighbours.lengths - reach[neighbours.first] - reach[neighbours.second] + SLACK
+
+
+def _is_rough(numbers: Ints, neighbours: Neighbours) -> bool:
+    on_carbon = (numbers[neighbours.first] == 6) & (numbers[neighbours.second] == 1)
+    return bool(on_carbon.any() and np.ptp(_stretches(numbers, neighbours)[on_carbon]) > ROUGH)
 
 
 def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
@@ -134,21 +118,23 @@ def _crystal_lacks_hydrogens(structure: Structure) -> bool:
     elements = set(structure.numbers.tolist())
     if 1 in elements or 6 not in elements or elements.isdisjoint((7, 8)):
         return False
-    neighbours = BondEnds.of(structure)
+    neighbours = _neighbours(structure)
     return bool(np.isin(neighbours.degree[_open_carbons(structure, neighbours)], (1, 2)).sum() > 1)
 
 
-def _open_carbons(structure: Structure, neighbours: BondEnds) -> Ints:
+def _open_carbons(structure: Structure, neighbours: Neighbours) -> Ints:
     numbers, degree = structure.numbers, neighbours.degree
-    single = neighbours.total(neighbours.stretches) >= degree * SINGLE_BONDS[degree.clip(1, 4)]
+    stretch = neighbours.total(_stretches(numbers, neighbours))
+    single = stretch >= degree * SINGLE_BONDS[degree.clip(1, 4)]
     if not (candidates := (numbers == 6) & single).any():
         return np.flatnonzero(candidates)
-    leaning = np.column_stack([neighbours.total(axis) for axis in neighbours.directions.T])
+    directions = neighbours.vectors.T / neighbours.lengths
+    leaning = np.column_stack([neighbours.total(axis) for axis in directions])
     lengths = np.sqrt(np.vecdot(leaning, leaning))
     candidates &= (lengths > LOPSIDED) | (degree == 0)
     if not candidates.any():
         return np.flatnonzero(candidates)
-    atoms = np.flatnonzero(candidates & (neighbours.total(METAL[numbers[neighbours.others]]) == 0))
+    atoms = np.flatnonzero(candidates & (neighbours.tally(METAL[numbers]) == 0))
     sites = structure.positions[atoms] - 1.09 * leaning[atoms] / lengths[atoms, None].clip(min=1e-9)
     return atoms[_vacant(structure, sites)]
 
@@ -170,11 +156,12 @@ def _vacant(structure: Structure, sites: Floats) -> Bools:
     return np.bincount(near["i"], near["v"] < radii[atoms[near["j"]]], len(sites)) <= 1
 
 
-def _open_polar_groups(numbers: Ints, neighbours: BondEnds) -> int:
+def _open_polar_groups(numbers: Ints, neighbours: Neighbours) -> int:
     """Those that are anions if complete: lone oxygens, acids, alcohols, amines and thiols."""
-    degree, others = neighbours.degree, neighbours.others
+    degree, others = neighbours.degree, neighbours.second
     at_end = np.where(degree == 1, numbers, 0)[others]
     oxygens = neighbours.total(at_end == 8)
     acid = (degree + oxygens - _CAPACITY[numbers]).clip(0, oxygens)
-    single = neighbours.total(neighbours.stretches > _SINGLE_AT_END[at_end]) * (numbers > 1)
+    is_long = _stretches(numbers, neighbours) > _SINGLE_AT_END[at_end]
+    single = neighbours.total(is_long) * (numbers > 1)
     return int(np.maximum(acid, single).sum() + np.count_nonzero(numbers[degree == 0] == 8))

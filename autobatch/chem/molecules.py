@@ -14,7 +14,8 @@ from rdkit import Chem, rdBase
 from autobatch.chem.canonical import canonical_code
 from autobatch.chem.elements import METAL
 from autobatch.chem.lewis import lewis_structure
-from autobatch.chem.stereo import Neighbours, Sites
+from autobatch.chem.neighbours import Neighbours
+from autobatch.chem.stereo import Sites
 from autobatch.chem.stereogenic import stereogenic_sites
 from autobatch.chem.unperceived import unperceived_kinds
 from autobatch.core.structures import Floats, Ints

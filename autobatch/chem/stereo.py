@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from autobatch.chem.elements import METAL, PYRAMIDAL, TETRAHEDRAL
+from autobatch.chem.neighbours import Neighbours
 from autobatch.chem.periodic import minimum_image
 from autobatch.core.structures import Bools, Floats, Ints
 
@@ -16,8 +17,6 @@ FLAT = 0.15
 """A centre's volume in unit bonds, or a twist's cosine or sine, below which it has no side."""
 TRANS = np.cos(np.radians(140))
 """Two ligands at a wider angle are opposite each other."""
-LONGEST_CUMULENE = 4
-"""Double bonds."""
 
 
 def _pairings(items: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -120,50 +119,6 @@ def arranged(ligands: Ints, signs: Ints) -> Ints:
     orders = PAIRINGS[ligands.shape[1]][np.abs(signs) - 1]
     orders[signs < 0, :2] = orders[signs < 0, 1::-1]
     return np.take_along_axis(ligands, orders, axis=1)
-
-
-class Neighbours(NamedTuple):
-    """Every bond in both directions, sorted."""
-
-    first: Ints
-    second: Ints
-    degree: Ints
-    offset: Ints
-
-    @classmethod
-    def of(cls, atoms: int, bonds: Ints) -> Self:
-        first, second = np.concatenate([bonds[::-1], bonds], axis=1)
-        order, degree = first.argsort(kind="stable"), np.bincount(first, minlength=atoms)
-        return cls(first[order], second[order], degree, degree.cumsum() - degree)
-
-    def tally(self, chosen: Bools) -> Ints:
-        """Of each atom's neighbours, those that are `chosen`."""
-        return np.bincount(self.first[chosen[self.second]], minlength=len(chosen))
-
-    def around(self, atoms: Ints, width: int) -> Ints:
-        """(·, 1 + width) Each atom and its neighbours, filled up with itself."""
-        if not len(atoms):
-            return np.empty((0, 1 + width), np.int64)
-        atoms, slots = atoms[:, None], np.arange(width)
-        found = self.second.take(self.offset[atoms] + slots, mode="clip")
-        return np.hstack([atoms, np.where(slots < self.degree[atoms], found, atoms)])
-
-    def chains(self, ends: Bools, through: Bools) -> tuple[Ints, Ints]:
-        """Paths from one end to another: (·, 6) rows as in `Sites`, and their numbers of bonds."""
-        leaving = ends[self.first]
-        start, last = self.first[leaving], self.second[leaving]
-        step, before, lengths = last.copy(), start.copy(), np.ones_like(start)
-        for _ in range(LONGEST_CUMULENE - 1):
-            if not len(going := np.flatnonzero(through[last])):
-                break
-            beyond = self.around(last[going], 2)[:, 1:].sum(axis=1) - before[going]
-            before[going], last[going] = last[going], beyond
-            lengths[going] += 1
-        done = ends[last] & (start < last)
-        tips, inner = np.array([[start, last], [step, before]])[..., done].mT
-        ligands = self.around(tips.ravel(), 3)[:, 1:]
-        outer = ligands[ligands != inner.reshape(-1, 1)].reshape(-1, 4)
-        return np.hstack([tips, outer]), lengths[done]
 
 
 def _arms(rows: Ints, positions: Floats, lattice: Floats | None) -> Floats:

@@ -15,7 +15,7 @@ from ase.units import Bohr
 from samples import copper, structures
 
 import autobatch
-from autobatch.chem.checks import check
+from autobatch.chem import checks
 from autobatch.core.settings import Settings
 from autobatch.io.inputs import Input
 from autobatch.potentials.models import choose_model
@@ -23,7 +23,7 @@ from autobatch.potentials.models import choose_model
 
 def checked(atoms, **options):
     settings = Settings.of(options)
-    return check(structures([atoms])[0], choose_model(settings), settings)
+    return next(checks.checked(structures([atoms]), choose_model(settings), settings))
 
 
 def methylammonium(**info):
@@ -114,9 +114,9 @@ def test_each_matter_is_told_once_before_the_model_loads(relax):
 def test_a_no_break_space_does_not_hide_a_charge_and_multiplicity(encoding, tmp_path):
     path = tmp_path / "hydroxide.xyz"
     path.write_bytes("2\n-1\xa01\nO 0 0 0\nH 0 0 0.96\n".encode(encoding))
-    (structure,) = Input(path)
     settings = Settings()
-    rejection = check(structure, choose_model(settings), settings).rejection
+    (structure,) = checks.checked(Input(path), choose_model(settings), settings)
+    rejection = structure.rejection
     assert r"its comment '-1\xa01' may or may not be" in rejection
     assert "write charge=-1 spin=1" in rejection
 

@@ -11,7 +11,7 @@ from chemistry import embedded, structure_of
 from rdkit import Chem
 from samples import ROOT, structures
 
-from autobatch.chem.checks import check
+from autobatch.chem import checks
 from autobatch.core.settings import Settings
 from autobatch.potentials.models import choose_model
 
@@ -20,7 +20,7 @@ ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
 
 def checked(atoms, **options):
     settings = Settings.of(options)
-    return check(structures([atoms])[0], choose_model(settings), settings)
+    return next(checks.checked(structures([atoms]), choose_model(settings), settings))
 
 
 def is_flagged(atoms):

@@ -7,7 +7,7 @@ from ase import Atoms
 from ase.constraints import FixAtoms, FixCartesian
 from samples import copper, rattled, slab
 
-from autobatch.chem.checks import check
+from autobatch.chem import checks
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
@@ -64,7 +64,7 @@ def as_atoms(structure):
 
 def checked(structure, **options):
     settings = Settings.of({"model": "gfn2-xtb"} | options)
-    return check(structure, choose_model(settings), settings)
+    return next(checks.checked([structure], choose_model(settings), settings))
 
 
 def held(structure, **options):
