@@ -22,6 +22,7 @@ SPELLINGS |= dict.fromkeys(_SPINS.split(), "spin")
 MULTIPLETS = {"singlet": 1, "doublet": 2, "triplet": 3, "quartet": 4, "quintet": 5, "sextet": 6}
 _TAGS = ("real charge", "total charge", "net charge", "formal charge", "pubchem_total_charge")
 _QUANTITIES = SPELLINGS | dict.fromkeys(_TAGS, "charge") | {"spin multiplicity": "spin"}
+_DASHES = str.maketrans("\u2013\u2212", "--")
 RESULTS = frozenset(
     ("energy", "free_energy", "energies", "forces", "force", "stress", "stresses", "virial")
 ) | {"dipole", "charges", "magmom", "magmoms", "polarization", "dielectric_tensor"}
@@ -175,7 +176,7 @@ def _whole(value: Any) -> int | None:
     if isinstance(value, bool) or not isinstance(value, Real | str):
         return None
     try:
-        number = float(spaced(value).replace("\u2013", "-") if isinstance(value, str) else value)
+        number = float(spaced(value).translate(_DASHES) if isinstance(value, str) else value)
     except (ValueError, OverflowError):
         return None
     return round(number) if abs(number) < 1e6 and abs(number - round(number)) < 1e-6 else None

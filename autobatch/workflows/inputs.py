@@ -54,7 +54,9 @@ def _files(
         # A pattern such as * catches the output folder, which may be empty or hold only outputs.
         is_output_folder = len(paths) > 1 and output_folder and real(path) == real(output_folder)
         if not entries and not is_output_folder:
-            raise InputError(f"{path}: this folder holds no files of structures")
+            has_smiles = formats.SMILES in map(formats.by_name, _entries(path))
+            hint = f"; for its SMILES, {_SEARCH}" * has_smiles
+            raise InputError(f"{path}: this folder holds no files of structures{hint}")
         if path.is_dir():
             ours = set(filter(_written_by_run, entries))
             skipped |= ours if len(ours) < len(entries) or is_output_folder else set()

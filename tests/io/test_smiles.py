@@ -51,6 +51,13 @@ def test_every_layout_gives_the_same_molecules(name, layout):
     assert named(read_as(name, layout.format(*TWO[0], *TWO[1]))) == TWO
 
 
+def test_a_name_of_two_lines():
+    assert named(read_as("a.csv", 'name,smiles\n"a\nb",CCO\nc,CN')) == [
+        ("CCO", "a\nb"),
+        ("CN", "c"),
+    ]
+
+
 def test_encodings_and_compression():
     assert named(read_as("a.csv.gz", gzip.compress(TABLE.encode()))) == TWO
     assert named(read_as("a.txt", TABLE.encode("utf-16"))) == TWO
@@ -79,7 +86,7 @@ def test_other_columns_become_keys():
 
 
 def test_columns_of_charge_and_spin():
-    text = "smiles,Charge,multiplicity\n[OH-],-1,\n[CH2],,1\n[CH3],,\nCCO,1,1\nCCO,0,x\n"
+    text = "smiles,Charge,multiplicity\n[OH-],\u22121,\n[CH2],,1\n[CH3],,\nCCO,1,1\nCCO,0,x\n"
     *sound, contradicted, misspelt = read_as("a.csv", text)
     assert [(s.charge, s.spin) for s in sound] == [(-1, None), (0, 1), (0, 2)]
     assert contradicted.smiles is None and "says 1 on line 5" in contradicted.rejection
@@ -121,7 +128,7 @@ def test_rows_in_doubt_are_named():
         ("CCO,CC=O\nCN,C=N\n", "columns 1 and 2 both"),
         ("x,y\n1,2\n", "no column holds SMILES"),
         ('smiles,name\nCCO,"ethanol\nCCN,ethylamine\nC,"methane"\n', ":2: a quote is not closed"),
-        ("smiles,name\n", "holds no structures"),
+        ("smiles,name,pIC50\n", "holds no structures"),
     ],
 )
 def test_an_ambiguous_table_is_refused_with_the_cause(text, message):
@@ -160,6 +167,9 @@ def test_only_a_search_takes_a_folder_for_its_smiles():
         (folder / name).write_text(text)
     assert [(s.stem, s.output_suffix) for s in inputs("set")] == [("a", ".sdf"), ("d", ".xyz")]
     assert [s.stem for s in inputs(folder, smiles=False)] == ["d"]
+    (folder / "d.xyz").unlink()
+    with pytest.raises(InputError, match="for its SMILES, use `relax search`"):
+        inputs(folder, smiles=False)
 
 
 @pytest.mark.parametrize("command", ["run", "plan"])

@@ -108,7 +108,9 @@ def _continuation(
 ) -> Iterator[str]:
     """The further lines of a quoted cell. A stray quote must not swallow the molecules after it."""
     for line in lines:
-        if any(map(is_smiles, line.text.split(columns.delimiter)[columns.smiles :][:1])):
+        cells = line.text.split(columns.delimiter)
+        is_closed = "".join(cells[: columns.smiles]).count('"') % 2
+        if not is_closed and any(map(is_smiles, cells[columns.smiles :][:1])):
             break
         yield f"\n{line.text}"
     raise InputError(f"{path}:{first.number}: a quote is not closed; close it, or remove it")
@@ -176,8 +178,11 @@ def _scores(rows: list[list[str]], from_end: bool, is_table: bool) -> Counter[in
 
 
 def _is_like_smiles(row: list[str], column: int) -> bool:
+    """A heading such as `IC50` is spelt like one too."""
     cell = "".join(row[column:][:1]).strip()
-    return looks_like_smiles(cell) and re.fullmatch(r"[^\s,;|]+(\s+\|.*\|)?", cell) is not None
+    if not (looks_like_smiles(cell) and re.fullmatch(r"[^\s,;|]+(\s+\|.*\|)?", cell)):
+        return False
+    return is_smiles(cell) or not any(map(headings.is_of_smiles, row))
 
 
 def _header(
