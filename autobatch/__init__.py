@@ -1,6 +1,6 @@
 """Relax molecular conformers in batches.
 
-`relax` and `RelaxError` are the public interface. The modules below are the command's own parts.
+`relax`, `search` and `RelaxError` are the public interface. The modules are the command's own.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 from autobatch.core.errors import RelaxError
 
 if TYPE_CHECKING:
-    from autobatch.api import relax
+    from autobatch.api import relax, search
 
-__all__ = ["RelaxError", "relax"]
+__all__ = ["RelaxError", "relax", "search"]
 
 
 def __getattr__(name: str) -> Any:
     # On demand, because `relax --help` imports this package and must not wait for torch.
-    if name == "relax":
-        from autobatch.api import relax
+    if name in ("relax", "search"):
+        from autobatch import api
 
-        return relax
+        return getattr(api, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,10 @@
-"""`autobatch.relax`: the same job, from `Atoms` to `Atoms`."""
+"""`autobatch.relax` and `autobatch.search`: the same jobs, with `Atoms` for files."""
 
+import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
+from itertools import starmap
+from pathlib import Path
 from typing import Any
 
 from ase import Atoms
@@ -14,8 +17,10 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import start_engine
+from autobatch.ensemble.search.options import SearchOptions
 from autobatch.io.atomic import make_folder
 from autobatch.io.atoms import from_atoms, to_atoms
+from autobatch.io.outputs import read_results
 from autobatch.io.xyz.trajectory import write_trajectory
 from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import locate
@@ -33,9 +38,61 @@ def relax(
     """
     if isinstance(structures, Atoms | str):
         raise InputError("relax takes an iterable of ase.Atoms, such as [atoms]")
-    config = settings.pop("config", None)
-    chosen = Settings.layered(config and str(config), settings | {"model": model})
+    chosen = _settings(model, settings)
     return _relaxed(structures, choose_model(chosen), chosen)
+
+
+def search(
+    molecules: Iterable[str | Atoms] | str | Atoms, model: str | None = None, **settings: Any
+) -> list[Atoms]:
+    """The ranked conformers of a molecule or of several, each a SMILES or an `Atoms`.
+
+    `model` and `settings` are the options of `relax search`, with underscores. The list has what
+    that command writes: `relax_parent` says which molecule a conformer is of, and `relax_group`
+    which stereoisomer. A molecule that cannot be searched has one entry, with its `relax_reason`.
+    """
+    from autobatch.workflows.request import Pair, Request
+    from autobatch.workflows.run import Job
+    from autobatch.workflows.search import Search
+
+    def taken(*names: str) -> dict[str, Any]:
+        given = {name: settings.pop(name, None) for name in names}
+        return {name: value for name, value in given.items() if value is not None}
+
+    options = SearchOptions(**taken("effort", "max_evaluations", "seed"))
+    ranking = taken("by", "window", "top", "temperature")
+    method = Search.of(_settings(model, settings), options, **ranking)
+    source = _Molecules([molecules] if isinstance(molecules, str | Atoms) else list(molecules))
+    if not source.structures:
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        pair = Pair(source, Path(folder, "conformers.db"))
+        drained(Job(Request(inputs=pair, settings=method.settings, method=method)).run(), _warn)
+        # Each record's own keys override those of the job, so any will do.
+        return [to_atoms(record, Provenance({"model": ""})) for record in read_results(pair.output)]
+
+
+class _Molecules:
+    path, digest = Path("python"), "python"
+
+    def __init__(self, molecules: list[str | Atoms]) -> None:
+        from autobatch.io.smiles.typed import typed_structure
+
+        self.metadata: dict[str, Any] = {}
+        self.structures = [
+            typed_structure(index, each, "in the list")
+            if isinstance(each, str)
+            else _structure(index, each)
+            for index, each in enumerate(molecules)
+        ]
+
+    def __iter__(self) -> Iterator[Structure]:
+        return iter(self.structures)
+
+
+def _settings(model: str | None, settings: dict[str, Any]) -> Settings:
+    config = settings.pop("config", None)
+    return Settings.layered(config and str(config), settings | {"model": model})
 
 
 def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Iterator[Atoms]:
@@ -50,7 +107,9 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
     engine = drained(start_engine(model, settings), _warn)
     early: dict[int, Record] = {}
     due = 0
-    for event in Plan(engine.model, settings).stream(_read(images), engine):
+    for event in Plan(engine.model, settings).stream(
+        starmap(_structure, enumerate(images)), engine
+    ):
         if isinstance(event, Notice):
             _warn(event)
         elif isinstance(event, Step):
@@ -62,11 +121,10 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
             due += 1
 
 
-def _read(images: Iterable[Atoms]) -> Iterator[Structure]:
-    for index, atoms in enumerate(images):
-        if not isinstance(atoms, Atoms):
-            raise InputError(f"structure {index} is a {type(atoms).__name__}, not an ase.Atoms")
-        yield from_atoms(index, atoms)
+def _structure(index: int, atoms: Atoms) -> Structure:
+    if not isinstance(atoms, Atoms):
+        raise InputError(f"structure {index} is a {type(atoms).__name__}, not an ase.Atoms")
+    return from_atoms(index, atoms)
 
 
 def _warn(notice: Notice) -> None:

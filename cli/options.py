@@ -182,13 +182,15 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
-Output = _optional(
-    str,
-    "A file, whose suffix gives the format, or a folder. [dim]\\[default: STEM.relaxed.SUFFIX][/]",
-    "PATH",
-    "--output",
-    "-o",
-)
+
+
+def output_option(word: str) -> Any:
+    text = "A file, whose suffix gives the format, or a folder."
+    usual = f"[dim]\\[default: STEM.{word}.SUFFIX][/]"
+    return typer.Option("--output", "-o", metavar="PATH", help=f"{text} {usual}")
+
+
+Output = Annotated[str | None, output_option("relaxed")]
 Report = _optional(Path, "Write the JSON report.", "FILE")
 Summary = _optional(Path, "Write a CSV row for each structure.", "FILE")
 Select = _optional(str, "Only these rows of a database, such as 'N>0,natoms<50'.", "QUERY")

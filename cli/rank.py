@@ -97,7 +97,7 @@ def rank(
     ranked = follow(rank(results, output, summary, criteria, overwrite))
     show_groups(ranked["groups"], group_by)
     show_conformers(ranked["conformers"], criteria)
-    show_ensembles(ranked["groups"])
+    show_ensembles({group.number: group.ensemble for group in ranked["groups"]})
     show_totals(ranked["groups"])
     for path in filter(None, (output, summary)):
         wrote(path)

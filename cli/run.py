@@ -7,25 +7,18 @@ import typer
 
 from autobatch.core.settings import Settings
 
-from .command import command, switch
+from .command import command
+from .job import EXITS, JobOptions, with_job_options
 from .options import (
-    Devices,
     Inputs,
     Output,
     Overwrite,
     Report,
-    Scheduler,
     Select,
-    ShardOf,
-    Summary,
-    Workers,
     with_settings,
 )
-from .signals import interruptions
 from .views import jobs
 from .views.progress import follow
-
-PARTIAL = 3
 
 app = typer.Typer()
 
@@ -37,49 +30,15 @@ app = typer.Typer()
         "relax run conformers/ -o out/ --model gfn2-xtb --solvent water",
         "relax run ranked.xyz --single-point --model orbmol-v2 -o energies.xyz",
     ],
-    exits="0 all converged, 3 some did not, 2 unusable, 130/143 interrupted.",
+    exits=EXITS,
 )
 @with_settings
-def run(
-    inputs: Inputs,
-    settings: Settings,
-    output: Output = None,
-    report: Report = None,
-    summary: Summary = None,
-    select: Select = None,
-    overwrite: Overwrite = False,
-    allow_partial: Annotated[
-        bool, switch("--allow-partial", "Exit 0 even if some did not converge.")
-    ] = False,
-    devices: Devices = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    shard: ShardOf = None,
-) -> None:
+@with_job_options
+def run(inputs: Inputs, settings: Settings, job: JobOptions, output: Output = None) -> None:
     """Relax every structure. The same command resumes an interrupted job."""
-    from autobatch.engine.cluster.spec import WorkerSpec
-    from autobatch.workflows.request import Request
-    from autobatch.workflows.run import Job
-    from autobatch.workflows.shards import Shard
-
-    job = Job(
-        Request(
-            inputs=inputs,
-            settings=settings,
-            output=output,
-            select=select,
-            shard=None if shard is None else Shard.parse(shard),
-            workers=WorkerSpec.of(devices, workers, scheduler, settings),
-            overwrite=overwrite,
-            report=report,
-            summary=summary,
-        )
-    )
-    interruptions.journals = job.journals
-    findings = follow(job.run())
-    jobs.show_run(findings)
-    if jobs.shortfall(findings) and not allow_partial:
-        raise typer.Exit(PARTIAL)
+    report = job.run(inputs, output, settings)
+    jobs.show_run(report)
+    job.end(report)
 
 
 @command(app, ["relax plan molecules.xyz --model orb-v3 --report plan.json"])

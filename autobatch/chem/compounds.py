@@ -18,6 +18,7 @@ from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.chem.names import name_of, title_of
 from autobatch.chem.perception import perceive
 from autobatch.core.settings import Settings
+from autobatch.core.source import Unsuitable
 from autobatch.core.structures import (
     MOLBLOCK,
     SPIN_ASSUMED,
@@ -38,10 +39,6 @@ _MISTAKES = {
 }
 
 
-class Unsearchable(Exception):
-    """The cause, and after a semicolon the remedy."""
-
-
 class Compound(NamedTuple):
     molecule: Chem.Mol
     """With its hydrogens and no conformer. A configuration that would not last, as at an amine
@@ -56,16 +53,14 @@ class Compound(NamedTuple):
 def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
     """One of each pair of mirror images, in the same order every time."""
     if structure.periodic:
-        raise Unsearchable("it is periodic; turn periodicity off, or relax it with `relax run`")
+        raise Unsuitable("it is periodic; turn periodicity off, or relax it with `relax run`")
     if carries_constraints(structure) and not settings.release:
-        raise Unsearchable(
-            "it has constraints, which a search cannot keep; drop them with --release"
-        )
+        raise Unsuitable("it has constraints, which a search cannot keep; drop them with --release")
     release(structure := deepcopy(structure))
     try:
         molecule = _molecule(structure, settings)
     except drawings.BadDrawing as error:
-        raise Unsearchable(str(error)) from None
+        raise Unsuitable(str(error)) from None
     _require_one_molecule(molecule)
     _settle_state(structure, molecule, settings)
     geometry = None if structure.smiles else molecule.GetConformer().GetPositions()
@@ -73,7 +68,7 @@ def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
     try:
         isomers, is_open = configurations(molecule) if geometry is None else ([molecule], False)
     except TooManyIsomers as error:
-        raise Unsearchable(
+        raise Unsuitable(
             f"its {error} unstated configurations make more than {MOST_ISOMERS} stereoisomers; "
             "state some of them, with @ and / in a SMILES or with wedges in a drawing"
         ) from None
@@ -98,10 +93,10 @@ def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
     next(checks.checked([structure], checks.ANY_MOLECULE, state))
     if structure.rejection is not None:
         if not structure.rejection.startswith(NO_HYDROGENS):
-            raise Unsearchable(structure.rejection)
+            raise Unsuitable(structure.rejection)
         return _with_hydrogens(structure, block)
     for flag in filter(_MISTAKES.__contains__, structure.flags):
-        raise Unsearchable(_MISTAKES[flag])
+        raise Unsuitable(_MISTAKES[flag])
     structure.flags = flags
     return _perceived(structure)
 
@@ -112,7 +107,7 @@ def _perceived(structure: Structure) -> Chem.Mol:
     charge, spin = structure.charge or 0, structure.spin or 1
     molecule, doubt = perceive(numbers, positions, charge, spin, mass_numbers(structure))
     if doubt:
-        raise Unsearchable(
+        raise Unsuitable(
             f"its bonds cannot be told from its geometry ({doubt}); check its charge and "
             "hydrogens, or give its SMILES"
         )
@@ -130,7 +125,7 @@ def _with_hydrogens(structure: Structure, block: object) -> Chem.Mol:
     else:
         molecule = drawings.parse_molblock(block) if isinstance(block, str) else None
     if molecule is None or structure.charge not in (None, Chem.GetFormalCharge(molecule)):
-        raise Unsearchable(structure.rejection)
+        raise Unsuitable(structure.rejection)
     for atom, isotope in zip(molecule.GetAtoms(), mass_numbers(structure).tolist(), strict=False):
         atom.SetIsotope(isotope or atom.GetIsotope())
     Chem.AssignStereochemistryFrom3D(molecule)
@@ -140,18 +135,18 @@ def _with_hydrogens(structure: Structure, block: object) -> Chem.Mol:
 def _require_one_molecule(molecule: Chem.Mol) -> None:
     numbers = _numbers(molecule)
     if not numbers.all() or molecule.HasQuery():
-        raise Unsearchable("it has a wildcard, a query or an R group; draw one whole molecule")
+        raise Unsuitable("it has a wildcard, a query or an R group; draw one whole molecule")
     if any(
         group.GetProp("TYPE") in ("SRU", "COP") for group in Chem.GetMolSubstanceGroups(molecule)
     ):
-        raise Unsearchable("it is a polymer's repeating unit; draw one whole molecule")
+        raise Unsuitable("it is a polymer's repeating unit; draw one whole molecule")
     _require_one_fragment(len(Chem.GetMolFrags(molecule)))
     _require_small_and_organic(numbers)
 
 
 def _require_one_fragment(count: int) -> None:
     if count > 1:
-        raise Unsearchable(
+        raise Unsuitable(
             f"it is a salt, mixture or complex of {count} separate parts; give only the molecule "
             "or ion whose conformers you want"
         )
@@ -159,12 +154,12 @@ def _require_one_fragment(count: int) -> None:
 
 def _require_small_and_organic(numbers: Ints) -> None:
     if len(numbers) > MOST_ATOMS:
-        raise Unsearchable(
+        raise Unsuitable(
             f"it has {len(numbers):,} atoms, and a search takes up to {MOST_ATOMS}; "
             f"cut out a smaller model, or {_INSTEAD}"
         )
     for number in numbers[np.isin(numbers, np.flatnonzero(METAL)[1:])]:
-        raise Unsearchable(
+        raise Unsuitable(
             f"it has a metal, {chemical_symbols[number]}, whose bonds a search cannot sample; "
             f"leave it out if it is a counter-ion, or {_INSTEAD}"
         )
@@ -177,7 +172,7 @@ def _settle_state(structure: Structure, molecule: Chem.Mol, settings: Settings) 
         structure.flags += (SPIN_ASSUMED,) * (settings.spin is None and structure.spin > 2)
     whole = replace(structure, numbers=_numbers(molecule))
     if reason := checks.impossible_state(whole, checks.ANY_MOLECULE):
-        raise Unsearchable(reason)
+        raise Unsuitable(reason)
 
 
 def _template(given: Structure, molecule: Chem.Mol, smiles: str) -> Structure:

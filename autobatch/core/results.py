@@ -32,6 +32,11 @@ GROUP, PARENT, TOTAL_EVALUATIONS = "relax_group", "relax_parent", "relax_total_e
 they came from, and all that their search or scan spent."""
 SCAN, SCAN_VALUE = "relax_scan", "relax_scan_value"
 """The keys of a scan's point: the scanned atoms, and their value in Å or degrees."""
+COMPLETENESS, DISCARDED = "relax_completeness", "relax_discarded"
+"""The keys of a search: the estimated share of the population that it found, and how many of its
+starts ended as another molecule."""
+SEARCH_INCOMPLETE, OTHER_STEREOISOMERS = "search_incomplete", "other_stereoisomers"
+"""Its flags: that it stopped short, and that its input stands for isomers that it did not seek."""
 TOO_HIGH, NEAR_KNOWN = "given up, as too high", "given up, as near a known minimum"
 OUT_OF_EVALUATIONS = "out of evaluations"
 """The reasons for which a `StopRule` ends a start."""

@@ -1,7 +1,7 @@
 """One input structure, as every part of the library sees it."""
 
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,12 @@ class StopRule(NamedTuple):
     known: KnownMinima | None = None
     """It ends once it is about to reach one of these."""
 
+    @staticmethod
+    def fall_ahead(fmax: Any, atoms: Any) -> Any:
+        """eV that a start may still fall, unless it slides into another well: its largest force
+        over 0.01 Å for each atom."""
+        return fmax * 0.01 * np.maximum(atoms, 20)
+
 
 class ConnectionTable(NamedTuple):
     """What a PDB or MOL2 file says of the chemistry, which may be nothing."""
@@ -111,6 +117,15 @@ class Structure:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def as_far_as_placed(self) -> "Structure":
+        """For a result. Atoms without positions, as of a SMILES, would be a false geometry."""
+        if self.positions.any() or len(self) < 2:
+            return self
+        data = {name: value for name, value in self.data.items() if name != MOLBLOCK}
+        return replace(
+            self, numbers=self.numbers[:0], positions=self.positions[:0], arrays={}, data=data
+        )
 
     @property
     def periodic(self) -> bool:

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from autobatch.core.errors import SettingsError
-from autobatch.core.results import CELL_FIXED, CURVATURE_UNKNOWN, FREQUENCIES_UNCERTAIN, IMAGINARY
+from autobatch.core.results import (
+    CELL_FIXED,
+    CURVATURE_UNKNOWN,
+    FREQUENCIES_UNCERTAIN,
+    IMAGINARY,
+    OTHER_STEREOISOMERS,
+    SEARCH_INCOMPLETE,
+)
 from autobatch.core.settings import ROOM_TEMPERATURE, flag
 from autobatch.core.structures import (
     ASYMMETRIC_UNIT,
@@ -21,6 +28,7 @@ from autobatch.core.structures import (
 EVERY_FLAG = "all"
 HARMLESS = frozenset((CONVERTED, SPIN_ASSUMED, CELL_FIXED, CURVATURE_UNKNOWN))
 HARMLESS |= {ASYMMETRIC_UNIT, UNFINISHED, IMAGINARY, STEREO_ENUMERATED}
+HARMLESS |= {SEARCH_INCOMPLETE, OTHER_STEREOISOMERS}
 HARMLESS |= {SPIN_UNPOLARISED, F_IN_CORE, D3_UNCERTAIN}
 """The flags that cast no doubt on an energy, or on which molecule it belongs to."""
 

@@ -17,7 +17,7 @@ from autobatch.core.structures import Bools, Floats, Ints, Structure
 from autobatch.optimize.constraints.dihedrals import rotated_to_targets
 from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
-from autobatch.optimize.giving_up import Descent
+from autobatch.optimize.giving_up import StopRules
 from autobatch.optimize.handover import Handover
 from autobatch.optimize.iterate import Iterate, LowestPoint
 from autobatch.optimize.lattice import Lattice
@@ -73,7 +73,7 @@ class HostState(Rows):
     """The `Outcome` of each, once a phase has given it one. A later phase adds to it."""
     handover: Handover | None = None
     """In mixed precision."""
-    descent: Descent | None = None
+    stop_rules: StopRules | None = None
     """For starts that may be given up."""
 
     @classmethod
@@ -125,7 +125,7 @@ class HostState(Rows):
         if options.rounding is not None:
             host.handover = Handover.starting(options.rounding, host.positions)
         if options.gives_up:
-            host.descent = Descent.under([s.stop for s in structures if s.stop is not None])
+            host.stop_rules = StopRules.of([s.stop for s in structures if s.stop is not None])
         return host
 
     @property

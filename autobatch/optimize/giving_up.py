@@ -17,34 +17,27 @@ if TYPE_CHECKING:
     from autobatch.optimize.bucket import HostState
 
 _KCAL = units.kcal / units.mol
-FIRST_VERDICT = 3
-"""Evaluations before which the fall in energy says nothing of what is to come."""
-FALL_AHEAD, MARGIN = 3.0, 0.5 * _KCAL
-"""A start may still fall by so many times its fall over the last two steps, and the margin."""
-NEAR_IN_ANGLE, NEAR_IN_ENERGY = np.radians(12), 0.3 * _KCAL
+FIRST_VERDICT = 2
+"""Evaluations. The first step only mends bond lengths and angles."""
+MARGIN = 0.2 * _KCAL
+NEAR_IN_ANGLE, NEAR_IN_ENERGY = np.radians(15), 0.6 * _KCAL
 
 
 @dataclass
-class Descent(Rows):
-    """Each start's rule, and how its energy has fallen."""
-
+class StopRules(Rows):
     most_evaluations: Ints
     ceiling: Floats
     known: NDArray[np.object_]
-    energies: Floats
-    """(B, 3) Its lowest after each of the last three evaluations."""
 
     @classmethod
-    def under(cls, rules: list[StopRule]) -> Self:
+    def of(cls, rules: list[StopRule]) -> Self:
         most, ceilings, known = zip(*rules, strict=True)
-        unseen = np.full((len(rules), 3), np.inf)
-        return cls(np.array(most), np.array(ceilings), np.fromiter(known, object), unseen)
+        return cls(np.array(most), np.array(ceilings), np.fromiter(known, object))
 
     def give_up(self, host: "HostState", going: Bools) -> Bools:
         """Which of the rows that are still going end here. They get their outcomes."""
         lowest = host.lowest
-        self.energies = np.column_stack([self.energies[:, 1:], lowest.energy])
-        floor = lowest.energy - FALL_AHEAD * (self.energies[:, 0] - lowest.energy) - MARGIN
+        floor = lowest.energy - StopRule.fall_ahead(lowest.fmax, host.sizes) - MARGIN
         verdicts = {
             NEAR_KNOWN: self._near_known(lowest, going),
             TOO_HIGH: (host.evaluations >= FIRST_VERDICT) & (floor > self.ceiling),

@@ -225,8 +225,8 @@ class Optimizer:
 
 
 def _under_stop_rules(host: HostState, routing: Routing) -> Routing:
-    if host.descent is None:
+    if host.stop_rules is None:
         return routing
-    going = ~host.descent.give_up(host, routing.staying | routing.restarting)
+    going = ~host.stop_rules.give_up(host, routing.staying | routing.restarting)
     staying, restarting = routing.staying & going, routing.restarting & going
     return routing._replace(staying=staying, passing=np.zeros_like(going), restarting=restarting)

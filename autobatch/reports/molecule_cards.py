@@ -11,7 +11,15 @@ from ase.data import chemical_symbols
 
 from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.core.errors import InputError
-from autobatch.core.results import GIBBS, TEMPERATURE, Record
+from autobatch.core.results import (
+    COMPLETENESS,
+    DISCARDED,
+    GIBBS,
+    SEARCH_INCOMPLETE,
+    TEMPERATURE,
+    TOTAL_EVALUATIONS,
+    Record,
+)
 from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.free_energies import Ensemble
 from autobatch.ensemble.populations import KCAL
@@ -33,15 +41,15 @@ class SearchSummary(NamedTuple):
     @classmethod
     def of(cls, record: Record, source: Path) -> Self | None:
         keys = record.outcome.keys
-        if "relax_completeness" not in keys:
+        if COMPLETENESS not in keys:
             return None
         try:
-            if not 0 <= (completeness := float(keys["relax_completeness"])) <= 1:
+            if not 0 <= (completeness := float(keys[COMPLETENESS])) <= 1:
                 raise ValueError
-            counts = int(keys["relax_total_evaluations"]), int(keys.get("relax_discarded", 0))
+            counts = int(keys[TOTAL_EVALUATIONS]), int(keys.get(DISCARDED, 0))
         except (KeyError, TypeError, ValueError, OverflowError):
             raise InputError(f"{source}: the keys of its search are damaged") from None
-        return cls(completeness, *counts, "search_incomplete" in record.flags)
+        return cls(completeness, *counts, SEARCH_INCOMPLETE in record.flags)
 
     @property
     def percentage(self) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from autobatch.core.errors import InputError, some
@@ -18,7 +18,7 @@ from autobatch.io.smiles.typed import TypedSmiles
 _PLAINLY_STRUCTURES = re.compile(r"(?i).*\.(cif|vasp|gen|gro|xsf)|POSCAR|CONTCAR")
 """In a folder, ASE's guess by suffix would take README.md for a CASTEP run."""
 _SEARCH = "use `relax search`, which finds a molecule's conformers and relaxes them"
-_OUTPUT_NAME = re.compile(r"(?s)(.*)\.relaxed(?:\.\d+-of-\d+)?\.\w+(?:\.gz)?")
+_OUTPUT_NAME = re.compile(r"(?s)(.*)\.(?:relaxed|conformers|scan)(?:\.\d+-of-\d+)?\.\w+(?:\.gz)?")
 
 
 def find_inputs(
@@ -29,7 +29,7 @@ def find_inputs(
 ) -> Stage[list[Input]]:
     """With `smiles`, files of them are inputs too, and those among the arguments are the last."""
     texts = list(map(str, arguments))
-    typed = [text for text in texts if is_meant_as_smiles(text) and not os.path.lexists(text)]
+    typed = [text for text in texts if is_typed_smiles(text)]
     if typed and not smiles:
         raise InputError(f"{typed[0]}: No such file or directory. If it is a SMILES, {_SEARCH}")
     if typed and select is not None:
@@ -42,6 +42,10 @@ def find_inputs(
     return [*files, TypedSmiles(typed)] if typed else files
 
 
+def is_typed_smiles(argument: str | Path) -> bool:
+    return is_meant_as_smiles(str(argument)) and not os.path.lexists(argument)
+
+
 def _files(
     paths: Sequence[Path], select: str | None, output_folder: Path | None, smiles: bool
 ) -> Stage[list[Input]]:
@@ -49,6 +53,7 @@ def _files(
     pattern has caught of earlier runs."""
     found: dict[Path, Path] = {}
     skipped: set[Path] = set()
+    is_ours = is_output if smiles else _written_by_run
     for path in paths:
         entries = (yield from _structure_files(path, smiles)) if path.is_dir() else [path]
         # A pattern such as * catches the output folder, which may be empty or hold only outputs.
@@ -58,12 +63,12 @@ def _files(
             hint = f"; for its SMILES, {_SEARCH}" * has_smiles
             raise InputError(f"{path}: this folder holds no files of structures{hint}")
         if path.is_dir():
-            ours = set(filter(_written_by_run, entries))
+            ours = set(filter(is_ours, entries))
             skipped |= ours if len(ours) < len(entries) or is_output_folder else set()
         for file in entries:
             found.setdefault(real(file), file)
     skipped -= {found.get(real(path)) for path in paths}
-    skipped |= _by_products(list(found.values()), output_folder)
+    skipped |= _by_products(list(found.values()), output_folder, is_ours)
     skipped |= _made_from_the_others(list(found.values()), set(paths))
     if skipped:
         yield Notice(f"Skipping what relax wrote earlier: {some(sorted(skipped))}", warning=False)
@@ -82,7 +87,9 @@ def _written_by_run(path: Path) -> bool:
     return is_output(path) and "relax_rank" not in first_keys(path)
 
 
-def _by_products(paths: list[Path], output_folder: Path | None) -> set[Path]:
+def _by_products(
+    paths: list[Path], output_folder: Path | None, is_ours: Callable[[Path], bool]
+) -> set[Path]:
     """The journals, and the outputs that are named after another of these files.
 
     The shell has expanded any pattern, so this is all that tells its catch from a named result.
@@ -99,7 +106,7 @@ def _by_products(paths: list[Path], output_folder: Path | None) -> set[Path]:
         return any("-".join(words[first:]) in names for first in range(len(words)))
 
     journals = {path for path in paths if len(paths) > 1 and path.suffix == ".journal"}
-    return journals | {p for p in paths if is_named_after_another(p) and _written_by_run(p)}
+    return journals | {p for p in paths if is_named_after_another(p) and is_ours(p)}
 
 
 def _made_from_the_others(paths: list[Path], named: set[Path]) -> set[Path]:

@@ -18,9 +18,10 @@ from autobatch.io.atomic import Identities, check_destination, identities, make_
 from autobatch.io.inputs import Input
 from autobatch.io.journal import journal_path
 from autobatch.io.outputs import check_format
+from autobatch.io.smiles.typed import TypedSmiles
 from autobatch.reports.csv_summary import is_summary
 from autobatch.reports.json_report import is_report
-from autobatch.workflows.inputs import find_inputs
+from autobatch.workflows.inputs import find_inputs, is_typed_smiles
 from autobatch.workflows.shards import Shard
 
 
@@ -31,11 +32,13 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    inputs: Sequence[Path] | Pair
+    inputs: Sequence[Path | str] | Pair
     """Files and folders, or a source that is no file with its output."""
     settings: Settings
     method: Method | None = None
     """None relaxes each structure once."""
+    smiles: bool = False
+    """Whether the inputs may be SMILES, and files of them."""
     output: str | None = None
     """As typed, since a slash at its end makes it a folder."""
     select: str | None = None
@@ -50,14 +53,16 @@ class Request:
         """Where the outputs go, unless that is beside their inputs or one named file."""
         if self.output is None or isinstance(self.inputs, Pair):
             return None
-        path, several = Path(self.output), len(self.inputs) > 1 or self.inputs[0].is_dir()
+        files = [each for each in self.inputs if not (self.smiles and is_typed_smiles(each))]
+        sources = len(files) + (len(files) < len(self.inputs))
+        path, several = Path(self.output), sources > 1 or any(map(os.path.isdir, files))
         return path if several or self.output.endswith(os.sep) or path.is_dir() else None
 
     def pairs(self) -> Stage[tuple[list[Pair], Shard | None]]:
         """The inputs with their outputs, and the shard that is still to be taken of each."""
         if isinstance(self.inputs, Pair):
             return [self.inputs], None
-        sources = yield from find_inputs(self.inputs, self.select, self.folder)
+        sources = yield from find_inputs(self.inputs, self.select, self.folder, self.smiles)
         if self.output is not None and self.folder is None:
             return [Pair(sources[0], Path(self.output))], self.shard
         if self.shard is None:
@@ -65,7 +70,7 @@ class Request:
         if len(sources) == 1:
             return self._paired(sources, ".{}-of-{}".format(*self.shard)), self.shard
         # Several inputs are shared out whole, so that there is nothing to merge.
-        sizes = [(each, each.source.path.stat().st_size) for each in self._paired(sources)]
+        sizes = [(each, _size(each.source)) for each in self._paired(sources)]
         sizes.sort(key=lambda item: (-item[1], item[0].output.name))
         return list(self.shard.share(sizes)), None
 
@@ -101,6 +106,10 @@ class Request:
                 check_destination(path, taken, self.overwrite, is_ours)
                 taken = taken | identities([path])
         return taken
+
+
+def _size(source: Source) -> int:
+    return 0 if isinstance(source, TypedSmiles) else source.path.stat().st_size
 
 
 def pair(

@@ -128,7 +128,7 @@ class Rounds:
             reason = f"it would take {len(studies):,} of them, and the limit is {MOST_STUDIES:,}"
         except Unsuitable as cause:
             reason = str(cause)
-        refusal = Record(structure, Outcome(Status.REJECTED, reason))
+        refusal = Record(structure.as_far_as_placed(), Outcome(Status.REJECTED, reason))
         Slot.of(structure.index, 0).conclude(output.journal(), [refusal])
         self._warn(output, structure, reason)
         return []
@@ -162,7 +162,7 @@ class Rounds:
         opened.study, source = proposal.study, self._sources[opened.output]
         if proposal.fault is not None:
             failure = Outcome(Status.FAILED, RAISED.format(self._method.name, proposal.fault))
-            self._conclude(opened, [Record(opened.subject, failure)])
+            self._conclude(opened, [Record(opened.subject.as_far_as_placed(), failure)])
         elif proposal.starts:
             todo = opened.slot.unfinished(opened.output.journal(), opened.learnt, proposal.starts)
             self._ready += [replace(start, source=source) for start in todo]

@@ -1,6 +1,7 @@
 """The table of a ranking's groups, and that of its conformers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -11,11 +12,17 @@ from .terminal import plural, printable, say, stdout
 
 if TYPE_CHECKING:
     from autobatch.ensemble.criteria import RankingCriteria
+    from autobatch.ensemble.free_energies import Ensemble
     from autobatch.ensemble.groups import ConformerGroup
     from autobatch.reports.energy_diagrams import EnergyLevel
+    from autobatch.workflows.search import SearchedGroup
 
 MOST_GROUPS = 40
 """Shown for each model; the output and the summary have them all."""
+FEW_GROUPS, LOWEST = 4, 8
+"""A search of so few stereoisomers lists so many conformers of each."""
+
+type Cells = tuple[Column, list[str]]
 
 
 def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
@@ -34,7 +41,53 @@ def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
         say(Text(note, "dim"), stdout)
 
 
-def show_conformers(by_group: dict[int, list["EnergyLevel"]], criteria: "RankingCriteria") -> None:
+def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteria") -> None:
+    from autobatch.core.results import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE
+    from autobatch.core.structures import STEREO_ENUMERATED
+
+    if not (groups := list(islice(searched, MOST_GROUPS))):
+        return
+    gaps = [f"{g.conformers[1].energy:.2f}" if g.conformers[1:] else "" for g in groups]
+    found = [f"{g.completeness:.0%}{'!' if SEARCH_INCOMPLETE in g.flags else ' '}" for g in groups]
+    columns = [
+        _figures("Group", [str(group.number) for group in groups]),
+        _texts("Name", [g.formula if g.name == g.smiles else g.name for g in groups], 18),
+        _figures("Conformers", [f"{len(group.conformers):,}" for group in groups]),
+        _figures("Gap", gaps),
+        _figures("Found", found),
+        _figures("Evaluations", [f"{group.evaluations:,}" for group in groups]),
+    ]
+    if any(group.discarded for group in groups):
+        columns.append(_figures("Discarded", [f"{group.discarded:,}" for group in groups]))
+    stdout.print(_joined(_with_smiles(columns, [group.smiles for group in groups])))
+    if next(searched, None):
+        say("and more; --summary lists them all", stdout)
+    say(
+        Text(
+            "Gap: kcal/mol from the lowest to the next. Found: estimated share of the population.",
+            "dim",
+        ),
+        stdout,
+    )
+    notes = {
+        SEARCH_INCOMPLETE: "! stopped short; raise --effort or --max-evaluations.",
+        STEREO_ENUMERATED: "Open configurations are enumerated, one of each mirror pair.",
+        OTHER_STEREOISOMERS: "An axis allows more stereoisomers; give each as a 3D structure.",
+    }
+    for flag, note in notes.items():
+        if any(flag in group.flags for group in groups):
+            say(Text(note, "yellow"), stdout)
+    if any(group.discarded for group in groups):
+        say(Text("Discarded: starts that ended as another molecule.", "dim"), stdout)
+    if len(groups) <= FEW_GROUPS:
+        several = (group for group in groups if group.conformers[1:])
+        show_conformers({g.number: g.conformers[:LOWEST] for g in several}, criteria, named=False)
+    show_ensembles({group.number: group.conformers[0].ensemble for group in groups})
+
+
+def show_conformers(
+    by_group: dict[int, list["EnergyLevel"]], criteria: "RankingCriteria", named: bool = True
+) -> None:
     if not (rows := [(group, each) for group, own in by_group.items() for each in own]):
         return
     columns = [
@@ -46,14 +99,14 @@ def show_conformers(by_group: dict[int, list["EnergyLevel"]], criteria: "Ranking
         _texts("Structure", [each.name or f"index {each.position}" for _, each in rows]),
     ]
     stdout.print()
-    stdout.print(_joined(columns))
+    stdout.print(_joined(columns if named else columns[:-1]))
     symmetry = "; symmetry is in G" if criteria.by_gibbs else " over symmetry number"
     note = f"Populations at {criteria.temperature:g} K. Degeneracy: mirror images{symmetry}."
     say(Text(note, "dim"), stdout)
 
 
-def show_ensembles(groups: Sequence["ConformerGroup"]) -> None:
-    rows = [(group.number, group.ensemble) for group in groups[:MOST_GROUPS] if group.ensemble]
+def show_ensembles(by_group: dict[int, "Ensemble | None"]) -> None:
+    rows = [(number, each) for number, each in islice(by_group.items(), MOST_GROUPS) if each]
     if not rows:
         return
     entropies = [f"{ensemble.entropy_in_calories:.2f}" for _, ensemble in rows]
@@ -99,14 +152,16 @@ def _table(groups: Sequence["ConformerGroup"], key: str | None) -> Table:
     labels = [group.label for group in groups]
     if key is not None:
         columns.insert(1, _texts(key, labels))
-    # A SMILES takes the room that is left, which may be none.
+    return _joined(_with_smiles(columns, labels) if key is None else columns)
+
+
+def _with_smiles(columns: list[Cells], smiles: list[str]) -> list[Cells]:
+    """A SMILES takes the room that is left, which may be none."""
     room = stdout.width - sum((column.width or 0) + 2 for column, _ in columns) - 2
-    if key is None and room >= len("SMILES"):
-        columns.append(_texts("SMILES", labels, room))
-    return _joined(columns)
+    return [*columns, _texts("SMILES", smiles, room)] if room >= len("SMILES") else columns
 
 
-def _joined(columns: list[tuple[Column, list[str]]]) -> Table:
+def _joined(columns: list[Cells]) -> Table:
     headings, cells = zip(*columns, strict=True)
     table = Table(*headings, box=box.SIMPLE_HEAD if stdout.is_terminal else None, pad_edge=False)
     table.show_edge, table.collapse_padding = False, True
@@ -115,10 +170,10 @@ def _joined(columns: list[tuple[Column, list[str]]]) -> Table:
     return table
 
 
-def _figures(heading: str, cells: list[str]) -> tuple[Column, list[str]]:
+def _figures(heading: str, cells: list[str]) -> Cells:
     return Column(heading, justify="right", width=max(map(len, [heading, *cells]))), cells
 
 
-def _texts(heading: str, cells: list[str], most: int = 28) -> tuple[Column, list[str]]:
+def _texts(heading: str, cells: list[str], most: int = 28) -> Cells:
     cells = list(map(printable, cells))
     return Column(heading, no_wrap=True, width=min(max(map(len, [heading, *cells])), most)), cells

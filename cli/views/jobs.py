@@ -1,6 +1,6 @@
 """What stays on the screen: the outcome of a job, or of its plan."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,16 @@ def shortfall(report: Report) -> int:
 
 
 def show_run(report: Report) -> None:
+    def show_results() -> None:
+        if report["structures"] <= FEW:
+            _show_energies([Path(each["output"]) for each in report["outputs"]])
+
+    evaluated = report["structures"] - report["counts"]["rejected"]
+    mean = f", {report['evaluations'] / evaluated:.1f} per structure" if evaluated else ""
+    show_job(report, show_results, mean)
+
+
+def show_job(report: Report, show_results: Callable[[], None], mean: str = "") -> None:
     outputs, worked = report["outputs"], not report.get("up_to_date")
     if not outputs:
         return
@@ -32,10 +42,8 @@ def show_run(report: Report) -> None:
         stderr.print(passes_table(report))
     if report.get("workers"):
         stderr.print(workers_table(report["workers"]))
-    if report["structures"] <= FEW and not stderr.quiet:
-        _show_energies([Path(each["output"]) for each in outputs])
-    evaluated = report["structures"] - report["counts"]["rejected"]
-    mean = f", {report['evaluations'] / evaluated:.1f} per structure" if evaluated else ""
+    if not stderr.quiet:
+        show_results()
     _show_outcome(report, f"; {plural(report['evaluations'], 'evaluation')}{mean}" * worked)
     if not worked:
         say(f"{_named(outputs)} {'is' if len(outputs) == 1 else 'are'} up to date")

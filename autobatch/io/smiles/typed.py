@@ -19,14 +19,18 @@ class TypedSmiles(Input):
         self.select, self.states, self.metadata = None, [], {}
 
     def __iter__(self) -> Iterator[Structure]:
-        from autobatch.io.smiles.rows import structure_of
-        from autobatch.io.smiles.table import typed_row
-
         for index, argument in enumerate(self.arguments):
-            yield structure_of(index, typed_row(argument), "on the command line")
+            yield typed_structure(index, argument, "on the command line")
 
     @property
     def stem(self) -> str:
         from autobatch.chem.names import formula_of
 
         return formula_of(next(iter(self))) or "smiles"
+
+
+def typed_structure(index: int, text: str, place: str) -> Structure:
+    from autobatch.io.smiles.rows import structure_of
+    from autobatch.io.smiles.table import typed_row
+
+    return structure_of(index, typed_row(text), place)

@@ -1,0 +1,1 @@
+"""Conformer search: where to start next, and when enough has been found."""

@@ -1,0 +1,166 @@
+"""What can move in a molecule, and the dihedrals by which its conformers are told apart."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from rdkit import Chem
+
+from autobatch.chem.bonds import fragments
+from autobatch.chem.dihedrals import dihedrals
+from autobatch.chem.molecules import Molecule, skeleton
+from autobatch.core.structures import Bools, Floats, Ints
+
+MOST_AUTOMORPHISMS = 32
+"""With more, some starts are repeated in vain. The final ranking knows them all."""
+_FLIPPING = Chem.MolFromSmarts("[CX3](=[O,S,N])-[N,O,S]")
+"""The last atom's bond is that of an amide, ester, acid or amidine: cis or trans."""
+
+
+class Axis(NamedTuple):
+    """A bond, or a straight chain of them, with the neighbours that count at each end."""
+
+    near: int
+    far: int
+    before: list[int]
+    after: list[int]
+    first_bond: Chem.Bond
+
+    def quadruples(self) -> Iterator[tuple[int, ...]]:
+        ends = product(self.before, self.after)
+        return ((a, self.near, self.far, d) for a, d in ends if a != d)
+
+
+class Rotor(NamedTuple):
+    atoms: tuple[int, ...]
+    """Of one dihedral about it."""
+    side: Bools
+    """The atoms that turn with its far end."""
+    period: int
+    """The wells to expect in a full turn."""
+
+
+class Flexibility:
+    """Hydrogens on carbon do not count, nor does the turning of a group such as CF₃."""
+
+    def __init__(self, molecule: Chem.Mol) -> None:
+        atoms = list(molecule.GetAtoms())
+        self.numbers = np.array([atom.GetAtomicNum() for atom in atoms])
+        pairs = [sorted((b.GetBeginAtomIdx(), b.GetEndAtomIdx())) for b in molecule.GetBonds()]
+        self.bonds = np.array(sorted(pairs), np.int64).reshape(-1, 2).T
+        self.neighbours = [[other.GetIdx() for other in atom.GetNeighbors()] for atom in atoms]
+        isotopes = np.array([atom.GetIsotope() for atom in atoms])
+        charge = Chem.GetFormalCharge(molecule)
+        self.molecule = constitution, order = Molecule.of(
+            self.numbers, self.bonds, charge, isotopes
+        )
+        self.classes = constitution.classes[order.argsort()]
+        self.counted = np.isin(np.arange(len(atoms)), order[constitution.rmsd_atoms])
+        self.counted &= ~self._in_tops(molecule)
+
+        axes = list(self._axes(molecule))
+        self.dihedrals = np.array([q for axis in axes for q in axis.quadruples()], np.int64)
+        self.dihedrals = self.dihedrals.reshape(-1, 4)
+        self.rotors = list(self._rotors(molecule, axes))
+        self.rings = [
+            ring for ring in molecule.GetRingInfo().AtomRings() if _puckers(molecule, ring)
+        ]
+        self.amines = list(self._amines(molecule))
+        self._images = self._automorphisms()[:, self.dihedrals].reshape(-1, 4)
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        """A ring of n atoms has about (n − 3) / 2."""
+        return len(self.rotors) + sum((len(ring) - 2) // 2 for ring in self.rings)
+
+    def angles(self, positions: Floats) -> Floats:
+        return dihedrals(positions, self.dihedrals)
+
+    def images(self, positions: Floats) -> Floats:
+        """(·, T) The angles under each exchange of like atoms, and their mirror images.
+
+        The angles show every centre's hand, so an image that is another isomer matches nothing.
+        """
+        if not len(self.dihedrals):
+            return np.zeros((1, 0))
+        angles = dihedrals(positions, self._images).reshape(-1, len(self.dihedrals))
+        return np.vstack([angles, -angles])
+
+    def beyond(self, cut: list[int], atom: int) -> Bools:
+        """The atoms that can be reached from `atom` without passing those of the `cut`."""
+        pieces = fragments(self.bonds[:, ~np.isin(self.bonds, cut).any(axis=0)], len(self.numbers))
+        return np.asarray(pieces == pieces[atom])
+
+    def _in_tops(self, molecule: Chem.Mol) -> Bools:
+        """The three like ends of such as tert-butyl or NH₃⁺."""
+        ends = [sum(self.counted[n] for n in around) == 1 for around in self.neighbours]
+        inside = np.zeros_like(self.counted)
+        for around in (around for around in self.neighbours if len(around) == 4):
+            for kind in set(self.classes[around].tolist()):
+                alike = [atom for atom in around if self.classes[atom] == kind and ends[atom]]
+                bare = all(molecule.GetAtomWithIdx(a).GetDegree() in (1, 4) for a in alike)
+                inside[alike] |= len(alike) >= 3 and bare
+        return inside
+
+    def _axes(self, molecule: Chem.Mol) -> Iterator[Axis]:
+        def is_straight(atom: int) -> bool:
+            hybrid = molecule.GetAtomWithIdx(atom).GetHybridization()
+            return hybrid == Chem.HybridizationType.SP and len(self.neighbours[atom]) == 2
+
+        for near, around in enumerate(self.neighbours):
+            for second in () if is_straight(near) else around:
+                last, far = near, second
+                while is_straight(far):
+                    last, far = far, sum(self.neighbours[far]) - last
+                bond = molecule.GetBondBetweenAtoms(near, second)
+                before = [atom for atom in around if atom != second and self.counted[atom]]
+                after = [a for a in self.neighbours[far] if a != last and self.counted[a]]
+                if near < far and before and after and not bond.GetIsAromatic():
+                    yield Axis(near, far, before, after, bond)
+
+    def _rotors(self, molecule: Chem.Mol, axes: list[Axis]) -> Iterator[Rotor]:
+        matches = molecule.GetSubstructMatches(_FLIPPING, uniquify=False)
+        flipping = {frozenset((carbon, other)) for carbon, _, other in matches}
+        for axis in axes:
+            bond = axis.first_bond
+            # RDKit gives the hydrogen of an imine no configuration, and it changes sides.
+            imine = any(self.numbers[end].tolist() == [1] for end in (axis.before, axis.after))
+            single = bond.GetBondType() == Chem.BondType.SINGLE
+            resonant = bond.GetIsConjugated() and any(
+                atom.GetFormalCharge() for atom in (bond.GetBeginAtom(), bond.GetEndAtom())
+            )
+            if bond.IsInRing() or not (single or imine or resonant):
+                continue
+            ends = [molecule.GetAtomWithIdx(atom) for atom in (axis.near, axis.far)]
+            flat = sum(end.GetHybridization() == Chem.HybridizationType.SP2 for end in ends)
+            flips = not single or frozenset((axis.near, axis.far)) in flipping
+            side = self.beyond([axis.near], axis.far)
+            yield Rotor(next(axis.quadruples()), side, 1 if flips else (3, 6, 2)[flat])
+
+    def _amines(self, molecule: Chem.Mol) -> Iterator[tuple[int, int]]:
+        """Each nitrogen that may invert, with a substituent that is free to swing over."""
+        acylated = {match[2] for match in molecule.GetSubstructMatches(_FLIPPING)}
+        for atom in molecule.GetAtoms():
+            pyramidal = atom.GetTotalValence() == atom.GetDegree() == 3 and not atom.GetIsAromatic()
+            if atom.GetAtomicNum() == 7 and pyramidal and atom.GetIdx() not in acylated:
+                free = [
+                    b.GetOtherAtomIdx(atom.GetIdx()) for b in atom.GetBonds() if not b.IsInRing()
+                ]
+                if free:
+                    size = {other: self.beyond([atom.GetIdx()], other).sum() for other in free}
+                    yield atom.GetIdx(), min(free, key=size.__getitem__)
+
+    def _automorphisms(self) -> Ints:
+        """(·, N) They move only the atoms that count."""
+        atoms = np.flatnonzero(self.counted)
+        bonds = atoms.searchsorted(self.bonds[:, self.counted[self.bonds].all(axis=0)])
+        graph = skeleton(self.numbers[atoms], bonds, self.classes[atoms] + 1)
+        found = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=MOST_AUTOMORPHISMS)
+        orders = np.tile(np.arange(len(self.numbers)), (len(found) + 1, 1))
+        orders[1:, atoms] = atoms[np.array(found, np.int64).reshape(len(found), len(atoms))]
+        return np.unique(orders, axis=0)
+
+
+def _puckers(molecule: Chem.Mol, ring: tuple[int, ...]) -> bool:
+    return len(ring) > 3 and not all(molecule.GetAtomWithIdx(a).GetIsAromatic() for a in ring)

@@ -1,0 +1,143 @@
+"""From one conformer to a neighbour: turned bonds, inverted amines and bent rings."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from autobatch.chem.dihedrals import dihedrals
+from autobatch.core.structures import Bools, Floats
+from autobatch.ensemble.search.flexibility import Flexibility, Rotor
+from autobatch.ensemble.search.force_field import Restraint
+
+CHANGES = (0.5, 0.35, 0.15)
+"""How often a move makes one, two and three."""
+FLIP, INVERSION = 0.5, 0.7
+"""How often an amide or an amine is chosen, beside an ordinary bond."""
+ANY_ANGLE = 0.2
+"""How often a bond turns at random, and not to where its next well should be."""
+SMALL_RING, LONGEST_CRANK = 7, 5
+SLID, GRID = np.radians(25), np.radians(20)
+
+
+@dataclass
+class Move:
+    positions: Floats
+    turned: list[Rotor] = field(default_factory=list)
+    pulls: list[Restraint] = field(default_factory=list)
+    """The dihedrals of rings that a force field is still to bring there."""
+
+    def turn(self, rotor: Rotor, angle: float) -> None:
+        _, near, far, _ = rotor.atoms
+        self.rotate(rotor.side, near, self.positions[far] - self.positions[near], angle)
+
+    def rotate(self, atoms: Bools, pivot: int, axis: Floats, angle: float) -> None:
+        axis, origin = axis / np.linalg.norm(axis), self.positions[pivot].copy()
+        arms = self.positions[atoms] - origin
+        along = np.outer(arms @ axis, axis)
+        across = np.cos(angle) * (arms - along) + np.sin(angle) * np.cross(axis, arms)
+        self.positions[atoms] = origin + along + across
+
+    def angle(self, atoms: tuple[int, ...]) -> float:
+        return float(dihedrals(self.positions, np.array([atoms]))[0])
+
+
+def followed(flexibility: Flexibility, start: Floats, end: Floats) -> Floats:
+    """The start, with the bonds that slid far on the way turned to about where they ended.
+
+    The end itself would carry the potential's rounding, which depends on the batch, into moves.
+    """
+    move = Move(start.copy())
+    for rotor in flexibility.rotors:
+        slide = (Move(end).angle(rotor.atoms) - move.angle(rotor.atoms) + np.pi) % (
+            2 * np.pi
+        ) - np.pi
+        if abs(slide) > SLID:
+            move.turn(rotor, GRID * round(slide / GRID))
+    return move.positions
+
+
+def random_move(flexibility: Flexibility, positions: Floats, random: np.random.Generator) -> Move:
+    rotors, amines, rings = flexibility.rotors, flexibility.amines, flexibility.rings
+    places = [*rotors, *amines, *(ring for ring in rings for _ in range(len(ring) // 3))]
+    odds = np.ones(len(places))
+    odds[: len(rotors)] = [FLIP if rotor.period == 1 else 1 for rotor in rotors]
+    odds[len(rotors) : len(rotors) + len(amines)] = INVERSION
+    count = min(1 + random.choice(len(CHANGES), p=CHANGES), len(places))
+    move = Move(positions.copy())
+    for k in random.choice(len(places), count, replace=False, p=odds / odds.sum()) if count else ():
+        if k < len(rotors):
+            move.turn(rotors[k], _turn_of(rotors[k], random))
+            move.turned.append(rotors[k])
+        elif k < len(rotors) + len(amines):
+            _invert(flexibility, move, *amines[k - len(rotors)])
+        else:
+            _bend(flexibility, move, np.roll(places[k], random.integers(len(places[k]))), random)
+    return move
+
+
+def _turn_of(rotor: Rotor, random: np.random.Generator) -> float:
+    if rotor.period == 1:
+        return np.pi
+    if random.random() < ANY_ANGLE * (1 + (rotor.period == 2)):
+        return random.uniform(np.pi / 4, 7 * np.pi / 4)
+    return float(
+        2 * np.pi * random.integers(1, rotor.period) / rotor.period + random.normal(0, 0.1)
+    )
+
+
+def _invert(flexibility: Flexibility, move: Move, nitrogen: int, swinging: int) -> None:
+    """Swing one substituent through the plane of the other two."""
+    first, second = (atom for atom in flexibility.neighbours[nitrogen] if atom != swinging)
+    one, other, arm = move.positions[[first, second, swinging]] - move.positions[nitrogen]
+    normal = np.cross(one, other)
+    rise = np.arcsin(np.clip(arm @ normal / np.linalg.norm(arm) / np.linalg.norm(normal), -1, 1))
+    branch = flexibility.beyond([nitrogen], swinging)
+    move.rotate(branch, nitrogen, np.cross(normal, arm), 2 * rise)
+
+
+def _bend(
+    flexibility: Flexibility, move: Move, cycle: np.ndarray, random: np.random.Generator
+) -> None:
+    """At the first atoms of the cycle."""
+    ring, kind = cycle.tolist(), random.random()
+    torsions = [tuple((ring + ring)[k : k + 4]) for k in range(len(ring))]
+    small = len(ring) <= SMALL_RING
+    if kind < 0.5 and _crank(flexibility, move, ring, random):
+        return
+    if small and kind < 0.75:
+        move.pulls += [Restraint(atoms, -move.angle(atoms)) for atoms in torsions]
+        return
+    now = move.angle(torsions[0])
+    if small:
+        target = random.uniform(0.5, 1.4) * (
+            -np.sign(now) if abs(now) > 0.3 else random.choice([-1, 1])
+        )
+    else:
+        target = now + random.choice([-1, 1]) * random.uniform(np.pi / 2, np.pi * 0.95)
+    move.pulls.append(Restraint(torsions[0], target))
+
+
+def _crank(
+    flexibility: Flexibility, move: Move, ring: list[int], random: np.random.Generator
+) -> bool:
+    """Turn a piece of the ring about the line between its ends, unless other rings hold it."""
+    length = random.integers(1, min(LONGEST_CRANK, (len(ring) - 2) // 2) + 1)
+    first, last, rest = ring[0], ring[length + 1], ring[length + 2 :]
+    piece = flexibility.beyond([first, last], ring[1])
+    if piece[rest].any():
+        return False
+    if len(ring) <= SMALL_RING:  # to the other side of the ring's plane
+        points = [move.positions[rest].mean(axis=0), *move.positions[[first, last, ring[1]]]]
+        fold = float(dihedrals(np.array(points), np.arange(4)[None])[0])
+        angle = -2 * (fold % (2 * np.pi) - np.pi)
+        angle = np.copysign(max(abs(angle), 0.7), angle)
+    else:
+        angle = random.choice([-1, 1]) * random.uniform(np.pi / 3, np.pi)
+    axis = move.positions[last] - move.positions[first]
+    move.rotate(piece, first, axis, angle)
+    for pivot in first, last:  # their substituents go half the way
+        for atom in set(flexibility.neighbours[pivot]) - set(ring):
+            branch = flexibility.beyond([pivot], atom)
+            if not branch[ring].any():
+                move.rotate(branch, pivot, axis, angle / 2)
+    return True

@@ -1,0 +1,68 @@
+"""The choices of a search, each default once."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from autobatch.core.errors import SettingsError
+
+WINDOW = 3.0
+"""kcal/mol."""
+WIDEST_WINDOW = 50.0
+MOST_EVALUATIONS = 2_000_000
+NOT_FOR_SEARCHES = (
+    "single_point",
+    "freeze",
+    "freeze_element",
+    "relax_cell",
+    "pressure",
+    "trajectory",
+)
+"""Of the settings."""
+
+
+class Effort(StrEnum):
+    QUICK = "quick"
+    NORMAL = "normal"
+    THOROUGH = "thorough"
+
+
+class Goal(NamedTuple):
+    completeness: float
+    """The estimated share of the population at which a search ends."""
+    patience: float
+    """The least number of latest starts that it is estimated from, for each degree of freedom."""
+    evaluations: int
+    """At which a search ends anyway."""
+
+
+_GOALS = {
+    Effort.QUICK: Goal(0.8, 3, 1_000),
+    Effort.NORMAL: Goal(0.95, 8, 4_000),
+    Effort.THOROUGH: Goal(0.99, 24, 20_000),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions:
+    effort: Effort = Effort.NORMAL
+    max_evaluations: int | None = None
+    """For each stereoisomer, in place of the effort's own limit."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.effort not in list(Effort):
+            raise SettingsError(f"--effort must be {', '.join(Effort)}, not {self.effort!r}")
+        most, seed = self.max_evaluations, self.seed
+        if most is not None and not (type(most) is int and 1 <= most <= MOST_EVALUATIONS):
+            raise SettingsError(
+                f"--max-evaluations must be a whole number from 1 to {MOST_EVALUATIONS:,}, "
+                f"not {most!r}"
+            )
+        if type(seed) is not int or seed < 0:
+            raise SettingsError(f"--seed must be a whole number, 0 or more, not {seed!r}")
+
+    @property
+    def goal(self) -> Goal:
+        usual = _GOALS[self.effort]
+        return usual._replace(evaluations=self.max_evaluations or usual.evaluations)

@@ -1,0 +1,118 @@
+"""`relax search`: a job whose studies are conformer searches, and what its outputs hold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.core.errors import SettingsError
+from autobatch.core.results import COMPLETENESS, DISCARDED, GROUP, TOTAL_EVALUATIONS
+from autobatch.core.settings import ROOM_TEMPERATURE, Settings, flag
+from autobatch.core.source import Study
+from autobatch.core.structures import Structure
+from autobatch.ensemble.criteria import RankBy, RankingCriteria
+from autobatch.ensemble.search.options import NOT_FOR_SEARCHES, WIDEST_WINDOW, WINDOW, SearchOptions
+from autobatch.io.outputs import holds_nothing, read_results
+from autobatch.reports.energy_diagrams import EnergyLevel
+
+
+@dataclass(frozen=True)
+class Search:
+    settings: Settings
+    options: SearchOptions
+    criteria: RankingCriteria
+
+    name = "search"
+    activity = "Searching"
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        options: SearchOptions,
+        by: RankBy = RankBy.ENERGY,
+        window: float = WINDOW,
+        top: int | None = None,
+        temperature: float | None = None,
+    ) -> Self:
+        """The one temperature is that of the weights and of any free energies."""
+        if by not in list(RankBy):
+            raise SettingsError(f"--by must be {' or '.join(RankBy)}, not {by!r}")
+        if temperature is None:
+            temperature = settings.temperature or ROOM_TEMPERATURE
+        criteria = RankingCriteria(by=by, window=window, top=top, temperature=float(temperature))
+        stated = settings.thermo and temperature != ROOM_TEMPERATURE
+        return cls(
+            replace(settings, temperature=criteria.temperature if stated else None),
+            options,
+            criteria,
+        )
+
+    def __post_init__(self) -> None:
+        for name in filter(lambda name: getattr(self.settings, name), NOT_FOR_SEARCHES):
+            raise SettingsError(f"{flag(name)} has no meaning in a search; leave it out")
+        if self.settings.max_steps == 0:
+            raise SettingsError("a search relaxes its starts, so --max-steps must be 1 or more")
+        if self.criteria.by_gibbs and not self.settings.thermo:
+            raise SettingsError("--by gibbs needs free energies; add --thermo")
+        if (self.criteria.window or 0) > WIDEST_WINDOW:
+            raise SettingsError(f"--window of a search is {WIDEST_WINDOW:g} kcal/mol at most")
+
+    @property
+    def facts(self) -> dict[str, str]:
+        options, criteria = self.options, self.criteria
+        facts: dict[str, object] = {
+            "effort": options.effort,
+            "max_evaluations": options.max_evaluations,
+        }
+        facts |= {"seed": options.seed, "by": criteria.by, "top": criteria.top}
+        facts |= {"window": f"{criteria.window:g}"}
+        if criteria.temperature != ROOM_TEMPERATURE:
+            facts["temperature"] = str(criteria.temperature)
+        return {name: str(value) for name, value in facts.items() if value is not None}
+
+    def output_name(self, stem: str, mark: str, suffix: str) -> str:
+        return f"{stem}.conformers{mark}{suffix}"
+
+    def studies(self, structure: Structure) -> list[Study]:
+        from autobatch.chem.compounds import stereoisomers
+        from autobatch.ensemble.search.study import ConformerSearch
+
+        return [
+            ConformerSearch(compound, self.options, self.criteria, self.settings)
+            for compound in stereoisomers(structure, self.settings)
+        ]
+
+
+class SearchedGroup(NamedTuple):
+    """One stereoisomer's part of an output."""
+
+    number: int
+    name: str
+    formula: str
+    smiles: str
+    conformers: list[EnergyLevel]
+    evaluations: int
+    completeness: float
+    discarded: int
+    flags: tuple[str, ...]
+
+
+def searched_groups(outputs: Sequence[Path]) -> Iterator[SearchedGroup]:
+    for path in (path for path in outputs if not holds_nothing(path)):
+        ranked = (record for record in read_results(path) if GROUP in record.outcome.keys)
+        for number, members in groupby(ranked, lambda record: record.outcome.keys[GROUP]):
+            (structure, outcome), *_ = records = list(members)
+            yield SearchedGroup(
+                number,
+                name_of(structure),
+                with_state(formula_of(structure), structure.charge or 0, structure.spin or 1),
+                str(outcome.keys.get("relax_smiles", "")),
+                [EnergyLevel.of(record, path) for record in records],
+                outcome.keys[TOTAL_EVALUATIONS],
+                outcome.keys[COMPLETENESS],
+                outcome.keys[DISCARDED],
+                structure.flags,
+            )

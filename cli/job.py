@@ -1,0 +1,82 @@
+"""What the commands that run a job share: the options for files and workers, and the ending."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from autobatch.core.settings import Settings
+
+from .command import Handler, in_place_of, switch
+from .options import Devices, Overwrite, Report, Scheduler, Select, ShardOf, Summary, Workers
+from .signals import interruptions
+from .views.jobs import shortfall
+from .views.progress import follow
+
+if TYPE_CHECKING:
+    from autobatch.core.source import Method
+
+PARTIAL = 3
+EXITS = "0 all converged, 3 some did not, 2 unusable, 130/143 interrupted."
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    report: Report
+    summary: Summary
+    select: Select
+    overwrite: Overwrite
+    allow_partial: Annotated[
+        bool, switch("--allow-partial", "Exit 0 even if some did not converge.")
+    ]
+    devices: Devices
+    workers: Workers
+    scheduler: Scheduler
+    shard: ShardOf
+
+    def run(
+        self,
+        inputs: Sequence[Path | str],
+        output: str | None,
+        settings: Settings,
+        method: "Method | None" = None,
+        smiles: bool = False,
+    ) -> dict[str, Any]:
+        """Show the job's progress, and return its report."""
+        from autobatch.engine.cluster.spec import WorkerSpec
+        from autobatch.workflows.request import Request
+        from autobatch.workflows.run import Job
+        from autobatch.workflows.shards import Shard
+
+        request = Request(
+            inputs=inputs,
+            settings=settings,
+            method=method,
+            smiles=smiles,
+            output=output,
+            select=self.select,
+            shard=None if self.shard is None else Shard.parse(self.shard),
+            workers=WorkerSpec.of(self.devices, self.workers, self.scheduler, settings),
+            overwrite=bool(self.overwrite),
+            report=self.report,
+            summary=self.summary,
+        )
+        job = Job(request)
+        interruptions.journals = job.journals
+        return follow(job.run())
+
+    def end(self, report: dict[str, Any]) -> None:
+        if shortfall(report) and not self.allow_partial:
+            raise typer.Exit(PARTIAL)
+
+
+def with_job_options(handler: Handler) -> Handler:
+    """Give a command these options, and hand them to it as its one argument `job`."""
+    shared = {field.name: field.type for field in fields(JobOptions)}
+
+    def expanded(**arguments: Any) -> None:
+        handler(job=JobOptions(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    return in_place_of(handler, expanded, shared, without="job")

@@ -1,0 +1,76 @@
+"""`relax search`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autobatch.core.settings import ROOM_TEMPERATURE, Settings
+from autobatch.ensemble.criteria import RankBy
+from autobatch.ensemble.search.options import NOT_FOR_SEARCHES, WINDOW, Effort, SearchOptions
+
+from .command import command
+from .job import JobOptions, with_job_options
+from .options import SETTINGS, output_option, with_options
+from .views.groups import show_searches
+from .views.jobs import show_job
+
+app = typer.Typer()
+
+_USUAL = SearchOptions()
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Search")
+
+
+@command(
+    app,
+    [
+        "relax search 'CC(=O)NCCc1ccccc1' --model gfn2-xtb -o ensemble.sdf",
+        "relax search molecules.smi --model aimnet2 --solvent water --thermo --by gibbs",
+    ],
+    exits="0 all were searched, 3 some could not be, 2 unusable, 130/143 interrupted.",
+)
+@with_options(name for name in SETTINGS if name not in (*NOT_FOR_SEARCHES, "temperature"))
+@with_job_options
+def search(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT",
+            help="SMILES, files of them (.smi, .csv), 2D or 3D structures, or folders.",
+            show_default=False,
+        ),
+    ],
+    settings: Settings,
+    job: JobOptions,
+    output: Annotated[str | None, output_option("conformers")] = None,
+    effort: Annotated[
+        Effort, _option("LEVEL", "quick, normal or thorough: to 80, 95 or 99% of the population.")
+    ] = _USUAL.effort,
+    max_evaluations: Annotated[
+        int | None, _option("N", "For each stereoisomer; frequencies come on top.")
+    ] = None,
+    seed: Annotated[int, _option("N", "Of the random choices.")] = _USUAL.seed,
+    window: Annotated[
+        float, _option("E", "Seek and write those within E kcal/mol of the lowest.")
+    ] = WINDOW,
+    top: Annotated[int | None, _option("N", "Write the N lowest of each stereoisomer.")] = None,
+    by: Annotated[
+        RankBy, _option("KIND", "Order and weigh by energy, or by gibbs with --thermo.")
+    ] = RankBy.ENERGY,
+    temperature: Annotated[
+        float | None,
+        _option("T", f"Of the weights and free energies, K; {ROOM_TEMPERATURE} unless given."),
+    ] = None,
+) -> None:
+    """Find and rank the conformers of each molecule. The same command resumes."""
+    from autobatch.workflows.search import Search, searched_groups
+
+    options = SearchOptions(effort=effort, max_evaluations=max_evaluations, seed=seed)
+    method = Search.of(settings, options, by, window, top, temperature)
+    report = job.run(inputs, output, method.settings, method, smiles=True)
+    outputs = [Path(each["output"]) for each in report["outputs"]]
+    show_job(report, lambda: show_searches(searched_groups(outputs), method.criteria))
+    job.end(report)
