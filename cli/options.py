@@ -94,7 +94,8 @@ SETTINGS = {
     "freeze": _option(
         list[str],
         _RELAXING,
-        "Fix an atom (5), distance (1,2), angle or dihedral; from 1; repeatable.",
+        "Fix an atom (5), distance (1,2), angle or dihedral, as it is or at a value "
+        "(1,2,3,4=90); from 1; repeatable.",
         metavar="ATOMS",
     ),
     "freeze_element": _option(

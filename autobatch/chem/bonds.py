@@ -15,6 +15,8 @@ from autobatch.core.structures import Bools, Floats, Ints
 
 SLACK = 0.3
 """Å beyond the sum of covalent radii. It spans F–F, but not the cage of a bicyclopentane."""
+BONDED = 1.3
+"""To the optimiser, atoms are bonded under this multiple of the sum of their covalent radii."""
 MOST_FOR_ALL_PAIRS = 200
 """Atoms. Above this a tree is quicker."""
 

@@ -4,29 +4,29 @@ Whatever the key and the flags add becomes an ASE constraint too, so that the ou
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence, Set
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 from ase.data import atomic_numbers
 
+from autobatch.chem.ase_constraints import restated, stated_by, stating
 from autobatch.chem.internal_coordinates import (
     ConstraintError,
     checked,
+    either_way,
     is_straight,
-    minimum_images,
     name_of,
+    unit_of,
 )
 from autobatch.core.errors import InputError
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, FixedInternal, Structure
-from autobatch.core.validators import HEAVY, AtomList, atom_lists_in
+from autobatch.core.validators import HEAVY, AtomList, Frozen, frozen_in
 
 KEY = "freeze"
 UNSUPPORTED = "unsupported_constraint"
 """The key for one that an input states and that cannot be kept, in the input's own words."""
-SUPPORTED = ("FixAtoms", "FixCartesian", "FixBondLengths", "FixInternals")
 
 
 def constrain(structure: Structure, settings: Settings) -> str | None:
@@ -39,7 +39,8 @@ def constrain(structure: Structure, settings: Settings) -> str | None:
             f"its input has a constraint that cannot be kept ({stated}); remove it there, or "
             "drop all of the input's constraints with --release"
         )
-    if structure.came_constrained or settings.freeze or settings.freeze_element:
+    asked = settings.freeze or settings.freeze_element or structure.fixed_internals
+    if structure.came_constrained or asked:
         try:
             _settle(structure, settings)
         except ConstraintError as error:
@@ -70,97 +71,64 @@ def constrained(structure: Structure) -> Structure:
     return settled
 
 
+def drop(structure: Structure, coordinates: Set[AtomList]) -> None:
+    """Take these, each `either_way`, out of its ASE constraints and its key."""
+    old, keyed = structure.constraints, _keyed(structure)
+    structure.constraints = [new for c in old for new in restated(c, structure, coordinates)]
+    kept = [entry for entry in keyed if either_way(_internal(entry).atoms) not in coordinates]
+    if len(kept) < len(keyed):
+        _set_key(structure, kept)
+
+
 def _settle(structure: Structure, settings: Settings) -> None:
-    stated = [internal for c in structure.constraints for internal in _stated_by(c, structure)]
-    named = _named(structure, settings)
+    options = _named("--freeze", frozen_in(settings.freeze or ()), structure)
+    options += structure.fixed_internals
+    drop(structure, _with_values(options))  # what is asked now wins over what the input says
+    stated = [internal for c in structure.constraints for internal in stated_by(c, structure)]
+    named = _named(f"its {KEY} key", _keyed(structure), structure) + options
     atoms = _of_elements(structure, settings.freeze_element or ())
-    atoms[[listed[0] for listed in named if len(listed) == 1]] = True
+    atoms[[each.atoms[0] for each in named if len(each.atoms) == 1]] = True
     fixed = atoms[:, None] | (np.zeros(3, bool) if structure.fixed is None else structure.fixed)
 
-    wanted = stated + [FixedInternal(listed, math.nan) for listed in named if len(listed) > 1]
+    wanted = stated + [each for each in named if len(each.atoms) > 1]
     structure.fixed_internals = checked(_distinct(wanted), structure, fixed)
-    known = {_either_way(internal.atoms) for internal in stated}
-    structure.constraints = [c for old in structure.constraints for c in _restated(old, structure)]
-    _state_internals(
-        structure, [h for h in structure.fixed_internals if _either_way(h.atoms) not in known]
-    )
-    _state_straight_angles(structure)
+    _state_internals(structure, {either_way(each.atoms) for each in stated}, _with_values(named))
     _state_atoms(structure, atoms)
     structure.fixed = fixed if fixed.any() else None
 
 
-def _stated_by(constraint: Any, structure: Structure) -> Iterator[FixedInternal]:
-    """A value of NaN stands for the one at the start."""
-    kind = type(constraint).__name__
-    if kind not in SUPPORTED:
+def _named(source: str, entries: Sequence[Frozen], structure: Structure) -> list[FixedInternal]:
+    """Single atoms too."""
+    if (last := max((max(entry.atoms) for entry in entries), default=0)) > len(structure):
         raise ConstraintError(
-            f"the constraint {kind} is not supported, only {', '.join(SUPPORTED)}; remove it"
+            f"{source} names atom {last}, but it has only {len(structure)}; correct the number"
         )
-    try:
-        for length, value, indices in _entries(constraint, kind):
-            atoms = _existing(kind, indices, length, len(structure))
-            if kind == "FixInternals" and not constraint.mic:
-                _require_nearest_images(atoms, structure)
-            unit = 1.0 if length == 2 else math.radians(1)
-            yield FixedInternal(atoms, math.nan if value is None else unit * float(value))
-    except (TypeError, ValueError):
-        raise ConstraintError(
-            f"its {kind} is not in the form that ASE documents; correct it"
-        ) from None
+    return list(map(_internal, entries))
 
 
-def _entries(constraint: Any, kind: str) -> Iterator[tuple[int, Any, Any]]:
-    """How many atoms each entry must have, its value in Å or degrees, and its atoms."""
-    if kind == "FixBondLengths":
-        pairs, lengths = constraint.pairs, constraint.bondlengths
-        for value, pair in zip(
-            [None] * len(pairs) if lengths is None else lengths, pairs, strict=True
-        ):
-            yield 2, value, pair
-    elif kind == "FixInternals":
-        if len(constraint.bondcombos):
-            raise ConstraintError("the bondcombos of FixInternals are not supported; remove them")
-        lists = constraint.bonds, constraint.angles, constraint.dihedrals
-        for length, entries in enumerate(lists, 2):
-            yield from ((length, value, indices) for value, indices in entries)
+def _internal(entry: Frozen) -> FixedInternal:
+    atoms, value = entry
+    held = math.nan if value is None else unit_of(atoms) * value
+    return FixedInternal(tuple(atom - 1 for atom in atoms), held)
 
 
-def _existing(kind: str, indices: Sequence[Any], length: int, size: int) -> AtomList:
-    if len(indices) != length or any(int(i) != i for i in indices):
-        raise ValueError(indices)
-    if not all(-size <= i < size for i in indices):
-        raise ConstraintError(f"{kind} names an atom that does not exist; correct it")
-    atoms = tuple(int(i) % size for i in indices)
-    if len(set(atoms)) < length:
-        raise ConstraintError(f"{name_of(atoms)} in its {kind} names an atom twice; correct it")
-    return atoms
+def _with_values(internals: list[FixedInternal]) -> set[AtomList]:
+    return {either_way(atoms) for atoms, value in internals if not math.isnan(value)}
 
 
-def _require_nearest_images(atoms: AtomList, structure: Structure) -> None:
-    if minimum_images(structure, atoms).any():
-        raise ConstraintError(
-            f"{name_of(atoms)} is held between the nearest periodic images, which these atoms "
-            "are not; give its FixInternals mic=True"
-        )
-
-
-def _named(structure: Structure, settings: Settings) -> list[AtomList]:
-    """The atoms and coordinates of the key and of --freeze, counted from 0."""
-    sources = {f"its {KEY} key": _keyed(structure), "--freeze": settings.freeze or ()}
-    for source, lists in sources.items():
-        if (last := max(map(max, lists), default=0)) > len(structure):
-            raise ConstraintError(
-                f"{source} names atom {last}, but it has only {len(structure)}; correct the number"
-            )
-    return [tuple(atom - 1 for atom in listed) for lists in sources.values() for listed in lists]
-
-
-def _keyed(structure: Structure) -> tuple[AtomList, ...]:
+def _keyed(structure: Structure) -> tuple[Frozen, ...]:
     value = structure.info.get(KEY, structure.data.get(KEY, ""))
     try:
-        return atom_lists_in(value)
+        return frozen_in(value)
     except ValueError as wanted:
         raise ConstraintError(f"its key {KEY}={value} must be {wanted}; correct it") from None
+
+
+def _set_key(structure: Structure, entries: Sequence[Frozen]) -> None:
+    structure.data.pop(KEY, None)
+    structure.info[KEY] = ";".join(map(str, entries))
+    if not entries:
+        del structure.info[KEY]
 
 
 def _of_elements(structure: Structure, names: Sequence[str]) -> Bools:
@@ -168,18 +136,14 @@ def _of_elements(structure: Structure, names: Sequence[str]) -> Bools:
     return listed | (structure.numbers > 1) if HEAVY in names else listed
 
 
-def _either_way(atoms: AtomList) -> AtomList:
-    return min(atoms, atoms[::-1])
-
-
 def _distinct(wanted: list[FixedInternal]) -> list[FixedInternal]:
     """Each coordinate once, with the value that is stated for it if any is."""
     found: dict[AtomList, FixedInternal] = {}
     for internal in wanted:
-        first = found.setdefault(_either_way(internal.atoms), internal)
+        first = found.setdefault(either_way(internal.atoms), internal)
         difference = first.value - internal.value
         if math.isnan(first.value):
-            found[_either_way(internal.atoms)] = first._replace(value=internal.value)
+            found[either_way(internal.atoms)] = first._replace(value=internal.value)
         elif abs(np.sin(difference / 2) if len(internal.atoms) == 4 else difference) > 1e-6:
             raise ConstraintError(
                 f"{name_of(internal.atoms)} is given two different values; keep one"
@@ -187,62 +151,25 @@ def _distinct(wanted: list[FixedInternal]) -> list[FixedInternal]:
     return list(found.values())
 
 
-def _restated(constraint: Any, structure: Structure) -> Iterator[Any]:
-    """In a form that ASE can write and evaluate, unless nothing of it is left."""
-    from ase.constraints import FixInternals
+def _state_internals(structure: Structure, known: Set[AtomList], valued: Set[AtomList]) -> None:
+    """With a value only where one was stated. The written geometry has the others, so editing it
+    cannot contradict them.
 
-    kind = type(constraint).__name__
-    if kind == "FixBondLengths" and constraint.bondlengths is not None:
-        # Its `todict` leaves out the lengths.
-        stated = _stated_by(constraint, structure)
-        bonds = [[None if math.isnan(h.value) else h.value, list(h.atoms)] for h in stated]
-        yield FixInternals(bonds=bonds, mic=structure.periodic)
-    elif kind == "FixInternals" and any(map(is_straight, structure.fixed_internals)):
-        straight = {
-            _either_way(internal.atoms)
-            for internal in structure.fixed_internals
-            if is_straight(internal)
-        }
-        bent = [
-            [value, atoms]
-            for value, atoms in constraint.angles
-            if _either_way(_existing(kind, atoms, 3, len(structure))) not in straight
-        ]
-        if any(map(len, (constraint.bonds, bent, constraint.dihedrals))):
-            yield FixInternals(**constraint.todict()["kwargs"] | {"angles_deg": bent})
-    else:
-        yield constraint
-
-
-def _state_internals(structure: Structure, added: list[FixedInternal]) -> None:
-    """Without values: the written geometry has them, so editing it cannot contradict them."""
-    from ase.constraints import FixBondLengths, FixInternals
-
-    pairs, angles, dihedrals = (
-        [list(h.atoms) for h in added if len(h.atoms) == k and not is_straight(h)]
-        for k in (2, 3, 4)
-    )
-    if pairs:
-        structure.constraints.append(FixBondLengths(pairs))
-    if angles or dihedrals:
-        structure.constraints.append(
-            FixInternals(
-                angles_deg=[[None, atoms] for atoms in angles],
-                dihedrals_deg=[[None, atoms] for atoms in dihedrals],
-                mic=structure.periodic,
-            )
-        )
-
-
-def _state_straight_angles(structure: Structure) -> None:
-    """In the key, since ASE raises on one as soon as anyone asks for the forces."""
-    keyed = _keyed(structure)
-    straight = [
-        tuple(atom + 1 for atom in h.atoms) for h in structure.fixed_internals if is_straight(h)
+    A straight angle goes into the key, since ASE raises on one as soon as it is asked for forces.
+    """
+    straight = list(filter(is_straight, structure.fixed_internals))
+    if straight:
+        old, without = structure.constraints, {either_way(each.atoms) for each in straight}
+        structure.constraints = [new for c in old for new in restated(c, structure, without)]
+    added = [
+        each if either_way(each.atoms) in valued else each._replace(value=math.nan)
+        for each in structure.fixed_internals
+        if either_way(each.atoms) not in known and not is_straight(each)
     ]
-    if missing := [listed for listed in straight if listed not in keyed]:
-        structure.data.pop(KEY, None)
-        structure.info[KEY] = ";".join(",".join(map(str, listed)) for listed in [*keyed, *missing])
+    structure.constraints += stating(added, structure)
+    keyed, angles = _keyed(structure), [tuple(atom + 1 for atom in h.atoms) for h in straight]
+    if missing := [Frozen(atoms) for atoms in angles if atoms not in dict(keyed)]:
+        _set_key(structure, [*keyed, *missing])
 
 
 def _state_atoms(structure: Structure, atoms: Bools) -> None:

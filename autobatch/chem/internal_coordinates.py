@@ -32,6 +32,16 @@ def name_of(atoms: Sequence[int]) -> str:
     return f"the {kind} {','.join(str(atom + 1) for atom in atoms)}"
 
 
+def unit_of(atoms: Sequence[int]) -> float:
+    """An ångström or a degree, in Å or rad."""
+    return 1.0 if len(atoms) == 2 else math.radians(1)
+
+
+def either_way(atoms: tuple[int, ...]) -> tuple[int, ...]:
+    """The same for a coordinate whose atoms are listed backwards."""
+    return min(atoms, atoms[::-1])
+
+
 def is_straight(internal: FixedInternal) -> bool:
     return len(internal.atoms) == 3 and internal.value > math.pi - STRAIGHT
 

@@ -75,9 +75,9 @@ class Settings:
     max_displacement: Annotated[float | None, valid.positive, CHANGES_RESULTS] = None
     """Å for any atom in the last step, likewise."""
     freeze: Annotated[
-        tuple[valid.AtomList, ...] | None, valid.unless_off(valid.atom_lists), CHANGES_RESULTS
+        tuple[valid.AtomList | str, ...] | None, valid.unless_off(valid.frozen), CHANGES_RESULTS
     ] = None
-    """Held at each structure's starting value. Atoms count from 1."""
+    """Atoms from 1, held at each structure's starting value, or text that states another."""
     freeze_element: Annotated[
         tuple[str, ...] | None, valid.unless_off(valid.elements), CHANGES_RESULTS
     ] = None

@@ -107,7 +107,8 @@ class Structure:
     """For the start of a study, the index of the input structure that is studied."""
     stop: StopRule | None = None
     fixed_internals: tuple[FixedInternal, ...] = ()
-    """The distances, angles and dihedrals that must not change, once the checks have run."""
+    """The distances, angles and dihedrals that must not change, once the checks have run. Any that
+    a study sets beforehand are kept, and win over the input's."""
     came_constrained: bool = False
     """Whether its input carried constraints, likewise."""
     table: ConnectionTable | None = None

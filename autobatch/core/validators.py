@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from enum import StrEnum
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 type Validator = Callable[[Any], Any]
 type AtomList = tuple[int, ...]
@@ -15,6 +15,19 @@ type AtomList = tuple[int, ...]
 
 HEAVY = "heavy"
 """Every element but hydrogen."""
+
+
+class Frozen(NamedTuple):
+    """One entry of `--freeze`, or of the key of that name."""
+
+    atoms: AtomList
+    """From 1."""
+    value: float | None = None
+    """Å or degrees. None keeps the one at the start."""
+
+    def __str__(self) -> str:
+        stated = "" if self.value is None else f"={self.value:.12g}"
+        return ",".join(map(str, self.atoms)) + stated
 
 
 def matching(pattern: str, wanted: str) -> Validator:
@@ -58,11 +71,13 @@ def finite(value: Any) -> float:
     return float(value)
 
 
-def atom_lists(value: Any) -> tuple[AtomList, ...]:
+def frozen(value: Any) -> tuple[AtomList | str, ...]:
+    """One with a value stays text, such as `1,2,3,4=90`."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple) and len(value) > 1 and _are_numbers(value):
         raise ValueError("a list of lists, such as [[1, 2]] for a distance or [[1], [2]] for atoms")
-    return tuple(sorted(set(atom_lists_in(value))))
+    entries = sorted(set(frozen_in(value)), key=lambda each: (each.atoms, str(each)))
+    return tuple(each.atoms if each.value is None else str(each) for each in entries)
 
 
 def elements(value: Any) -> tuple[str, ...]:
@@ -105,20 +120,28 @@ def size(value: Any) -> int:
     raise ValueError("a size with its unit, such as 8GiB or 500MB")
 
 
-def atom_lists_in(value: Any) -> tuple[AtomList, ...]:
-    """From `5`, `[1, 2]`, `"1,2;3,4"` or a list of such. Raises what it should have been."""
+def frozen_in(value: Any) -> tuple[Frozen, ...]:
+    """From `5`, `[1, 2]`, `"1,2=1.5;3,4"` or a list of such. Raises what it should have been."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple) and not _are_numbers(value):
-        return tuple(atoms for item in value for atoms in atom_lists_in(item))
+        return tuple(entry for item in value for entry in frozen_in(item))
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    parts = [part.strip() for part in text.split(";") if part.strip()]
-    if any("," in part and re.search(r"\d\s+\d", part) for part in parts):
+    return tuple(_entry(part) for part in text.split(";") if part.strip())
+
+
+def _entry(text: str) -> Frozen:
+    listed, has_value, value = (part.strip() for part in text.partition("="))
+    if "," in listed and re.search(r"\d\s+\d", listed):
         raise ValueError("atoms joined by commas, and sets of them by semicolons, such as 1,2;3,4")
-    groups = [re.split(r"\s*,\s*|\s+", part) for part in parts]
-    lists = [tuple(int(word) if word.isdecimal() else 0 for word in group) for group in groups]
-    if any(min(atoms) < 1 or len(atoms) > 4 or len(set(atoms)) < len(atoms) for atoms in lists):
+    atoms = tuple(int(word) if word.isdecimal() else 0 for word in re.split(r"\s*,\s*|\s+", listed))
+    if min(atoms) < 1 or len(atoms) > 4 or len(set(atoms)) < len(atoms):
         raise ValueError("one to four different atoms, counted from 1, such as 5 or 1,2,3,4")
-    return tuple(lists)
+    if not has_value:
+        return Frozen(atoms)
+    number = value.removesuffix("Å" if len(atoms) == 2 else "°").strip().replace("−", "-")
+    if len(atoms) == 1 or not re.fullmatch(r"[-+]?(\d{1,9}\.?\d*|\.\d+)(e-\d+)?", number):
+        raise ValueError("two to four atoms and a value in Å or degrees, as in 1,2,3,4=90")
+    return Frozen(atoms, float(number))
 
 
 def _are_numbers(values: Iterable[Any]) -> bool:

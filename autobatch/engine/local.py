@@ -18,6 +18,7 @@ from autobatch.batching.scalers import least_costs, scalers, units_per_edge
 from autobatch.batching.store import StoredLadders
 from autobatch.chem.changes import flag_changes
 from autobatch.chem.internal_coordinates import flag_lost_constraints
+from autobatch.chem.twisted_bonds import flag_twisted_bonds
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting
 from autobatch.core.results import Outcome, Record, Status
@@ -116,6 +117,7 @@ class LocalEngine:
                     with self.meter.span("changes", on_host=True):
                         flag_changes(step.finished)
                         flag_lost_constraints(step.finished)
+                        flag_twisted_bonds(step.finished)
                 if step.finished and plan.settings.thermo:
                     temperature = plan.settings.temperature or ROOM_TEMPERATURE
                     add_free_energies(step.finished, temperature)

@@ -11,10 +11,10 @@ from ase.cell import Cell
 from ase.units import GPa
 from numpy.typing import NDArray
 
+from autobatch.chem.turning import rotated_to_targets
 from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, padded, upload
 from autobatch.core.structures import Bools, Floats, Ints, Structure
-from autobatch.optimize.constraints.dihedrals import rotated_to_targets
 from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.giving_up import StopRules

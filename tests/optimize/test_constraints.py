@@ -18,12 +18,12 @@ from tblite.ase import TBLite
 
 import autobatch
 from autobatch.chem.constraints import constrain
+from autobatch.chem.turning import rotated_to_targets
 from autobatch.core.errors import SettingsError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Status
 from autobatch.core.settings import Settings
 from autobatch.io.atoms import from_atoms
-from autobatch.optimize.constraints.dihedrals import rotated_to_targets
 
 BACKBONE = [0, 1, 2, 3]
 XTB = "--model", "gfn2-xtb", "--scales-with", "n_atoms"

@@ -12,10 +12,11 @@ import numpy as np
 from ase.data import covalent_radii
 from numpy.typing import NDArray
 
+from autobatch.chem.bonds import BONDED
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.coordinates.hydrogen_bonds import HydrogenBonds
 from autobatch.optimize.coordinates.tables import HARMONICS, PrimitiveList
-from autobatch.optimize.coordinates.topology import BONDED, STRAIGHT, Topology
+from autobatch.optimize.coordinates.topology import STRAIGHT, Topology
 
 type Relations = NDArray[np.uint8]
 

@@ -10,11 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from autobatch.chem.bonds import bond_matrix, fragments, reach_of
+from autobatch.chem.bonds import BONDED, bond_matrix, fragments, reach_of
 from autobatch.core.structures import Bools, Floats, Ints
 
-BONDED = 1.3
-"""Atoms are bonded under this multiple of the sum of their covalent radii."""
 STRAIGHT = np.radians(15.0)
 """A chain that bends by less is treated as linear."""
 STRAIGHT_AT_CARBON = np.radians(45.0)

@@ -10,22 +10,22 @@ from collections.abc import Iterator
 import numpy as np
 from ase.data import covalent_radii
 
-from autobatch.chem.bonds import bond_matrix, fragments, pairs_in, reach_of
+from autobatch.chem.bonds import BONDED, bond_matrix, fragments, pairs_in, reach_of
 from autobatch.chem.internal_coordinates import MET, InternalCoordinate
 from autobatch.core.structures import Bools, Floats, Structure
-from autobatch.optimize.coordinates.topology import BONDED
-from autobatch.optimize.layout import LARGEST_MODEL
 
 CLEARANCE = 0.7
 """Å beyond their covalent radii. A turn brings no two atoms closer."""
 BACKING_OFF = math.radians(10)
 """A turn that would is shortened by this much at a time, and the rest of it is driven."""
+LARGEST_TURNED = 1230
+"""Atoms. All their pairs are searched for bonds and clashes."""
 
 
 def rotated_to_targets(structure: Structure) -> Floats:
     """The structure's own positions stay as they are."""
     positions = structure.positions
-    if not structure.fixed_internals or structure.periodic or len(structure) > LARGEST_MODEL:
+    if not structure.fixed_internals or structure.periodic or len(structure) > LARGEST_TURNED:
         return positions
     chains = [InternalCoordinate(held, structure) for held in structure.fixed_internals]
     for chain in chains:
