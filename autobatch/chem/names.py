@@ -7,17 +7,28 @@ from ase.data import chemical_symbols
 
 from autobatch.core.structures import Structure
 
+NAME_KEYS = "name", "title", "comment"
+
 
 def name_of(structure: Structure) -> str:
     """What its input called it, if anything."""
-    given = (structure.info.get(key) for key in ("name", "title", "comment"))
+    given = (structure.info.get(key) for key in NAME_KEYS)
     return next((str(name) for name in given if name is not None), "")
+
+
+def on_one_line(text: str) -> str:
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
 
 
 def title_of(name: str) -> str:
     """As the first line of an SDF record can hold it."""
-    printable = "".join(letter if letter.isprintable() else " " for letter in name)
-    return " ".join(printable.split())[:80].lstrip("$")
+    return on_one_line(name)[:80].lstrip("$")
+
+
+def ranked_title(name: str, group: object, rank: object) -> str:
+    """Such as `aspirin_g2_r1`, which no other conformer of its ranking has."""
+    place = title_of(f"_g{group}_r{rank}")
+    return title_of(name)[: 80 - len(place)] + place
 
 
 def formula_of(structure: Structure) -> str:

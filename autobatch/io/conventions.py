@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from autobatch.chem.hydrogens import NO_HYDROGENS
+from autobatch.chem.names import ranked_title
 from autobatch.chem.valences import UNSTATED_CHARGE
 from autobatch.core.errors import one_line
 from autobatch.core.keys import add_keys
-from autobatch.core.results import PREVIOUS_ENERGY, PREVIOUS_MODEL
+from autobatch.core.results import GROUP, PREVIOUS_ENERGY, PREVIOUS_MODEL
 from autobatch.core.structures import MASSES, MOLBLOCK, Structure
 from autobatch.io.text import spaced
 
@@ -51,6 +52,8 @@ NO_ORDERS = "bond_orders"
 def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
     """Complete a structure that was just read. `stated` adds keys found outside its `info`."""
     _read_state(structure, [*structure.info.items(), *structure.data.items(), *stated])
+    if "relax_rank" in structure.info and MOLBLOCK in structure.data:
+        _drop_ranked_title(structure)
     if CONSTRAINTS in structure.info:
         _restore_constraints(structure)
     if structure.constraints:
@@ -180,6 +183,16 @@ def _whole(value: Any) -> int | None:
     except (ValueError, OverflowError):
         return None
     return round(number) if abs(number) < 1e6 and abs(number - round(number)) < 1e-6 else None
+
+
+def _drop_ranked_title(structure: Structure) -> None:
+    """The title that a ranking gave an SDF record is no key of the user's, and would go stale."""
+    info = structure.info
+    place = ranked_title("", info.get(GROUP), info["relax_rank"])
+    title = str(structure.data[MOLBLOCK]).partition("\n")[0].strip()
+    for key in ("name", "title") if title.endswith(place) else ():
+        if isinstance(info.get(key), str) and info[key] == title:
+            del info[key]
 
 
 def _restore_constraints(structure: Structure) -> None:

@@ -1,13 +1,18 @@
 """The table that `--summary` writes: one row per structure, for a spreadsheet."""
 
 import csv
-from collections.abc import Iterable
-from itertools import chain, islice
+import json
+import pickle
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
-from autobatch.chem.names import formula_of, name_of
+from autobatch.chem.names import NAME_KEYS, formula_of, name_of
+from autobatch.core.keys import add_keys
 from autobatch.core.results import (
     CONFORMATIONAL_ENTROPY,
     ENSEMBLE_GIBBS,
@@ -22,7 +27,11 @@ from autobatch.core.results import (
     ZPE,
     Record,
 )
+from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.io.atomic import replacing
+from autobatch.io.conventions import NO_ORDERS, RESULT_KEYS, portable_data
+from autobatch.io.keys import plain
+from autobatch.io.values import format_value
 
 _FIRST = (
     *("file", "relax_index", "name", "formula", "charge", "spin", "relax_status", "energy"),
@@ -44,35 +53,58 @@ RANKED_COLUMNS = (
     CONFORMATIONAL_ENTROPY,
 )
 """A new column goes last, so that the others keep their places."""
+MOST_KEYS = 1000
+"""That get a column of their own. Any others share the last, as JSON."""
+_OTHERS = "other_keys"
+_QUOTED_HEADINGS = re.compile(rb'(?:,"(?:[^"]|"")*+")*+(?:\r?\n|\Z)')
 
 
 def is_summary(path: Path) -> bool:
+    """Our further headings are in quotes, and one that was added in a spreadsheet is not."""
     with path.open("rb") as file:
-        heading = file.readline(1000).rstrip()
-    headings = _FIRST, _RANKED_FIRST, COLUMNS, RANKED_COLUMNS
-    return heading in (",".join(columns).encode() for columns in headings)
+        start = file.read(2**20)
+    headings = (
+        ",".join(each).encode() for each in (_FIRST, _RANKED_FIRST, COLUMNS, RANKED_COLUMNS)
+    )
+    return any(start.startswith(h) and _QUOTED_HEADINGS.match(start, len(h)) for h in headings)
 
 
 def write_summary(path: Path, rows: Iterable[tuple[Path, Record]]) -> None:
-    """Each row is a record and the file of results that it came from."""
-    rows = iter(rows)
-    first = list(islice(rows, 1))
-    ranked = any("relax_rank" in record.outcome.keys for _, record in first)
-    columns = RANKED_COLUMNS if ranked else COLUMNS
-    with (
-        replacing(path) as partial,
-        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        csv.writer(file).writerow(columns)
-        writer = csv.writer(file, quoting=csv.QUOTE_STRINGS)
-        for source, record in chain(first, rows):
+    """Each row is a record and the file of results that it came from.
+
+    The rows wait in a scratch file, since the last of them may bring a new key.
+    """
+    with replacing(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as scratch:
+        count, names = 0, dict[str, None]()
+        for source, record in rows:
             cells = _cells(source, record)
-            writer.writerow([_inert(cells.get(column)) for column in columns])
+            pickle.dump(cells, scratch)
+            names |= dict.fromkeys(cells)
+            count += 1
+        fixed = RANKED_COLUMNS if "relax_rank" in names else COLUMNS
+        further = [name for name in names if name not in fixed]
+        further.sort(key=lambda name: name not in RESULT_KEYS)
+        scratch.seek(0)
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            _write(file, fixed, further, (pickle.load(scratch) for _ in range(count)))
+
+
+def _write(
+    file: TextIO, fixed: Sequence[str], further: list[str], rows: Iterable[dict[str, object]]
+) -> None:
+    columns, crowded = [*fixed, *further[:MOST_KEYS]], len(further) > MOST_KEYS
+    writer = csv.writer(file, quoting=csv.QUOTE_STRINGS)
+    headings = [_inert(name) or "" for name in columns[len(fixed) :]] + [_OTHERS] * crowded
+    file.write(",".join(fixed) + "," * bool(headings))
+    writer.writerow(headings)
+    for cells in rows:
+        row = [_inert(cells.pop(column, None)) for column in columns]
+        writer.writerow([*row, json.dumps(cells, default=str)] if crowded else row)
 
 
 def _cells(source: Path, record: Record) -> dict[str, object]:
     structure, outcome = record
-    return outcome.keys | {
+    cells = outcome.keys | {
         "file": str(source),
         "relax_index": structure.index,
         "name": name_of(structure),
@@ -87,6 +119,25 @@ def _cells(source: Path, record: Record) -> dict[str, object]:
         "relax_reason": outcome.reason,
         FREQUENCIES: " ".join(map(str, np.ravel(outcome.keys.get(FREQUENCIES, [])))),
     }
+    cells.pop("relax_job", None)
+    add_keys(cells, _users_keys(structure), lambda name, _: name == _OTHERS)
+    return cells
+
+
+def _users_keys(structure: Structure) -> dict[str, object]:
+    """Without those that have a column already, and those that only an SDF needs."""
+    keys = dict(structure.info)
+    add_keys(keys, portable_data(structure))
+    name = next((key for key in NAME_KEYS if keys.get(key) is not None), "name")
+    for key in (name, "charge", "spin", MOLBLOCK, NO_ORDERS):
+        keys.pop(key, None)
+    return {key: _as_cell(plain(value)) for key, value in keys.items()}
+
+
+def _as_cell(value: object) -> object:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return format_value("", value).removeprefix("_JSON ")
 
 
 def _inert(cell: object) -> object:

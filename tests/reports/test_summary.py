@@ -1,6 +1,7 @@
 """The CSV of `--summary`."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from chemistry import result
 
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
-from autobatch.reports.csv_summary import write_summary
+from autobatch.reports.csv_summary import COLUMNS, is_summary, write_summary
 
 
 def summarised(*records):
@@ -50,3 +51,39 @@ def test_a_failure_leaves_the_old_file():
     with pytest.raises(KeyboardInterrupt):
         write_summary(Path("s.csv"), rows())
     assert [path.read_text() for path in Path().iterdir()] == ["old"]
+
+
+def test_the_users_own_keys_follow_ours():
+    first = result("O", name="water", pIC50=6.5, formula="HOH", comment="wet", shifts=np.ones(2))
+    late = result("N", title="ammonia", **{"vendor, id": "007", "=x": "=1+1"})
+    late.structure.data["source"] = {"doi": None}
+    late.outcome.keys["relax_completeness"] = 0.9
+    rows = summarised(first, late)
+    assert list(rows[0])[len(COLUMNS) :] == [
+        *("relax_completeness", "pIC50", "input_formula", "comment", "shifts"),
+        *("vendor, id", "'=x", "source"),
+    ]
+    assert [list(row.values())[len(COLUMNS) :] for row in rows] == [
+        ["", "6.5", "HOH", "wet", "1.0 1.0", "", "", ""],
+        ["0.9", "", "", "", "", "007", "'=1+1", '{"doi": null}'],
+    ]
+    assert [(row["name"], row["formula"]) for row in rows] == [("water", "H2O"), ("ammonia", "H3N")]
+
+
+def test_keys_beyond_the_last_column_are_kept_as_json():
+    (row,) = summarised(result("O", **{f"k{k}": k for k in range(1002)}))
+    assert (row["k999"], json.loads(row["other_keys"])) == ("999", {"k1000": 1000, "k1001": 1001})
+
+
+def test_a_summary_is_ours_until_someone_adds_a_column():
+    summarised(result("O", **{'a "b"\nc': 1}))
+    assert is_summary(Path("s.csv"))
+    Path("s.csv").write_text(",".join([*COLUMNS, "my notes"]) + "\n")
+    assert not is_summary(Path("s.csv"))
+
+
+def test_a_ranking_is_recognised_after_a_rejected_first_row():
+    ranked = result("O")
+    ranked.outcome.keys["relax_rank"] = 1
+    rows = summarised(Record(ranked.structure, Outcome(Status.REJECTED, "no")), ranked)
+    assert (next(iter(rows[0])), rows[1]["relax_rank"]) == ("relax_group", "1")

@@ -298,3 +298,16 @@ def test_constrained_results_are_counted_and_any_key_can_group(ranked):
     frames = ranked([butane(180, 0.0), top], "--group-by", "relax_index")
     assert column(frames, "group") == [1, 2]
     assert "1 relaxed under constraints" in ranked.done.stderr
+
+
+@pytest.mark.parametrize("source", ["r.xyz", "r.sdf"])
+def test_each_conformer_of_an_sdf_has_a_title_of_its_own(source, relax):
+    records = [butane(65, 1.0, name="butane", pKa=50), butane(180, 0.0, name="butane")]
+    saved(source, [*records, result("O"), result("N", name="n" * 300)])
+    expected = ["butane_g1_r1", "butane_g1_r2", "H2O_g2_r1", "n" * 74 + "_g3_r1"]
+    for output in ("once.sdf", "twice.sdf"):
+        assert relax("rank", source, "-o", output, "--summary", "s.csv").returncode == 0
+        molecules, source = list(Chem.SDMolSupplier(output)), output
+        assert [each.GetProp("_Name") for each in molecules] == expected
+        assert [each.HasProp("name") for each in molecules] == [True, True, False, True]
+        assert Path("s.csv").read_text().splitlines()[0].endswith('_entropy,"pKa"')

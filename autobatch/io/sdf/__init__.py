@@ -12,11 +12,11 @@ from rdkit import Chem, rdBase
 from autobatch.chem.drawings import BadDrawing, parse_molblock, smiles_of
 from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.isotopes import isotope_masses, mass_numbers, set_isotopes
-from autobatch.chem.names import title_of
+from autobatch.chem.names import formula_of, name_of, ranked_title, title_of
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import Record
+from autobatch.core.results import GROUP, Record
 from autobatch.core.structures import MASSES, MOLBLOCK, MOST_ATOMS, SPIN_ASSUMED, Ints, Structure
 from autobatch.io.conventions import (
     CONSTRAINTS,
@@ -210,7 +210,7 @@ def _format_record(record: Record, job: Provenance) -> str:
     tags: dict[str, Any] = {}
     for table in (record.info(job), portable_data(structure), arrays_as_keys(structure, unfit)):
         add_keys(tags, plain(table))
-    block = _block(record, tags)
+    block = _with_own_title(_block(record, tags), record)
     if MASSES in arrays and _states_masses(block, structure):
         del arrays[MASSES]
     ours = _own_tags(record) | {
@@ -241,6 +241,15 @@ def _block(record: Record, tags: dict[str, Any]) -> str:
         tags[NO_ORDERS] = "unknown"
         add_keys(tags, theirs)
     return block
+
+
+def _with_own_title(block: str, record: Record) -> str:
+    """Viewers and docking programs tell a ranking's conformers apart by their titles."""
+    structure, keys = record.structure, record.outcome.keys
+    if "relax_rank" not in keys:
+        return block
+    name = name_of(structure) or formula_of(structure)
+    return ranked_title(name, keys.get(GROUP), keys["relax_rank"]) + block[block.index("\n") :]
 
 
 def _table_of(block: Any, structure: Structure) -> Chem.Mol | None:
