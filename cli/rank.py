@@ -84,7 +84,7 @@ def rank(
     criteria = RankingCriteria(
         by=by,
         group_by=group_by,
-        keep=_flags(keep),
+        keep=flags_in(keep),
         window=window,
         top=top,
         temperature=temperature,
@@ -122,10 +122,10 @@ def report(
         raise SettingsError(f"--molecules must be 0 or more, not {molecules}")
     from autobatch.workflows.report import write_page
 
-    criteria = RankingCriteria(keep=_flags(keep))
+    criteria = RankingCriteria(keep=flags_in(keep))
     follow(write_page(results, output, run_report, molecules, criteria, overwrite))
     wrote(output)
 
 
-def _flags(given: list[str] | None) -> frozenset[str]:
+def flags_in(given: list[str] | None) -> frozenset[str]:
     return frozenset(" ".join(given or ()).replace(",", " ").split())

@@ -17,7 +17,7 @@ import autobatch
 from autobatch.core.events import Progress
 
 XTB = ("--model", "gfn2-xtb", "--scales-with", "n_atoms")
-COMMANDS = ("run", "plan", "status", "merge", "models", "rank", "report", "doctor")
+COMMANDS = ("run", "plan", "status", "merge", "models", "rank", "report", "export", "doctor")
 
 
 def test_a_single_point_moves_nothing_succeeds_and_can_be_ranked(relax):

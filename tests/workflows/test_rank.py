@@ -310,4 +310,5 @@ def test_each_conformer_of_an_sdf_has_a_title_of_its_own(source, relax):
         molecules, source = list(Chem.SDMolSupplier(output)), output
         assert [each.GetProp("_Name") for each in molecules] == expected
         assert [each.HasProp("name") for each in molecules] == [True, True, False, True]
-        assert Path("s.csv").read_text().splitlines()[0].endswith('_entropy,"pKa"')
+        rows = list(csv.DictReader(Path("s.csv").read_text().splitlines()))
+        assert [row["pKa"] for row in rows] == ["", "50", "", ""] and "_r1" not in str(rows)

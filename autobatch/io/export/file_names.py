@@ -1,0 +1,61 @@
+"""The names of exported files, such as `aspirin_1`. None repeats, even where case is ignored."""
+
+import re
+import unicodedata
+from collections import Counter
+from numbers import Real
+from pathlib import Path
+
+from autobatch.chem.names import formula_of, name_of
+from autobatch.core.results import GROUP, SCAN_VALUE, Record
+
+LONGEST = 60
+"""Bytes of a name. ORCA and Gaussian make longer names of it for their scratch files."""
+
+
+class FileNames:
+    def __init__(self, several_sources: bool) -> None:
+        self._several_sources = several_sources
+        self._stems: dict[tuple[object, ...], str] = {}
+        self._taken: set[str] = set()
+        self._places: set[tuple[str, str]] = set()
+        self._repeats: Counter[str] = Counter()
+
+    def title_for(self, source: Path | None, record: Record) -> str:
+        """Without a suffix. `source` is None for a group that was ranked across all of them."""
+        group = record.outcome.keys.get(GROUP)
+        name = _safe(name_of(record.structure)) or formula_of(record.structure)[:LONGEST]
+        if source and group is None and self._several_sources:
+            name = "_".join(filter(None, (_safe(source.name.partition(".")[0]), name)))
+        series, place = (source, group, name), _place(record)
+        # Files that were joined can hold one place twice.
+        if series not in self._stems or (self._stems[series], place) in self._places:
+            self._stems[series] = self._new_stem(name, group)
+        self._places.add((self._stems[series], place))
+        return f"{self._stems[series]}_{place}"
+
+    def _new_stem(self, name: str, group: object) -> str:
+        """Stereoisomers share a name, so each later one gets its group's number too."""
+        stem = name
+        if group is not None and name.casefold() in self._taken:
+            stem = name = f"{name}_g{_safe(str(group))}"
+        while stem.casefold() in self._taken:
+            self._repeats[name] += 1
+            stem = f"{name}-{self._repeats[name] + 1}"
+        self._taken.add(stem.casefold())
+        return stem
+
+
+def _place(record: Record) -> str:
+    """It has no `_`, so two stems cannot give one title."""
+    keys = record.outcome.keys
+    if isinstance(value := keys.get(SCAN_VALUE), Real):
+        return f"at{float(value):zg}".replace(".", "p")
+    return str(keys.get("relax_rank", f"index{record.structure.index}"))
+
+
+def _safe(name: str) -> str:
+    """Letters and digits of any script, with one `-` or `_` for whatever stands between them."""
+    letters = unicodedata.normalize("NFKC", name)
+    words = re.sub(r"[\W_]+", lambda gap: "-" if "-" in gap[0] else "_", letters).lstrip("-_")
+    return words.encode()[:LONGEST].decode(errors="ignore").rstrip("-_")

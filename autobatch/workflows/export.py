@@ -1,0 +1,198 @@
+"""`relax export`: from files of results to a folder with another program's input for each."""
+
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from autobatch.chem.names import name_of, title_of
+from autobatch.core.errors import InputError, SettingsError, some
+from autobatch.core.events import Done, Event, Notice, Stage, Waiting
+from autobatch.core.results import SCAN, Record
+from autobatch.ensemble.criteria import RankingCriteria
+from autobatch.io.atomic import check_destination, identities, make_folder, replacing, writing
+from autobatch.io.export import USUAL_KEYWORDS, ExportFormat
+from autobatch.io.export.file_names import FileNames
+from autobatch.io.export.template import InputTemplate
+from autobatch.io.export.variables import TemplateVariables
+from autobatch.io.lock import locked
+from autobatch.reports.energy_diagrams import EnergyLevel
+from autobatch.workflows.cautions import cautions
+from autobatch.workflows.inputs import find_results
+from autobatch.workflows.rank import NEWS_EVERY, ranking_beside, read, remove_duplicates
+
+
+def export(
+    sources: Sequence[Path],
+    folder: Path,
+    format: ExportFormat | None,
+    template_file: Path | None,
+    keywords: str | None,
+    criteria: RankingCriteria,
+    overwrite: bool,
+) -> Iterator[Event]:
+    """Every input is made, and every name is checked, before the first file is written."""
+    template = _template(format, template_file)
+    keywords = yield from _keywords(keywords, template, None if template_file else format)
+    sources = yield from find_results(sources)
+    # A folder that appeared before a failure would pass for made in a Makefile.
+    home = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
+    with writing(folder), tempfile.TemporaryFile(dir=home) as scratch:
+        inputs = PendingInputs(template, keywords, FileNames(len(sources) > 1), scratch)
+        selection = Selection(criteria, inputs)
+        with ranking_beside(home / folder.name, criteria) as ranking:
+
+            def take(source: Path, record: Record) -> None:
+                if selection.admits(source, record):
+                    to_rank = criteria.top and "relax_rank" not in record.outcome.keys
+                    (ranking if to_rank else inputs).add(source, record)
+
+            yield from read(sources, take)
+            if ranking.groups:
+                yield from remove_duplicates(ranking, ranking.groups)
+                yield from map(Notice, cautions(ranking))
+            for group in ranking.groups:
+                for _, record in ranking.records(group):
+                    inputs.add(None, record)
+        if not inputs.names:
+            causes = "; ".join(selection.left_out.lines()) or "there are no results"
+            raise InputError(f"nothing is left to export: {causes}")
+        yield from (Notice(f"left out {line}") for line in selection.left_out.lines())
+        yield from map(Notice, inputs.cautions.lines())
+        written = yield from _write(inputs, folder, [*sources, template_file], overwrite)
+    yield Done({"files": inputs.names, "written": written})
+
+
+def _template(format: ExportFormat | None, file: Path | None) -> InputTemplate:
+    if file is not None:
+        return InputTemplate.read(file, format)
+    if format is None:
+        raise SettingsError(f"give --format ({', '.join(ExportFormat)}) or --template")
+    return InputTemplate.built_in(format)
+
+
+def _keywords(given: str | None, template: InputTemplate, ours: ExportFormat | None) -> Stage[str]:
+    if keywords := (given or "").strip():
+        if not template.uses("keywords"):
+            raise SettingsError(f"{template.origin} has no place for --keywords; leave them out")
+        return keywords
+    if ours in USUAL_KEYWORDS:
+        yield Notice(f"Without --keywords, these are single points with {USUAL_KEYWORDS[ours]}")
+        return USUAL_KEYWORDS[ours]
+    if template.uses("keywords"):
+        yield Notice(f"{template.origin} uses keywords, which are empty without --keywords")
+    return ""
+
+
+class NamedCounts:
+    """How many structures each remark applies to, and the first few of them."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._first: defaultdict[str, list[str]] = defaultdict(list)
+
+    def add(self, remark: str, name: str) -> None:
+        self._counts[remark] += 1
+        if self._counts[remark] <= 5:
+            self._first[remark].append(name)
+
+    def lines(self) -> Iterator[str]:
+        for remark, count in self._counts.items():
+            first = self._first[remark]
+            more = f" and {count - len(first):,} more" if count > len(first) else ""
+            yield f"{count:,} {remark}: {', '.join(first)}{more}"
+
+
+class PendingInputs:
+    """The text of each file, which waits in a scratch file."""
+
+    def __init__(
+        self, template: InputTemplate, keywords: str, file_names: FileNames, scratch: IO[bytes]
+    ) -> None:
+        self.template, self._keywords = template, keywords
+        self._file_names, self._scratch = file_names, scratch
+        self.names: list[str] = []
+        self.cautions = NamedCounts()
+
+    def add(self, source: Path | None, record: Record) -> None:
+        title = self._file_names.title_for(source, record)
+        variables = TemplateVariables.of(record, title, self._keywords)
+        text = self.template.render(variables)
+        pickle.dump(text.encode(errors="backslashreplace"), self._scratch)
+        self.names.append(name := title + self.template.suffix)
+        for what, names in variables.essentials.items():
+            if not self.template.uses(*names):
+                remark = (
+                    f"written without the {what}, for which {self.template.origin} has no place"
+                )
+                self.cautions.add(remark, name)
+        for flag in RankingCriteria().barred(record.flags) if source else ():
+            self.cautions.add(f"written in spite of the flag {flag}", name)
+
+    def __iter__(self) -> Iterator[tuple[str, bytes]]:
+        self._scratch.seek(0)
+        return ((name, pickle.load(self._scratch)) for name in self.names)
+
+
+class Selection:
+    """Which results get a file, or a place in the ranking. A ranked file has chosen already."""
+
+    def __init__(self, criteria: RankingCriteria, inputs: PendingInputs) -> None:
+        self._criteria, self._template = criteria, inputs.template
+        self.left_out = NamedCounts()
+
+    def admits(self, source: Path, record: Record) -> bool:
+        keys, top = record.outcome.keys, self._criteria.top
+        if top and SCAN in keys:
+            raise SettingsError(f"{source} holds a scan, and --top picks conformers; leave it out")
+        if "relax_rank" in keys:
+            keys["relax_rank"] = rank = EnergyLevel.of(record, source).rank
+            if top and rank > top:
+                return False
+        if cause := self._obstacle(record):
+            name = title_of(name_of(record.structure))
+            place = f"index {record.structure.index} of {source}"
+            self.left_out.add(cause, f"{name} ({place})" if name else place)
+        return not cause
+
+    def _obstacle(self, record: Record) -> str | None:
+        if not record.outcome.status.is_success:
+            return record.outcome.status.value
+        if record.structure.periodic and not self._template.uses("cell"):
+            return f"periodic, since {self._template.origin} has no place for a cell"
+        barred = "relax_rank" not in record.outcome.keys and self._criteria.barred(record.flags)
+        return f"flagged, which --keep {','.join(barred)} would export" if barred else None
+
+
+def _write(
+    inputs: PendingInputs, folder: Path, used: list[Path | None], overwrite: bool
+) -> Stage[int]:
+    """Returns how many it wrote. A file that is already right is left as it is."""
+    yield Waiting(f"Writing {folder}")
+    make_folder(folder)
+    taken, changed = identities(used), set[str]()
+    with locked(folder / "export"):
+        for name, content in inputs:
+            if not _holds(path := folder / name, content):
+                check_destination(path, taken, overwrite)
+                changed.add(name)
+        for count, (name, content) in enumerate(inputs, 1):
+            if name in changed:
+                with replacing(folder / name) as partial:
+                    partial.write_bytes(content)
+            if not count % NEWS_EVERY:
+                yield Waiting(f"Writing {folder}: {count:,} of {len(inputs.names):,}", repeats=True)
+    names, suffix = set(inputs.names), inputs.template.suffix
+    alike = (path for path in folder.iterdir() if path.suffix == suffix and path.name not in names)
+    if stale := sorted(p.name for p in alike if taken.keys().isdisjoint(identities([p]))):
+        yield Notice(
+            f"{folder} also holds {suffix} files that are no part of this export, and may be "
+            f"left from an earlier one: {some(stale, 5)}"
+        )
+    return len(changed)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content

@@ -1,0 +1,68 @@
+"""`relax export`: inputs for other programs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autobatch.core.errors import some
+from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
+from autobatch.io.export import ExportFormat
+
+from .command import command
+from .options import Overwrite
+from .rank import Results, flags_in
+from .views.progress import follow
+from .views.terminal import plural, say, wrote
+
+app = typer.Typer()
+
+
+@command(
+    app,
+    [
+        'relax export ranked.xyz --format orca --keywords "r2SCAN-3c Opt" -o dft/',
+        "relax export out/ --format gaussian --top 3 -o dft/",
+        "relax export ranked.sdf --template psi4.in.j2 -o psi4/",
+    ],
+)
+def export(
+    results: Results,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the files.")
+    ],
+    format: Annotated[
+        ExportFormat | None, typer.Option(metavar="NAME", help=f"{', '.join(ExportFormat)}.")
+    ] = None,
+    keywords: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Method, basis, job and solvent, as the program has them."
+        ),
+    ] = None,
+    template: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Jinja template, for any other program.")
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", help="Only the N lowest conformers of each group.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FLAGS", help=f"Export structures with these flags too, or with {EVERY_FLAG}."
+        ),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write an ORCA, Gaussian or other input for each structure."""
+    criteria = RankingCriteria(keep=flags_in(keep), top=top)
+    from autobatch.workflows.export import export
+
+    done = follow(export(results, output, format, template, keywords, criteria, overwrite))
+    files, written = done["files"], done["written"]
+    if written == len(files):
+        wrote(f"{plural(written, 'file')} in {output}: {some(files)}")
+    elif written:
+        wrote(f"{plural(written, 'file')} in {output}, beside {len(files) - written:,} up to date")
+    else:
+        say(f"{output} is up to date, with {plural(len(files), 'file')}")
