@@ -48,7 +48,7 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
     isomers, seen, possible = [], set(), set()
     for inverted in product((False, True), repeat=len(choices)):
         isomer = _with_inverted(first, list(compress(choices, inverted)))
-        signs, constitution = _signs(isomer, graph), graph.constitution
+        signs, constitution = stated_signs(isomer, graph), graph.constitution
         possible.add(identity := constitution.identity(signs))
         if identity not in seen:
             seen |= {identity, constitution.identity(constitution.sites.mirrored(signs))}
@@ -166,7 +166,7 @@ def _hand(atom: Chem.Atom, ligands: list[int]) -> int:
     return {_CCW: 1, _CW: -1}.get(atom.GetChiralTag(), 0) * (-1 if swaps % 2 else 1)
 
 
-def _signs(molecule: Chem.Mol, graph: Molecule) -> Ints:
+def stated_signs(molecule: Chem.Mol, graph: Molecule) -> Ints:
     """As `Sites.signs` would find them in a geometry."""
     sites, order = graph.constitution.sites, graph.order
     centres, doubles = order[sites.centres].tolist(), order[sites.double_bonds].tolist()

@@ -54,7 +54,9 @@ class Plan:
             if found is None:
                 return
             self.passes += 1
-            with engine.meter.span("scale"), engine.meter.span(f"pass {self.passes}"):
+            # Each round of a study is a pass, and there may be millions.
+            name = f"pass {self.passes}" if self.is_complete else "passes"
+            with engine.meter.span("scale"), engine.meter.span(name):
                 costs = self._add(found, engine)
             yield found, costs
 

@@ -18,6 +18,7 @@ from autobatch.core.events import Event, Notice, Waiting
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.source import Method, Study, Unsuitable
 from autobatch.core.structures import Structure
+from autobatch.device.meter import Meter
 from autobatch.io.journal.studies import MOST_PARENTS, MOST_STUDIES, Slot
 from autobatch.workflows.output import StudyOutput
 
@@ -49,9 +50,9 @@ class OpenStudy:
 
 
 class Rounds:
-    def __init__(self, method: Method, outputs: dict[int, StudyOutput]) -> None:
+    def __init__(self, method: Method, outputs: dict[int, StudyOutput], meter: Meter) -> None:
         """The outputs are by the `source` of their structures."""
-        self._method, self._outputs = method, outputs
+        self._method, self._outputs, self._meter = method, outputs, meter
         self._sources = {output: source for source, output in outputs.items()}
         self._unopened = (each for output in outputs.values() for each in self._studies(output))
         self._open: dict[tuple[int, Slot], OpenStudy] = {}
@@ -79,7 +80,8 @@ class Rounds:
             elif len(self._proposing) < len(self._open):
                 yield None
             elif self._proposing:
-                wait(self._proposing, return_when=FIRST_COMPLETED)
+                with self._meter.span("proposals", on_host=True):
+                    wait(self._proposing, return_when=FIRST_COMPLETED)
             else:
                 return
 
@@ -145,7 +147,8 @@ class Rounds:
                 self._cores, timeout=20, initializer=_ignore_interrupts, env=_ONE_THREAD
             )
         if self._pool is None:
-            self._accept(opened, _next_round(opened.study, rounds))
+            with self._meter.span("proposals", on_host=True):
+                self._accept(opened, _next_round(opened.study, rounds))
         else:
             self._proposing[self._pool.submit(_next_round, opened.study, rounds)] = opened
 

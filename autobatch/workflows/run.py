@@ -206,7 +206,7 @@ class Job:
 
         wanted = set(todo)
         outputs = {k: cast(StudyOutput, o) for k, o in enumerate(self.outputs) if o in wanted}
-        with closing(Rounds(method, outputs)) as rounds:
+        with closing(Rounds(method, outputs, engine.meter)) as rounds:
             steps = plan.stream(rounds.starts(), engine)
             for event in self._record(engine, steps, eta, rounds.hear):
                 yield from rounds.news() if isinstance(event, Progress) else [event]

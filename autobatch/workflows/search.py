@@ -1,7 +1,7 @@
 """`relax search`: a job whose studies are conformer searches, and what its outputs hold."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -62,13 +62,9 @@ class Search:
 
     @property
     def facts(self) -> dict[str, str]:
-        options, criteria = self.options, self.criteria
-        facts: dict[str, object] = {
-            "effort": options.effort,
-            "max_evaluations": options.max_evaluations,
-        }
-        facts |= {"seed": options.seed, "by": criteria.by, "top": criteria.top}
-        facts |= {"window": f"{criteria.window:g}"}
+        criteria = self.criteria
+        facts = asdict(self.options) | {"by": criteria.by, "window": f"{criteria.window:g}"}
+        facts["top"] = criteria.top
         if criteria.temperature != ROOM_TEMPERATURE:
             facts["temperature"] = str(criteria.temperature)
         return {name: str(value) for name, value in facts.items() if value is not None}

@@ -73,7 +73,7 @@ def test_a_kill_or_another_batch_changes_nothing(relax, monkeypatch):
 
 def test_a_list_keeps_each_molecule_and_a_bad_row_costs_only_itself(relax):
     rows = ["C1CC ring", "[2H]OC=O acid", "CC(=O)[O-].[Na+] salt", "[CH3] methyl", "C[NH3+] ion"]
-    rows += ["FC(Cl)=CF open", "[H][C@]12C[C@]([H])(C1)C2 inside out", "OB(O)F boron"]
+    rows += ["FC(Cl)=CF open", "C12CC(C1)C2 cage", "OB(O)F boron", "FS(F)(F)(F)(F)C octahedron"]
     Path("list.smi").write_text("\n".join(rows))
     command = "search", "list.smi", "--model", "gfn2-xtb", "--effort", "quick"
     done = relax(*command, "--summary", "list.csv")
@@ -89,6 +89,8 @@ def test_a_list_keeps_each_molecule_and_a_bad_row_costs_only_itself(relax):
     assert (found["methyl"], found["ion"]) == (["[CH3]"], ["C[NH3+]"])
     assert set(found["open"]) == {Chem.CanonSmiles(s) for s in ("F/C(Cl)=C/F", "F/C(Cl)=C\\F")}
     assert found["boron"][0] == "OB(O)F"
+    assert found["cage"] == [Chem.CanonSmiles("C12CC(C1)C2")]
+    assert "octahedron" in found
     assert "enumerated" in done.stdout
     again = relax(*command)
     assert again.returncode == 3 and "up to date" in again.stderr

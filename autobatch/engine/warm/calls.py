@@ -47,7 +47,8 @@ class Call:
     ) -> Stage[tuple[Floats, ...]]:
         yield from ()
         engine, self._sized = self.resident.engine, self._sized + 1
-        with engine.meter.span("scale"), engine.meter.span(f"pass {self._sized}"):
+        name = f"pass {self._sized}" if self.plan.is_complete else "passes"
+        with engine.meter.span("scale"), engine.meter.span(name):
             return engine.size(structures, settings)
 
     def prepare(self, plan: Plan) -> Iterator[Event]:

@@ -16,6 +16,10 @@ MOST_AUTOMORPHISMS = 32
 """With more, some starts are repeated in vain. The final ranking knows them all."""
 _FLIPPING = Chem.MolFromSmarts("[CX3](=[O,S,N])-[N,O,S]")
 """The last atom's bond is that of an amide, ester, acid or amidine: cis or trans."""
+_POLAR_HYDROGEN = Chem.MolFromSmarts("[$([#1][#7,#8,#16])]")
+_ACCEPTOR = Chem.MolFromSmarts(
+    "[#8,#9,$([#16;X1,X2]),$([#7;X1,X2]),$([NX3+0;!$(N[C,S,P]=[O,S,N])])]"
+)
 
 
 class Axis(NamedTuple):
@@ -52,9 +56,7 @@ class Flexibility:
         self.neighbours = [[other.GetIdx() for other in atom.GetNeighbors()] for atom in atoms]
         isotopes = np.array([atom.GetIsotope() for atom in atoms])
         charge = Chem.GetFormalCharge(molecule)
-        self.molecule = constitution, order = Molecule.of(
-            self.numbers, self.bonds, charge, isotopes
-        )
+        self.graph = constitution, order = Molecule.of(self.numbers, self.bonds, charge, isotopes)
         self.classes = constitution.classes[order.argsort()]
         self.counted = np.isin(np.arange(len(atoms)), order[constitution.rmsd_atoms])
         self.counted &= ~self._in_tops(molecule)
@@ -67,6 +69,8 @@ class Flexibility:
             ring for ring in molecule.GetRingInfo().AtomRings() if _puckers(molecule, ring)
         ]
         self.amines = list(self._amines(molecule))
+        self.hydrogen_bonds = self._hydrogen_bonds(molecule)
+        """(·, 2) Each hydrogen with each acceptor that it might reach."""
         self._images = self._automorphisms()[:, self.dihedrals].reshape(-1, 4)
 
     @property
@@ -91,6 +95,12 @@ class Flexibility:
         """The atoms that can be reached from `atom` without passing those of the `cut`."""
         pieces = fragments(self.bonds[:, ~np.isin(self.bonds, cut).any(axis=0)], len(self.numbers))
         return np.asarray(pieces == pieces[atom])
+
+    def beyond_bonds(self, count: int) -> Bools:
+        """(N, N) The pairs that more than so many bonds part."""
+        near = np.eye(len(self.numbers))
+        near[*self.bonds] = near[*self.bonds[::-1]] = 1
+        return np.asarray(np.linalg.matrix_power(near, count) == 0)
 
     def _in_tops(self, molecule: Chem.Mol) -> Bools:
         """The three like ends of such as tert-butyl or NH₃⁺."""
@@ -150,6 +160,15 @@ class Flexibility:
                 if free:
                     size = {other: self.beyond([atom.GetIdx()], other).sum() for other in free}
                     yield atom.GetIdx(), min(free, key=size.__getitem__)
+
+    def _hydrogen_bonds(self, molecule: Chem.Mol) -> Ints:
+        hydrogens, acceptors = (
+            [atom for (atom,) in molecule.GetSubstructMatches(kind)]
+            for kind in (_POLAR_HYDROGEN, _ACCEPTOR)
+        )
+        remote = self.beyond_bonds(3)
+        pairs = [pair for pair in product(hydrogens, acceptors) if remote[pair]]
+        return np.array(pairs, np.int64).reshape(-1, 2)
 
     def _automorphisms(self) -> Ints:
         """(·, N) They move only the atoms that count."""

@@ -3,58 +3,65 @@
 Only starts come from here. No energy or geometry of a result does.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 from rdkit import Chem, rdBase
-from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
+from rdkit.Chem import rdDistGeom
+from rdkit.Chem import rdForceFieldHelpers as fields
 
 from autobatch.core.structures import Floats
 
 ITERATIONS, PULLING_ITERATIONS, TOLERANCE = 300, 40, 3e-3
 LEEWAY, PULL = 5.0, 0.3
 """Degrees within which a restrained dihedral is free, and kcal/mol per square degree beyond."""
+TUG, RIGID = 10.0, 2000.0
+"""kcal/(mol Å²), for a restrained distance and for a fixed one."""
 SCREENING = 8.0
 """The dielectric constant that stands in for a solvent."""
 EMBEDDING_ATTEMPTS = 50
 _ANILINE = Chem.MolFromSmarts("[NX3;!$(N[C,S]=[O,S,N]);!$(N=*)]-[c,$(C=C)]")
+_POLYHEDRA = {5: Chem.ChiralType.CHI_TRIGONALBIPYRAMIDAL, 6: Chem.ChiralType.CHI_OCTAHEDRAL}
 
 
 class Restraint(NamedTuple):
+    """A dihedral at a value in rad, or two atoms no further apart than a value in Å."""
+
     atoms: tuple[int, ...]
-    angle: float
-    """rad."""
+    value: float
 
 
 class ForceField:
-    """MMFF94 where it has parameters, else UFF. Without either, geometries stay as they are."""
+    """MMFF94 where it has parameters, else UFF. An atom that this lacks too keeps its shape."""
 
     def __init__(self, molecule: Chem.Mol, solvated: bool) -> None:
-        self._molecule = molecule
-        self._typed = typed = Chem.Mol(molecule)  # MMFF sets an aromaticity of its own
-        typed.AddConformer(Chem.Conformer(typed.GetNumAtoms()))
+        self.molecule = Chem.Mol(molecule)
+        atoms = list(self.molecule.GetAtoms())
+        hypervalent = [atom for atom in atoms if atom.GetDegree() in _POLYHEDRA]
+        for atom in hypervalent:  # or RDKit would crowd its ligands into a tetrahedron
+            if atom.GetChiralTag() != _POLYHEDRA[atom.GetDegree()]:
+                atom.SetChiralTag(_POLYHEDRA[atom.GetDegree()])
+                atom.SetUnsignedProp("_chiralPermutation", 1)
+        self._typed = Chem.Mol(molecule)  # MMFF sets an aromaticity of its own
+        self._typed.AddConformer(Chem.Conformer(len(atoms)))
         # MMFF94s flattens an aniline, whose two pyramids would then be one start.
         variant = "MMFF94" if molecule.HasSubstructMatch(_ANILINE) else "MMFF94s"
-        radical = any(atom.GetNumRadicalElectrons() for atom in molecule.GetAtoms())
+        usual = not hypervalent and not any(atom.GetNumRadicalElectrons() for atom in atoms)
         with rdBase.BlockLogs():
-            mmff = (
-                None if radical else rdForceFieldHelpers.MMFFGetMoleculeProperties(typed, variant)
-            )
-            self.name = "UFF" if rdForceFieldHelpers.UFFHasAllMoleculeParams(typed) else None
-        self._build = partial(rdForceFieldHelpers.UFFGetMoleculeForceField, typed)
-        if mmff is not None:
-            mmff.SetMMFFDielectricConstant(SCREENING if solvated else 1.0)
-            self.name = "MMFF"
-            self._build = partial(rdForceFieldHelpers.MMFFGetMoleculeForceField, typed, mmff)
+            self._mmff = fields.MMFFGetMoleculeProperties(self._typed, variant) if usual else None
+            self._rigid = [] if self._mmff else list(_beyond_uff(self._typed))
+        if self._mmff:
+            self._mmff.SetMMFFDielectricConstant(SCREENING if solvated else 1.0)
 
     def embedded(self, count: int, seed: int, plain: bool = False) -> list[Floats]:
-        """By ETKDGv3. `plain` drops its knowledge of torsions, which some strained rings defy."""
+        """By ETKDGv3. A `plain` one does without its torsions and its test of the centres, which
+        some strained rings defy."""
         parameters: Any = rdDistGeom.EmbedParameters() if plain else rdDistGeom.ETKDGv3()
-        parameters.useRandomCoords = plain
+        parameters.useRandomCoords, parameters.enforceChirality = plain, not plain
         parameters.randomSeed, parameters.maxIterations = seed, EMBEDDING_ATTEMPTS
-        molecule = Chem.Mol(self._molecule)
+        molecule = Chem.Mol(self.molecule)
         with rdBase.BlockLogs():
             rdDistGeom.EmbedMultipleConfs(molecule, count, parameters)
         return [conformer.GetPositions() for conformer in molecule.GetConformers()]
@@ -63,17 +70,40 @@ class ForceField:
         self, positions: Floats, restraints: Sequence[Restraint] = (), iterations: int = ITERATIONS
     ) -> tuple[Floats, float]:
         """With the energy in kcal/mol."""
-        if self.name is None or len(positions) < 2:
+        if len(positions) < 2:
             return positions, 0.0
         conformer = self._typed.GetConformer()
         conformer.SetPositions(np.ascontiguousarray(positions))
-        with rdBase.BlockLogs():
-            field = self._build()
-        restrain = getattr(field, f"{self.name}AddTorsionConstraint")
-        for atoms, angle in restraints:
-            degrees = float(np.clip((np.degrees(angle) + 180) % 360 - 180, -179, 179))
-            low, high = max(degrees - LEEWAY, -180), min(degrees + LEEWAY, 180)
-            restrain(*map(int, atoms), False, low, high, PULL)
+        field = self._built()
+        for restraint in restraints:
+            self._restrain(field, *restraint)
         field.Initialize()
         field.Minimize(iterations, TOLERANCE)
         return conformer.GetPositions(), field.CalcEnergy()
+
+    def _restrain(self, field: Any, atoms: tuple[int, ...], value: float) -> None:
+        if len(atoms) == 2:
+            add = field.MMFFAddDistanceConstraint if self._mmff else field.UFFAddDistanceConstraint
+            add(*atoms, False, 0, value, TUG)
+            return
+        add = field.MMFFAddTorsionConstraint if self._mmff else field.UFFAddTorsionConstraint
+        degrees = float(np.clip((np.degrees(value) + 180) % 360 - 180, -179, 179))
+        add(*atoms, False, max(degrees - LEEWAY, -180), min(degrees + LEEWAY, 180), PULL)
+
+    def _built(self) -> Any:
+        with rdBase.BlockLogs():
+            if self._mmff:
+                return fields.MMFFGetMoleculeForceField(self._typed, self._mmff)
+            field = fields.UFFGetMoleculeForceField(self._typed)
+        for first, second in self._rigid:
+            field.UFFAddDistanceConstraint(first, second, True, 0, 0, RIGID)
+        return field
+
+
+def _beyond_uff(molecule: Chem.Mol) -> Iterator[tuple[int, int]]:
+    """The distances that give the shape of each atom where UFF has no right one."""
+    for atom in molecule.GetAtoms():
+        index, around = atom.GetIdx(), [other.GetIdx() for other in atom.GetNeighbors()]
+        known = all(fields.GetUFFBondStretchParams(molecule, index, other) for other in around)
+        if len(around) > 4 or not known:
+            yield from combinations([index, *around], 2)

@@ -4,7 +4,6 @@ A force field misjudges particular torsions and hydrogen bonds by several kcal/m
 all conformers. A Bayesian linear model learns those errors, and knows which it has not seen yet.
 """
 
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +14,12 @@ from autobatch.ensemble.search.flexibility import Flexibility
 SLOPE, SLOPE_SPREAD = 0.7, 0.25
 """The energy to expect for each kcal/mol of the force field's, before any is known."""
 TORSION_SPREAD, CONTACT_SPREAD, HELD_SPREAD = 0.25, 0.15, 0.5
-HYDROGEN_BOND_SPREAD, COMMON_SPREAD = 0.9, 0.8
+HYDROGEN_BOND_SPREAD, COMMON_SPREAD = 2.0, 0.8
 """kcal/mol. How large each kind of error may be. The last is shared by all hydrogen bonds."""
 SCATTER = 0.7
 """kcal/mol that the model cannot explain, until the starts themselves show how much."""
 HIGHEST = 10.0
 """kcal/mol above the lowest. Whatever is higher is only known to be high."""
-_DONORS, _ACCEPTORS = (7, 8, 16), (7, 8, 9, 16)
 
 
 class Descriptors:
@@ -29,25 +27,12 @@ class Descriptors:
 
     def __init__(self, flexibility: Flexibility) -> None:
         self._flexibility = flexibility
-        numbers, classes, neighbours = (
-            flexibility.numbers,
-            flexibility.classes,
-            flexibility.neighbours,
-        )
+        numbers, classes = flexibility.numbers, flexibility.classes
         self._torsion_kinds = _kinds(
             [min(q, q[::-1]) for q in classes[flexibility.dihedrals].tolist()]
         )
-        near = np.eye(len(numbers), dtype=np.int64)
-        near[*flexibility.bonds] = near[*flexibility.bonds[::-1]] = 1
-        remote = np.linalg.matrix_power(near, 3) == 0
-        polar = [
-            h
-            for h in np.flatnonzero(numbers == 1)
-            if np.isin(numbers[neighbours[h]], _DONORS).any()
-        ]
-        acceptors = np.flatnonzero(np.isin(numbers, _ACCEPTORS))
-        pairs = [pair for pair in product(polar, acceptors) if remote[pair]]
-        self._hydrogen_bonds = np.array(pairs, np.int64).reshape(-1, 2)
+        remote = flexibility.beyond_bonds(3)
+        self._hydrogen_bonds = flexibility.hydrogen_bonds
         self._bond_kinds = _kinds(classes[self._hydrogen_bonds].tolist())
         self._contacts = np.argwhere(np.triu(remote & np.outer(numbers > 1, numbers > 1)))
         torsions, bonds = (

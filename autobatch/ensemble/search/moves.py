@@ -15,6 +15,8 @@ FLIP, INVERSION = 0.5, 0.7
 """How often an amide or an amine is chosen, beside an ordinary bond."""
 ANY_ANGLE = 0.2
 """How often a bond turns at random, and not to where its next well should be."""
+FOLD, TRIES, HYDROGEN_BOND = 0.25, 12, 1.9
+"""How often a move closes a hydrogen bond, the turns that it tries, and the length in Å."""
 SMALL_RING, LONGEST_CRANK = 7, 5
 SLID, GRID = np.radians(25), np.radians(20)
 
@@ -24,7 +26,7 @@ class Move:
     positions: Floats
     turned: list[Rotor] = field(default_factory=list)
     pulls: list[Restraint] = field(default_factory=list)
-    """The dihedrals of rings that a force field is still to bring there."""
+    """What a force field is still to bring about."""
 
     def turn(self, rotor: Rotor, angle: float) -> None:
         _, near, far, _ = rotor.atoms
@@ -57,6 +59,8 @@ def followed(flexibility: Flexibility, start: Floats, end: Floats) -> Floats:
 
 
 def random_move(flexibility: Flexibility, positions: Floats, random: np.random.Generator) -> Move:
+    if random.random() < FOLD and (fold := _fold(flexibility, positions, random)):
+        return fold
     rotors, amines, rings = flexibility.rotors, flexibility.amines, flexibility.rings
     places = [*rotors, *amines, *(ring for ring in rings for _ in range(len(ring) // 3))]
     odds = np.ones(len(places))
@@ -72,6 +76,31 @@ def random_move(flexibility: Flexibility, positions: Floats, random: np.random.G
             _invert(flexibility, move, *amines[k - len(rotors)])
         else:
             _bend(flexibility, move, np.roll(places[k], random.integers(len(places[k]))), random)
+    return move
+
+
+def _fold(flexibility: Flexibility, positions: Floats, random: np.random.Generator) -> Move | None:
+    """Turn the bonds between a hydrogen and an acceptor until they are near, and pull the rest.
+
+    Few random turns would close a long loop, though its hydrogen bond may make it the lowest.
+    """
+
+    def gap(geometry: Floats) -> float:
+        return float(np.linalg.norm(geometry[hydrogen] - geometry[acceptor]))
+
+    if not len(pairs := flexibility.hydrogen_bonds):
+        return None
+    hydrogen, acceptor = pairs[random.integers(len(pairs))].tolist()
+    between = [r for r in flexibility.rotors if r.side[hydrogen] != r.side[acceptor]]
+    between = [rotor for rotor in between if rotor.period > 1 or random.random() < 0.15]
+    if gap(positions) < HYDROGEN_BOND + 0.5 or not (between or flexibility.rings):
+        return None
+    move = Move(positions.copy(), pulls=[Restraint((hydrogen, acceptor), HYDROGEN_BOND)])
+    for k in random.integers(len(between), size=TRIES) if between else ():
+        turned = Move(move.positions.copy())
+        turned.turn(between[k], _turn_of(between[k], random))
+        if HYDROGEN_BOND - 0.5 < gap(turned.positions) < gap(move.positions):
+            move.positions = turned.positions
     return move
 
 

@@ -31,15 +31,15 @@ class Goal(NamedTuple):
     completeness: float
     """The estimated share of the population at which a search ends."""
     patience: float
-    """The least number of latest starts that it is estimated from, for each degree of freedom."""
+    """The latest starts that it should be estimated from, per squared degree of freedom."""
     evaluations: int
     """At which a search ends anyway."""
 
 
 _GOALS = {
-    Effort.QUICK: Goal(0.8, 3, 1_000),
-    Effort.NORMAL: Goal(0.95, 8, 4_000),
-    Effort.THOROUGH: Goal(0.99, 24, 20_000),
+    Effort.QUICK: Goal(0.8, 0.6, 1_000),
+    Effort.NORMAL: Goal(0.95, 1.6, 4_000),
+    Effort.THOROUGH: Goal(0.99, 5, 20_000),
 }
 
 

@@ -22,15 +22,16 @@ EMBEDDED = 0.06
 """The share of the drawn geometries that are embedded anew."""
 HELD = 0.25
 """How often turned bonds are held, for the sake of minima that the force field lacks."""
-PARENT_TEMPERATURE, FRESH_CHILDREN = 1.0, 6
-"""kcal/mol, and the starts from a basin after which it is drawn half as often."""
+PARENT_TEMPERATURES, FRESH_CHILDREN = (0.7, 2.5), 6
+"""kcal/mol, each for half of the moves, and the starts after which a basin is drawn half as often
+as at first."""
 NEW_ANGLE = np.radians(25)
 """A geometry that has no dihedral this far from another's is taken to end where that did."""
 DISTANCES = np.radians([40, 70])
 """They part the starts into classes, for the odds of a new minimum."""
 HOPELESS = 0.03
 """The odds of a new minimum within the window, under which a start is not evaluated."""
-PRIZES = {0.0: 4.0, 0.5: 1.0, 1.0: 0.3}
+PRIZES = {-0.3: 10.0, 0.0: 3.0, 0.5: 1.0, 1.0: 0.3}
 """For a new minimum below each share of the window."""
 
 
@@ -62,21 +63,22 @@ class Proposer:
         )
         scored = self._promising(list(self._unseen(self._seeds.origins)), forecast)
         chosen: list[Origin] = []
-        for draw in range(0 if from_seeds else 1, MOST_DRAWS + 1):
+        draws = min(1 + self._flexibility.degrees_of_freedom, MOST_DRAWS)
+        for draw in range(0 if from_seeds else 1, draws + 1):
             drawn = self._drawn(DRAWN_FOR_EACH * count) if draw else ()
             scored += self._promising(list(self._unseen(drawn)), forecast)
             scored.sort(key=lambda each: -each[0])
             chosen = self._distinct([origin for _, origin in scored], count)
-            if 2 * len(chosen) >= count:
+            if len(chosen) >= (count / 2 if draw < 2 else 1):
                 break
         return chosen
 
     def _drawn(self, count: int) -> Iterator[Origin]:
         basins, random, field = self._landscape.basins, self._random, self._field
         energies = np.array([basin.energy for basin in basins])
-        odds = np.exp((energies.min() - energies) / PARENT_TEMPERATURE)
+        odds = np.exp((energies.min() - energies) / np.array(PARENT_TEMPERATURES)[:, None])
         odds /= 1 + np.array([basin.children for basin in basins]) / FRESH_CHILDREN
-        odds = 0.9 * odds / odds.sum() + 0.1 / len(odds)
+        odds = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
         embedded = random.binomial(count, EMBEDDED)
         for positions in field.embedded(embedded, int(random.integers(2**20)), self._seeds.plain):
             yield Origin(*field.relaxed(positions), False, -1)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from rdkit import Chem
 
+from autobatch.chem.changes import BONDS_CHANGED
 from autobatch.chem.compounds import Compound
 from autobatch.chem.names import name_of
 from autobatch.core.results import (
@@ -150,24 +151,28 @@ class ConformerSearch:
         landscape = self._landscape
         if self._is_exhausted:
             return 1.0
-        late = max(LATE * landscape.starts, self._patience)
-        return landscape.share_known_before(
-            max(landscape.starts - late, landscape.starts / 2), self._criteria.temperature
-        )
+        starts = landscape.starts
+        late = min(max(LATE * starts, self._patience), starts / 2)
+        known = landscape.share_known_before(starts - late, self._criteria.temperature)
+        # Fewer starts than it takes to come upon another family of conformers prove less.
+        return known * min(late / self._patience, 1) ** 0.5
 
     @property
     def _patience(self) -> float:
-        return self._goal.patience * max(self._landscape.flexibility.degrees_of_freedom, 1)
+        """The fewest late starts that are trusted."""
+        return self._goal.patience * max(self._landscape.flexibility.degrees_of_freedom, 3) ** 2
 
     @property
     def _is_complete(self) -> bool:
-        patient = self._landscape.starts >= 2 * self._patience
-        return self._is_exhausted or (patient and self._completeness >= self._goal.completeness)
+        return self._completeness >= self._goal.completeness
 
     def summary(self) -> str:
         landscape, name = self._landscape, name_of(self._compound.template)
         count = len(self._worth_refining())
-        found = f"{count:,} conformer{'s' * (count != 1)} in {landscape.evaluations:,} evaluations"
+        spent = landscape.evaluations
+        found = (
+            f"{count:,} conformer{'s' * (count != 1)} in {spent:,} evaluation{'s' * (spent != 1)}"
+        )
         share = f", about {self._completeness:.0%} of the population" * bool(count)
         return f"{name if len(name) <= 30 else name[:29] + '…'}: {found}{share}"
 
@@ -228,10 +233,10 @@ class ConformerSearch:
         outcome = record.outcome
         if not CHANGED.isdisjoint(record.flags):
             outcome.status = Status.FAILED
-            outcome.reason = (
-                f"no start stayed this molecule ({outcome.keys.get('relax_changes')}); "
-                "check its protonation state, or give a --solvent"
-            )
+            remedy = "its protonation state, or give a --solvent"
+            remedy = remedy if BONDS_CHANGED in record.flags else "its configurations"
+            changes = outcome.keys.get("relax_changes")
+            outcome.reason = f"no start stayed this molecule ({changes}); check {remedy}"
         elif outcome.status.is_success:
             outcome.status = Status.FAILED
             outcome.reason = "no conformer is a minimum with frequencies; leave out --thermo"

@@ -1,8 +1,10 @@
 """Conformer searches through the real job, with a log of each, for the search's benchmarks."""
 
 import json
+import math
 import time
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,9 @@ from autobatch.ensemble.search.study import ConformerSearch
 from autobatch.workflows.request import Request
 from autobatch.workflows.run import Job
 from autobatch.workflows.search import Search
+
+FOLDER = Path("build/search")
+XTB = {"model": "gfn2-xtb"}
 
 
 class LoggedSearch(ConformerSearch):
@@ -83,3 +88,11 @@ def search(
     )
     list(Job(request).run())
     return ase.io.read(output, ":"), list(map(json.loads, log.read_text().splitlines()))
+
+
+def descent(log: list[dict[str, Any]]) -> tuple[list[int], list[float]]:
+    """After each start, the evaluations so far and the lowest minimum in kcal/mol."""
+    starts = [start for line in log for start in line["starts"]]
+    found = {number: energy for line in log for energy, number in line["minima"]}
+    energies = (found.get(number, math.inf) for number in range(1, len(starts) + 1))
+    return list(accumulate(start[0] for start in starts)), list(accumulate(energies, min))

@@ -1,0 +1,70 @@
+"""What giving up early saves and loses, and how true the estimate of completeness is.
+
+python -m benchmarks.search.stopping [NAME ...]
+
+The starts of a search at the default effort are relaxed again, all to the end. A thorough search
+with another seed, and every conformer that any of these finds, stand for the whole population.
+"""
+
+import sys
+
+import ase.io
+from ase import Atoms
+
+import autobatch
+from autobatch.core.results import Record
+from autobatch.ensemble.search.landscape import START, Origin
+from benchmarks.search.crest import MOLECULES
+from benchmarks.search.logged import FOLDER, XTB, LoggedSearch, search
+from benchmarks.search.matching import Minimum, distinct, share_found
+
+
+class KeepingStarts(LoggedSearch):
+    def learn(self, records: list[Record]) -> None:
+        starts = [Atoms(s.numbers, Origin(*s.data[START]).positions) for s, _ in records]
+        ase.io.write(self.log.with_suffix(".starts.xyz"), starts, append=self._landscape.starts > 0)
+        super().learn(records)
+
+
+def measure(name: str) -> None:
+    runs = {
+        effort: search(
+            MOLECULES[name],
+            FOLDER / f"{name}-{effort}.xyz",
+            XTB,
+            KeepingStarts,
+            effort=effort,
+            seed=seed,
+        )[0]
+        for effort, seed in (("quick", 1), ("normal", 0), ("thorough", 2))
+    }
+    found = {effort: list(map(Minimum.of, results)) for effort, results in runs.items()}
+    starts = ase.io.read(FOLDER / f"{name}-normal.starts.xyz", ":")
+    for seed, atoms in enumerate(starts):
+        atoms.rattle(0.01, seed)
+    whole = list(autobatch.relax(starts, **XTB))
+    ends = distinct(
+        Minimum.of(a)
+        for a in whole
+        if a.info["relax_status"] == "converged" and "relax_flags" not in a.info
+    )
+    spent, full = (
+        runs["normal"][0].info["relax_total_evaluations"],
+        sum(a.info["relax_evaluations"] for a in whole),
+    )
+    print(
+        f"{name}: giving up takes {spent} evaluations in place of {full}, saves {1 - spent / full:.0%}, "
+        f"and loses {1 - share_found(found['normal'], ends):.1%} of the population"
+    )
+    known = distinct([*ends, *(minimum for each in found.values() for minimum in each)])
+    for effort, (first, *_) in runs.items():
+        print(
+            f"  {effort:8} {first.info['relax_total_evaluations']:5} evaluations, estimated "
+            f"{first.info['relax_completeness']:.1%}, found {share_found(found[effort], known):.1%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:] or MOLECULES:
+        measure(each)
