@@ -85,9 +85,8 @@ def main() -> None:
                 label=label,
                 color=colour,
             )
-            print(
-                f"{name} {label}: {above[-1]:+.2f} at {evaluations[np.argmax(above < above[-1] + 0.02)]}"
-            )
+            reached = evaluations[np.argmax(above < above[-1] + 0.02)]
+            print(f"{name} {label}: {above[-1]:+.2f} at {reached}")
         axes.axhline(0, color="black", linestyle=":", linewidth=1, label="CREST's lowest")
         axes.set(
             title=name,

@@ -53,14 +53,15 @@ def measure(name: str) -> None:
         sum(a.info["relax_evaluations"] for a in whole),
     )
     print(
-        f"{name}: giving up takes {spent} evaluations in place of {full}, saves {1 - spent / full:.0%}, "
-        f"and loses {1 - share_found(found['normal'], ends):.1%} of the population"
+        f"{name}: giving up takes {spent} evaluations in place of {full}, saves "
+        f"{1 - spent / full:.0%}, and loses {1 - share_found(found['normal'], ends):.1%}"
     )
     known = distinct([*ends, *(minimum for each in found.values() for minimum in each)])
     for effort, (first, *_) in runs.items():
         print(
             f"  {effort:8} {first.info['relax_total_evaluations']:5} evaluations, estimated "
-            f"{first.info['relax_completeness']:.1%}, found {share_found(found[effort], known):.1%}",
+            f"{first.info['relax_completeness']:.1%}, "
+            f"found {share_found(found[effort], known):.1%}",
             flush=True,
         )
 
