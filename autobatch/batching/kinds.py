@@ -1,6 +1,6 @@
 """The molecules of a job, or its periodic structures, in memory that does not grow with them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from autobatch.core.settings import Coordinates, Settings
@@ -21,12 +21,19 @@ class Candidate(NamedTuple):
 class Kind:
     name: str
     count: int = 0
+    foreseen: int = 0
+    """So many may come at once, of which only the first are known when the budget is found."""
     cost: float = 0.0
     smallest: list[Candidate] = field(default_factory=list)
     largest: list[Candidate] = field(default_factory=list)
     sample: list[Candidate] = field(default_factory=list)
     """Evenly spaced through the input."""
     _stride: int = 1
+
+    def as_foreseen(self) -> "Kind":
+        if self.foreseen <= self.count:
+            return self
+        return replace(self, count=self.foreseen, cost=self.cost * self.foreseen / self.count)
 
     def add(self, candidates: list[Candidate]) -> None:
         self.sample += candidates[-self.count % self._stride :: self._stride]

@@ -19,6 +19,7 @@ from autobatch.core.structures import (
     UNFINISHED,
     Structure,
 )
+from autobatch.io.journal.studies import is_first_start
 from autobatch.potentials.models import Model
 
 MOST_CAUSES = 10
@@ -79,10 +80,10 @@ class Findings:
         self._rejections: dict[str, Mentions] = defaultdict(Mentions)
         self._flags: dict[str, Mentions] = defaultdict(Mentions)
         self._constrained, self._release = Mentions(), settings.release
-        self._parents: set[tuple[int, int | None]] = set()
 
     def add(self, structure: Structure) -> None:
-        if structure.parent is not None and not self._is_first_start(structure):
+        # A study's starts are alike, and it gives the reason itself if they are rejected.
+        if structure.parent is not None and (structure.rejection or not is_first_start(structure)):
             return
         if reason := structure.rejection:
             self.rejected += 1
@@ -97,13 +98,6 @@ class Findings:
         for name, value in self._given.items():
             if getattr(structure, name) not in (None, value):
                 self._overruled[name].add(self._place(structure))
-
-    def _is_first_start(self, start: Structure) -> bool:
-        """A study's starts are alike, and it gives the reason itself if they are rejected."""
-        if start.rejection or (start.source, start.parent) in self._parents:
-            return False
-        self._parents.add((start.source, start.parent))
-        return True
 
     def _place(self, structure: Structure) -> str:
         source = f"{self.sources[structure.source]}, " if self.sources else ""

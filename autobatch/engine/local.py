@@ -216,7 +216,9 @@ class LocalEngine:
             stored=partial(self._stored, plan, periodic) if remembering else None,
         )
         try:
-            budget.limits[periodic] = (yield from search.limit_for(kind)) / budget.most
+            budget.limits[periodic] = (
+                yield from search.limit_for(kind.as_foreseen())
+            ) / budget.most
         finally:
             self._share.give_way()
         plan.probes += search.probes

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 
 PEEK = 1000
 """Structures read before anything else, so that a wrong file is named before a download begins."""
+STARTS_AT_ONCE = 16
+"""To expect of a study. A lone one is not worth a probe."""
 LOCKED_THROUGHOUT = 64
 """Outputs that are locked from the start, so that a second such command is refused at once."""
 CATCH_UP = 3
@@ -98,7 +100,7 @@ class Job:
         pairs, shard = yield from request.pairs()
         if not pairs:
             yield Notice(f"shard {request.shard} gets none of these few files", warning=False)
-        list(islice(chain.from_iterable(s for s, _ in pairs), PEEK))
+        self._peeked = len(list(islice(chain.from_iterable(s for s, _ in pairs), PEEK)))
         self._used = request.check(pairs, writes)
         self.model = model = yield from locate(self.model, self.settings)
         request.check_reports(identities(model.files.values()))
@@ -204,6 +206,7 @@ class Job:
     ) -> Iterator[Event]:
         from autobatch.workflows.rounds import Rounds
 
+        plan.kinds[False].foreseen = STARTS_AT_ONCE * (self._peeked - 1)
         wanted = set(todo)
         outputs = {k: cast(StudyOutput, o) for k, o in enumerate(self.outputs) if o in wanted}
         with closing(Rounds(method, outputs, engine.meter)) as rounds:

@@ -11,6 +11,7 @@ import pytest
 from mmff import Mmff
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers, rdMolTransforms
+from samples import SMALL_ORB
 
 import autobatch
 from autobatch.workflows import rounds
@@ -145,3 +146,9 @@ def test_too_few_evaluations_are_a_bound_and_are_named(relax):
 def test_a_choice_without_meaning_is_refused(relax, options, cause):
     done = relax("search", "CCO", *options)
     assert done.returncode == 2 and cause in done.stderr
+
+
+def test_several_molecules_get_a_probe_though_their_first_round_is_small(relax):
+    model = "--weights", SMALL_ORB, "--no-d3", "--scales-with", "n_atoms"
+    relax("search", "O", "N", *model, "--max-evaluations", "1", "--report", "report.json")
+    assert json.loads(Path("report.json").read_text())["probes"]

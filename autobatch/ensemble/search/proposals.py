@@ -12,8 +12,8 @@ from autobatch.ensemble.search.landscape import AngleSets, Landscape, Origin
 from autobatch.ensemble.search.moves import Move, random_move
 from autobatch.ensemble.search.seeds import Seeds
 
-DRAWN_FOR_EACH = 5
-"""Geometries that the force field relaxes, for each start of a round."""
+DRAWN_FOR_EACH, FEWEST_DRAWN = 5, 30
+"""Geometries that the force field relaxes, for each start of a round and in all."""
 MOST_DRAWS = 6
 """Times that so many are drawn before it is taken that nothing promising is left."""
 REPEATS = 4
@@ -65,7 +65,7 @@ class Proposer:
         chosen: list[Origin] = []
         draws = min(1 + self._flexibility.degrees_of_freedom, MOST_DRAWS)
         for draw in range(0 if from_seeds else 1, draws + 1):
-            drawn = self._drawn(DRAWN_FOR_EACH * count) if draw else ()
+            drawn = self._drawn(max(DRAWN_FOR_EACH * count, FEWEST_DRAWN)) if draw else ()
             scored += self._promising(list(self._unseen(drawn)), forecast)
             scored.sort(key=lambda each: -each[0])
             chosen = self._distinct([origin for _, origin in scored], count)

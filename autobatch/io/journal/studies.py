@@ -66,6 +66,10 @@ class Slot(NamedTuple):
         ]
 
 
+def is_first_start(start: Structure) -> bool:
+    return start.index % _RANGE == _FIRST_START
+
+
 def _whole(journal: Journal, first: int) -> list[Record]:
     if not (leader := list(journal.records(first, first + 1))):
         return []
