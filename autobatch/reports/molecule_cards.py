@@ -15,6 +15,7 @@ from autobatch.core.results import (
     COMPLETENESS,
     DISCARDED,
     GIBBS,
+    GROUP,
     SEARCH_INCOMPLETE,
     TEMPERATURE,
     TOTAL_EVALUATIONS,
@@ -73,7 +74,7 @@ class MoleculeCard:
 
     def __init__(self, source: Path, lowest: Record) -> None:
         structure, keys = lowest.structure, lowest.outcome.keys
-        self.name, self.group = name_of(structure), keys.get("relax_group")
+        self.name, self.group = name_of(structure), keys.get(GROUP)
         self.formula = with_state(formula_of(structure), structure.charge or 0, structure.spin or 1)
         self.smiles = str(keys.get("relax_smiles") or "")
         self.level = LevelOfTheory.of(lowest, source).name
@@ -156,7 +157,7 @@ class MoleculeCards:
 
     def add(self, source: Path, record: Record) -> None:
         level = EnergyLevel.of(record, source)
-        place = source, record.outcome.keys.get("relax_group"), LevelOfTheory.of(record, source)
+        place = source, record.outcome.keys.get(GROUP), LevelOfTheory.of(record, source)
         if place != self._place or level.rank <= self._rank:
             self.count += 1
             if self.count <= self.most:

@@ -224,6 +224,25 @@ def test_on_a_full_page_the_longest_lists_give_way(opened, relax, monkeypatch):
     expect(cards.first).to_contain_text("hold 40.0%")
 
 
+def test_a_long_page_builds_its_tables_as_they_come_into_view(opened, browser):
+    name = "</noscript><img src=x>"
+    groups = [[result("O", name=name * k) for k in range(2)] for _ in range(12)]
+    groups[0] += [result("O") for _ in range(500)]
+    records = [each for group, own in enumerate(groups, 1) for each in as_ranked(own, group)]
+    page = opened(saved("r.xyz", records))
+    first, last = page.locator("article").first, page.locator("article").last
+    expect(first.locator("tbody tr")).to_have_count(502, timeout=60_000)
+    assert last.locator("tr").count() == 0
+    last.scroll_into_view_if_needed()
+    expect(last.locator("tbody tr").last).to_contain_text(f"{name} index 523", timeout=60_000)
+    with browser.new_context(java_script_enabled=False) as context:
+        (plain := context.new_page()).goto(page.url)
+        assert (plain.locator("tr[data-positions]").count(), plain.locator("img").count()) == (
+            524,
+            0,
+        )
+
+
 def test_the_page_does_not_grow_with_the_results(relax, monkeypatch):
     monkeypatch.setattr(molecule_cards, "MOST_CONFORMERS", 40)
 

@@ -92,3 +92,17 @@ document.addEventListener("keydown", (event) => {
     next.click();
   }
 });
+
+// A browser that runs scripts keeps what is in a <noscript> as text, which costs it next to nothing.
+function unpack(card) {
+  const waiting = card.querySelector("noscript");
+  if (waiting) waiting.outerHTML = waiting.textContent;
+}
+
+const cards = document.querySelectorAll("article");
+const nearScreen = new IntersectionObserver(
+  (entries) => entries.forEach((entry) => entry.isIntersecting && unpack(entry.target)),
+  { rootMargin: "400px" },
+);
+cards.forEach((card) => nearScreen.observe(card));
+addEventListener("beforeprint", () => cards.forEach(unpack));
