@@ -8,7 +8,7 @@ import torch
 from ase import Atoms
 from mmff import KCAL, Mmff
 from rdkit import Chem
-from rdkit.Chem import rdDistGeom
+from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
 
 from autobatch.chem.dihedrals import dihedrals
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Status
@@ -32,13 +32,14 @@ def outcomes(structures, **options):
 def test_each_rule_ends_its_own_start():
     molecule = Chem.AddHs(Chem.MolFromSmiles("CCCC"))
     rdDistGeom.EmbedMolecule(molecule, randomSeed=1)
+    rdForceFieldHelpers.UFFOptimizeMolecule(molecule)
     numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
     start = Structure(0, numbers, molecule.GetConformer().GetPositions())
     (alone,) = outcomes([start])
     atoms = np.array([[0, 1, 2, 3]])
     known = KnownMinima(atoms, dihedrals(alone.positions, atoms)[None], np.array([alone.energy]))
     rules = [
-        StopRule(3),
+        StopRule(2),
         StopRule(99, ceiling=alone.energy - 3 * KCAL),
         StopRule(99, known=known),
         StopRule(99, alone.energy + KCAL, known._replace(angles=known.angles / 2)),
@@ -46,7 +47,7 @@ def test_each_rule_ends_its_own_start():
     ]
     *ended, spared, free = outcomes([replace(start, stop=r) for r in rules], ensure_minimum=True)
     assert [each.reason for each in ended] == [OUT_OF_EVALUATIONS, TOO_HIGH, NEAR_KNOWN]
-    assert ended[0].evaluations == 3
+    assert ended[0].evaluations == 2
     assert all(each.evaluations < alone.evaluations for each in ended)
     assert (spared.status, spared.evaluations, spared.keys) == (
         Status.CONVERGED,
