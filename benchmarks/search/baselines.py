@@ -2,7 +2,7 @@
 
 python -m benchmarks.search.baselines SEARCHES.csv [NAME ...] [--budget N]
 
-It needs the package openconf, and the searches of `lowest --whole`. It draws build/search.png.
+It needs `pip install openconf==0.0.19`, and draws build/search.png.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
 import autobatch
-from benchmarks.search.logged import FOLDER, KCAL, XTB, descent
+from benchmarks.search.logged import FOLDER, KCAL, XTB, descent, search
 
 type Descent = tuple[list[int], list[float]]
 
@@ -62,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("table", type=Path)
     parser.add_argument("names", nargs="+")
-    parser.add_argument("--budget", type=int, default=800)
+    parser.add_argument("--budget", type=int, default=600)
     arguments = parser.parse_args()
     rows = {row["name"]: row for row in csv.DictReader(arguments.table.read_text().splitlines())}
     figure = Figure(figsize=(3.3 * len(arguments.names) + 0.6, 3), dpi=150, layout="constrained")
@@ -70,11 +70,11 @@ def main() -> None:
     for axes, name in zip(panels, arguments.names, strict=True):
         smiles, budget = rows[name]["smiles"], arguments.budget
         crest = float(rows[name]["lowest_hartree"]) * units.Hartree / KCAL
-        log = (FOLDER / f"{name}-0-whole.log").read_text().splitlines()
+        _, log = search(smiles, FOLDER / f"{name}-search-{budget}.xyz", XTB, max_evaluations=budget)
         lines = {
             ("ETKDG, run, rank", "#adb5bd"): relaxed(name, smiles, etkdg, budget),
             ("openconf, run, rank", "#e8a33d"): relaxed(name, smiles, openconf, budget),
-            ("relax search", "#0b7285"): descent(list(map(json.loads, log))),
+            ("relax search", "#0b7285"): descent(log),
         }
         for (label, colour), (evaluations, energies) in lines.items():
             above = np.subtract(energies, crest)[: np.searchsorted(evaluations, budget, "right")]
