@@ -43,6 +43,7 @@ class JobOptions:
         settings: Settings,
         method: "Method | None" = None,
         smiles: bool = False,
+        plot: Path | None = None,
     ) -> dict[str, Any]:
         """Show the job's progress, and return its report."""
         from autobatch.engine.cluster.spec import WorkerSpec
@@ -62,6 +63,7 @@ class JobOptions:
             overwrite=bool(self.overwrite),
             report=self.report,
             summary=self.summary,
+            plot=plot,
         )
         job = Job(request)
         interruptions.journals = job.journals

@@ -10,7 +10,7 @@ import typer
 from autobatch.core.errors import RelaxError, one_line
 from autobatch.core.streams import outlive_terminal
 
-from . import doctor, export, garbage, rank, run, search, status, warm
+from . import doctor, export, garbage, rank, run, scan, search, status, warm
 from .command import Commands, Quiet, switch
 from .signals import Interrupted, interruptions
 from .views.terminal import be_quiet, complain, insist, stdout
@@ -42,7 +42,7 @@ def about(
     be_quiet(bool(quiet))
 
 
-for family in (run, search, warm, rank, export, status, doctor):
+for family in (run, search, scan, warm, rank, export, status, doctor):
     app.add_typer(family.app)
 
 

@@ -42,11 +42,7 @@ class Views(NamedTuple):
 
 def canonical_code(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> bytes:
     """`classes` are canonical, and equal for atoms that the bonds alone do not tell apart."""
-    views = [
-        _views(kind, rows[own != 0], own[own != 0])
-        for kind, (rows, own) in enumerate(zip(sites, sites.by_kind(signs), strict=True))
-        if own.any()
-    ]
+    views = _all_views(sites, signs)
     if not views:
         return b""
     colours = _refined(_mixed(classes.astype(np.uint64)), bonds, views)
@@ -55,6 +51,24 @@ def canonical_code(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> byt
         colours[tied[colours[tied].argmin()]] ^= np.uint64(1)
         colours = _refined(colours, bonds, views)
     return hashlib.blake2b(np.sort(colours).tobytes(), digest_size=16).digest()
+
+
+def canonical_colours(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> Colours:
+    """Another for each atom. If two numberings get the same set, that matches up their atoms."""
+    views = _all_views(sites, signs)
+    colours = _refined(_mixed(classes.astype(np.uint64)), bonds, views)
+    while len(tied := np.flatnonzero(np.diff(np.sort(colours)) == 0)):
+        colours[colours.argsort()[tied[0]]] ^= np.uint64(1)
+        colours = _refined(colours, bonds, views)
+    return colours
+
+
+def _all_views(sites: Sites, signs: Ints) -> list[Views]:
+    return [
+        _views(kind, rows[own != 0], own[own != 0])
+        for kind, (rows, own) in enumerate(zip(sites, sites.by_kind(signs), strict=True))
+        if own.any()
+    ]
 
 
 def _views(kind: int, rows: Ints, signs: Ints) -> Views:

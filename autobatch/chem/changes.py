@@ -93,12 +93,12 @@ def _flag_together(records: Sequence[Record]) -> None:
     intact, contacts = [], []
     for record in records:
         if (pairs := _lasting_contacts(record)) is None:
-            _examine(record)
+            flag_one(record)
         else:
             intact.append(record)
             contacts.append(pairs)
     for record in _suspects(intact, contacts) if intact else ():
-        _examine(record)
+        flag_one(record)
 
 
 def _lasting_contacts(record: Record) -> Ints | None:
@@ -141,16 +141,18 @@ def _turned(numbers: Ints, isotopes: Ints, start: BondedGeometry, end: BondedGeo
     return np.concatenate([rows[:, 0] for rows in sites])[(before != after) & (before * after != 0)]
 
 
-def _examine(record: Record) -> None:
+def flag_one(record: Record, twisted: Sequence[int] = ()) -> int:
+    """Returns the number of changes. A bond that is `twisted` on purpose has no configuration."""
     structure, outcome = record
     numbers = structure.numbers
     if not 0 < np.abs(record.positions - structure.positions).max() < np.inf:
-        return
+        return 0
     start = BondedGeometry.of(structure, structure.positions, structure.cell)
     end = BondedGeometry.of(structure, record.positions, record.cell)
     broken, formed = _changed_bonds(numbers, start, end)
     reacted = {*broken.ravel().tolist(), *formed.ravel().tolist()}
-    inverted = _inverted(structure, start, end, reacted)
+    flat = {a for a in twisted if numbers[a] in (6, 7) and np.count_nonzero(start.bonds == a) < 4}
+    inverted = _inverted(structure, start, end, reacted | (flat if len(flat) == 2 else set()))
     findings = (
         (BONDS_CHANGED, "broke", "-", broken.T.tolist()),
         (BONDS_CHANGED, "formed", "-", formed.T.tolist()),
@@ -162,6 +164,7 @@ def _examine(record: Record) -> None:
         outcome.keys["relax_changes"] = "; ".join(
             f"{verb} {_named(numbers, sites, joint)}" for _, verb, joint, sites in found
         )
+    return sum(len(sites) for *_, sites in found)
 
 
 def _named(numbers: Ints, sites: list[list[int]], joint: str) -> str:

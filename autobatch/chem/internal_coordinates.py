@@ -90,14 +90,17 @@ class InternalCoordinate:
     def __init__(self, internal: FixedInternal, structure: Structure) -> None:
         self.atoms, self.name = list(internal.atoms), name_of(internal.atoms)
         self.shifts = minimum_images(structure, internal.atoms) @ structure.cell
-        start = _value(self.links(structure.positions))
+        start = self.value_in(structure.positions)
         self.internal = internal._replace(value=start) if math.isnan(internal.value) else internal
 
     def links(self, positions: Floats) -> Floats:
         return np.asarray(np.diff(positions[self.atoms], axis=0) + self.shifts)
 
+    def value_in(self, positions: Floats) -> float:
+        return _value(self.links(positions))
+
     def shortfall(self, positions: Floats) -> float:
-        change = self.internal.value - _value(self.links(positions))
+        change = self.internal.value - self.value_in(positions)
         return math.remainder(change, math.tau) if len(self.atoms) == 4 else change
 
     def require_defined(self, positions: Floats) -> None:

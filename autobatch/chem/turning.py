@@ -35,19 +35,24 @@ def rotated_to_targets(structure: Structure) -> Floats:
     return positions
 
 
+def turned_about(positions: Floats, side: Bools, base: int, pivot: int, angle: float) -> Floats:
+    """With one side turned clockwise, seen along the bond from the base to the pivot."""
+    from scipy.spatial.transform import Rotation
+
+    axis, moved = positions[pivot] - positions[base], positions.copy()
+    rotation = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis))
+    moved[side] = positions[pivot] + rotation.apply(positions[side] - positions[pivot])
+    return moved
+
+
 def _turns(
     structure: Structure, positions: Floats, dihedral: InternalCoordinate
 ) -> Iterator[Floats]:
     """Those without a clash, the fullest first."""
-    from scipy.spatial.transform import Rotation
-
     whole, sides = dihedral.shortfall(positions), _sides(structure, dihedral.atoms)
     for angle in math.copysign(1, whole) * np.arange(abs(whole), 0, -BACKING_OFF):
         for side, base, pivot in sides:
-            axis = positions[pivot] - positions[base]
-            rotation = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis))
-            moved = positions.copy()
-            moved[side] = positions[pivot] + rotation.apply(positions[side] - positions[pivot])
+            moved = turned_about(positions, side, base, pivot, angle)
             if not _clashes(structure, side, positions, moved):
                 yield moved
 

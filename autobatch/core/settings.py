@@ -138,6 +138,7 @@ class Settings:
 _VALIDATORS = {each.name: get_args(each.type)[1] for each in fields(Settings)}
 PHYSICAL = tuple(each.name for each in fields(Settings) if CHANGES_RESULTS in get_args(each.type))
 """The settings that change results."""
+NOT_FOR_SCANS = ("single_point", "thermo", "temperature", "relax_cell", "pressure", "trajectory")
 
 
 def _checked(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def drawing(smiles: str) -> str | None:
         Chem.SanitizeMol(molecule, Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES, catchErrors=True)
         Chem.AssignStereochemistry(molecule, cleanIt=True)
         try:
-            return _compact(_svg(molecule))
+            return compact(_svg(molecule))
         except (ValueError, RuntimeError):
             return None
 
@@ -54,7 +54,7 @@ def _svg(molecule: Chem.Mol) -> str:
     return str(canvas.GetDrawingText())
 
 
-def _compact(svg: str) -> str:
+def compact(svg: str) -> str:
     shapes = svg.partition("<!-- END OF HEADER -->")[2].partition("</svg>")[0].strip()
     shapes = _TEXT_STYLE.sub(r"style='\1;\2'", _STROKE.sub(r"stroke='\1'", shapes))
     return _BULK.sub("", shapes).replace(">-<", ">−<")

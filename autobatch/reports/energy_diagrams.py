@@ -12,6 +12,7 @@ from autobatch.core.errors import InputError
 from autobatch.core.results import PREVIOUS_ENERGY, PREVIOUS_MODEL, Record
 from autobatch.ensemble.free_energies import Ensemble
 from autobatch.ensemble.populations import KCAL
+from autobatch.reports.profiles import ProfilePoint
 
 MOST_RUNGS = 30
 
@@ -69,7 +70,7 @@ class EnergyLevel(NamedTuple):
         return str(Fraction(self.degeneracy).limit_denominator(1000)) if self.degeneracy else ""
 
 
-def axis_height(levels: Sequence[EnergyLevel]) -> float:
+def axis_height(levels: Sequence[EnergyLevel | ProfilePoint]) -> float:
     """A round energy at or above the highest, and 1 kcal/mol at least."""
     highest = max(1.0, *(level.energy for level in levels))
     decade = 10.0 ** math.floor(math.log10(highest))

@@ -12,6 +12,7 @@ from autobatch.core.errors import InputError, one_line
 from autobatch.core.results import Status
 from autobatch.reports import drawing
 from autobatch.reports.energy_diagrams import MOST_RUNGS, axis_height
+from autobatch.reports.profile_drawing import marked_svg
 from autobatch.reports.viewer import viewer
 
 MOST_PARTS = 8
@@ -76,6 +77,7 @@ def template() -> jinja2.Template:
         "axis_height": axis_height,
         "most_rungs": MOST_RUNGS,
         "viewer": viewer,
+        "marked_svg": marked_svg,
         "statuses": list(Status),
     }
     return environment.get_template("page.html")

@@ -11,6 +11,7 @@ from autobatch.io.atomic import replacing
 from autobatch.io.lock import claimed
 from autobatch.reports.html_page import RunReport, template
 from autobatch.reports.molecule_cards import MoleculeCards
+from autobatch.reports.profiles import Profiles
 from autobatch.reports.statistics import ResultStatistics
 from autobatch.workflows.cautions import cautions
 from autobatch.workflows.inputs import find_results
@@ -43,12 +44,14 @@ def _page(
     molecules: int,
     criteria: RankingCriteria,
 ) -> Stage[str]:
-    statistics, cards = ResultStatistics(), MoleculeCards(molecules)
+    statistics, cards, profiles = ResultStatistics(), MoleculeCards(molecules), Profiles(molecules)
     with ranking_beside(output, criteria) as ranking:
 
         def take(source: Path, record: Record) -> None:
             statistics.add(source, record)
-            if SCAN not in record.outcome.keys:
+            if SCAN in record.outcome.keys:
+                profiles.add(source, record)
+            else:
                 (cards if "relax_rank" in record.outcome.keys else ranking).add(source, record)
 
         yield from read(sources, take)
@@ -67,6 +70,7 @@ def _page(
         run=run,
         notes=notes,
         molecules=cards.shown,
+        profiles=profiles,
         groups=ready + len(ranking.groups),
         temperature=None if ready else criteria.temperature,
     )

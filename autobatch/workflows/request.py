@@ -21,6 +21,7 @@ from autobatch.io.outputs import check_format
 from autobatch.io.smiles.typed import TypedSmiles
 from autobatch.reports.csv_summary import is_summary
 from autobatch.reports.json_report import is_report
+from autobatch.reports.plot_file import check_plot_format, is_plot
 from autobatch.workflows.inputs import find_inputs, is_typed_smiles
 from autobatch.workflows.shards import Shard
 
@@ -47,6 +48,8 @@ class Request:
     overwrite: bool = False
     report: Path | None = None
     summary: Path | None = None
+    plot: Path | None = None
+    """Of a scan, which draws it once the job is done."""
 
     @property
     def folder(self) -> Path | None:
@@ -101,7 +104,10 @@ class Request:
         return self.check_reports(taken | identities([*outputs, *map(journal_path, outputs)]))
 
     def check_reports(self, taken: Identities) -> Identities:
-        for path, is_ours in ((self.report, is_report), (self.summary, is_summary)):
+        if self.plot is not None:
+            check_plot_format(self.plot)
+        reports = (self.report, is_report), (self.summary, is_summary), (self.plot, is_plot)
+        for path, is_ours in reports:
             if path is not None:
                 check_destination(path, taken, self.overwrite, is_ours)
                 taken = taken | identities([path])

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
-from .terminal import plural, printable, say, stdout
+from .columns import Cells, figures, joined, texts
+from .terminal import plural, say, stdout
 
 if TYPE_CHECKING:
     from autobatch.ensemble.criteria import RankingCriteria
@@ -21,8 +21,6 @@ MOST_GROUPS = 40
 """Shown for each model; the output and the summary have them all."""
 FEW_GROUPS, LOWEST = 4, 8
 """A search of so few stereoisomers lists so many conformers of each."""
-
-type Cells = tuple[Column, list[str]]
 
 
 def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
@@ -50,16 +48,16 @@ def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteri
     gaps = [f"{g.conformers[1].energy:.2f}" if g.conformers[1:] else "" for g in groups]
     found = [f"{g.completeness:.0%}{'!' if SEARCH_INCOMPLETE in g.flags else ' '}" for g in groups]
     columns = [
-        _figures("Group", [str(group.number) for group in groups]),
-        _texts("Name", [g.formula if g.name == g.smiles else g.name for g in groups], 18),
-        _figures("Conformers", [f"{len(group.conformers):,}" for group in groups]),
-        _figures("Gap", gaps),
-        _figures("Found", found),
-        _figures("Evaluations", [f"{group.evaluations:,}" for group in groups]),
+        figures("Group", [str(group.number) for group in groups]),
+        texts("Name", [g.formula if g.name == g.smiles else g.name for g in groups], 18),
+        figures("Conformers", [f"{len(group.conformers):,}" for group in groups]),
+        figures("Gap", gaps),
+        figures("Found", found),
+        figures("Evaluations", [f"{group.evaluations:,}" for group in groups]),
     ]
     if any(group.discarded for group in groups):
-        columns.append(_figures("Discarded", [f"{group.discarded:,}" for group in groups]))
-    stdout.print(_joined(_with_smiles(columns, [group.smiles for group in groups])))
+        columns.append(figures("Discarded", [f"{group.discarded:,}" for group in groups]))
+    stdout.print(joined(_with_smiles(columns, [group.smiles for group in groups])))
     if next(searched, None):
         say("and more; --summary lists them all", stdout)
     say(
@@ -91,15 +89,15 @@ def show_conformers(
     if not (rows := [(group, each) for group, own in by_group.items() for each in own]):
         return
     columns = [
-        _figures("Group", [str(group) for group, _ in rows]),
-        _figures("Rank", [str(each.rank) for _, each in rows]),
-        _figures("kcal/mol", [f"{each.energy:.2f}" for _, each in rows]),
-        _figures("Degeneracy", [each.counts for _, each in rows]),
-        _figures("Population", [each.population for _, each in rows]),
-        _texts("Structure", [each.name or f"index {each.position}" for _, each in rows]),
+        figures("Group", [str(group) for group, _ in rows]),
+        figures("Rank", [str(each.rank) for _, each in rows]),
+        figures("kcal/mol", [f"{each.energy:.2f}" for _, each in rows]),
+        figures("Degeneracy", [each.counts for _, each in rows]),
+        figures("Population", [each.population for _, each in rows]),
+        texts("Structure", [each.name or f"index {each.position}" for _, each in rows]),
     ]
     stdout.print()
-    stdout.print(_joined(columns if named else columns[:-1]))
+    stdout.print(joined(columns if named else columns[:-1]))
     symmetry = "; symmetry is in G" if criteria.by_gibbs else " over symmetry number"
     note = f"Populations at {criteria.temperature:g} K. Degeneracy: mirror images{symmetry}."
     say(Text(note, "dim"), stdout)
@@ -111,12 +109,12 @@ def show_ensembles(by_group: dict[int, "Ensemble | None"]) -> None:
         return
     entropies = [f"{ensemble.entropy_in_calories:.2f}" for _, ensemble in rows]
     columns = [
-        _figures("Group", [str(number) for number, _ in rows]),
-        _figures("Ensemble G, eV", [f"{ensemble.gibbs:.4f}" for _, ensemble in rows]),
-        _figures("Conformational entropy, cal/(mol K)", entropies),
+        figures("Group", [str(number) for number, _ in rows]),
+        figures("Ensemble G, eV", [f"{ensemble.gibbs:.4f}" for _, ensemble in rows]),
+        figures("Conformational entropy, cal/(mol K)", entropies),
     ]
     stdout.print()
-    stdout.print(_joined(columns))
+    stdout.print(joined(columns))
     state = f"{rows[0][1].temperature:g} K and 1 atm"
     say(Text(f"Ranked by G, the free energy of the ideal gas at {state}.", "dim"), stdout)
 
@@ -136,44 +134,26 @@ def _table(groups: Sequence["ConformerGroup"], key: str | None) -> Table:
     from autobatch.chem.names import with_state
 
     columns = [
-        _figures("Group", [str(group.number) for group in groups]),
-        _texts(
+        figures("Group", [str(group.number) for group in groups]),
+        texts(
             "Formula",
             [with_state(g.formula, g.charge, 1 if g.mixed_spins else g.spin) for g in groups],
         ),
-        _figures("Found", [f"{group.found:,}" for group in groups]),
-        _figures("Distinct", [f"{group.distinct:,}" for group in groups]),
-        _figures("Kept", [f"{group.kept:,}" for group in groups]),
-        _figures("Gap", ["" if group.gap is None else f"{group.gap:.2f}" for group in groups]),
-        _texts("Lowest", [group.lowest for group in groups]),
+        figures("Found", [f"{group.found:,}" for group in groups]),
+        figures("Distinct", [f"{group.distinct:,}" for group in groups]),
+        figures("Kept", [f"{group.kept:,}" for group in groups]),
+        figures("Gap", ["" if group.gap is None else f"{group.gap:.2f}" for group in groups]),
+        texts("Lowest", [group.lowest for group in groups]),
     ]
     if all(group.kept == group.distinct for group in groups):
         del columns[4]
     labels = [group.label for group in groups]
     if key is not None:
-        columns.insert(1, _texts(key, labels))
-    return _joined(_with_smiles(columns, labels) if key is None else columns)
+        columns.insert(1, texts(key, labels))
+    return joined(_with_smiles(columns, labels) if key is None else columns)
 
 
 def _with_smiles(columns: list[Cells], smiles: list[str]) -> list[Cells]:
     """A SMILES takes the room that is left, which may be none."""
     room = stdout.width - sum((column.width or 0) + 2 for column, _ in columns) - 2
-    return [*columns, _texts("SMILES", smiles, room)] if room >= len("SMILES") else columns
-
-
-def _joined(columns: list[Cells]) -> Table:
-    headings, cells = zip(*columns, strict=True)
-    table = Table(*headings, box=box.SIMPLE_HEAD if stdout.is_terminal else None, pad_edge=False)
-    table.show_edge, table.collapse_padding = False, True
-    for row in zip(*cells, strict=True):
-        table.add_row(*row)
-    return table
-
-
-def _figures(heading: str, cells: list[str]) -> Cells:
-    return Column(heading, justify="right", width=max(map(len, [heading, *cells]))), cells
-
-
-def _texts(heading: str, cells: list[str], most: int = 28) -> Cells:
-    cells = list(map(printable, cells))
-    return Column(heading, no_wrap=True, width=min(max(map(len, [heading, *cells])), most)), cells
+    return [*columns, texts("SMILES", smiles, room)] if room >= len("SMILES") else columns

@@ -1,0 +1,180 @@
+"""The scanned coordinate of one structure: measuring it, and whether two points share a valley."""
+
+import math
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from autobatch.chem.bonds import find_bonds, fragments
+from autobatch.chem.constraints import constrain, drop
+from autobatch.chem.dihedrals import dihedrals
+from autobatch.chem.internal_coordinates import (
+    ConstraintError,
+    InternalCoordinate,
+    either_way,
+    name_of,
+)
+from autobatch.chem.periodic import lattice_of
+from autobatch.chem.rotatable import proper_dihedrals
+from autobatch.core.results import Record
+from autobatch.core.settings import Settings
+from autobatch.core.structures import Bools, FixedInternal, Floats, Ints, Structure
+from autobatch.core.validators import AtomList, frozen_in
+from autobatch.ensemble.populations import KCAL
+
+SAME_VALLEY = math.radians(20)
+"""By which no other dihedral changes from one point to the next."""
+UNEXPLAINED, UNEXPLAINED_SHARE = 0.15 * KCAL, 0.05
+"""By which the energy then changes otherwise than the slopes say, and the share of the change that
+comes on top."""
+LONGEST_STEPS = {2: 0.21, 3: math.radians(11), 4: math.radians(21)}
+"""Å or rad, by the number of atoms. Across a longer one, a point says nothing of the next."""
+
+
+@dataclass(frozen=True, eq=False)
+class ScanPoint:
+    record: Record
+    """Of the relaxation that found it, or its mirror image."""
+    serial: int
+    positions: Floats
+    energy: float
+    value: float
+    """Å or rad."""
+    slope: float
+    """Of the profile, in eV for each of those."""
+    faults: int
+    """How many of its bonds and configurations are not the input's."""
+    mirrored: bool = False
+
+
+def frozen_by(settings: Settings) -> set[AtomList]:
+    """From 0, and each `either_way`."""
+    entries = frozen_in(settings.freeze or ())
+    return {either_way(tuple(atom - 1 for atom in entry.atoms)) for entry in entries}
+
+
+def axis_of(atoms: AtomList) -> AtomList:
+    """What all dihedrals about one bond have in common."""
+    return either_way(atoms[1:3] if len(atoms) == 4 else atoms)
+
+
+class ScannedCoordinate:
+    def __init__(self, structure: Structure, atoms: AtomList, settings: Settings) -> None:
+        """It takes the place of what the input holds of the same atoms, or about the same bond."""
+        if max(atoms) >= len(structure):
+            raise ConstraintError(
+                f"--along names atom {max(atoms) + 1}, but it has only {len(structure)}; "
+                "correct the number"
+            )
+        self.atoms, self.name = atoms, name_of(atoms)
+        self._internal = InternalCoordinate(FixedInternal(atoms, math.nan), structure)
+        if len(atoms) == 4:
+            self._internal.require_defined(structure.positions)
+        if reason := constrain(settled := deepcopy(structure), settings):
+            raise ConstraintError(reason)
+        held = {either_way(each.atoms): each for each in settled.fixed_internals}
+        rivals = {a for a in held if len(a) == len(atoms) and axis_of(a) == axis_of(atoms)}
+        rivals -= frozen_by(settings)
+        self._input = deepcopy(structure)
+        if not settings.release:
+            drop(self._input, rivals)
+        others = tuple(each for key, each in held.items() if key not in rivals)
+        self.subject = replace(settled, fixed_internals=others)
+        """The input, with all that is held besides."""
+
+    def start(self, positions: Floats, value: float) -> Structure:
+        """Every held value is stated, so that none drifts from point to point."""
+        held = *self.subject.fixed_internals, FixedInternal(self.atoms, value)
+        return replace(deepcopy(self._input), positions=positions.copy(), fixed_internals=held)
+
+    def value_in(self, positions: Floats) -> float:
+        return self._internal.value_in(positions)
+
+    def between(self, first: float, second: float) -> float:
+        return math.remainder(second - first, math.tau) if len(self.atoms) == 4 else second - first
+
+    def slope(self, positions: Floats, forces: Floats) -> float:
+        """The force that the constraint bears."""
+        own, atoms, gradient = self.value_in(positions), list(self.atoms), np.zeros_like(positions)
+        for row, axis in np.ndindex(len(atoms), 3):
+            moved = positions.copy()
+            moved[atoms[row], axis] += 1e-6
+            gradient[atoms[row], axis] = self.between(own, self.value_in(moved)) / 1e-6
+        gradient *= self.free
+        return float(-np.vdot(forces, gradient) / (np.vdot(gradient, gradient) + 1e-12))
+
+    @property
+    def free(self) -> Bools:
+        fixed = self.subject.fixed
+        return np.ones((len(self.subject), 3), bool) if fixed is None else ~fixed
+
+    @cached_property
+    def bonds(self) -> Ints:
+        subject = self.subject
+        return find_bonds(subject.numbers, subject.positions, lattice_of(subject.cell, subject.pbc))
+
+    def neighbours(self, atom: int) -> list[int]:
+        return sorted(self.bonds[::-1][self.bonds == atom].tolist())
+
+    def branch(self, base: int, atom: int) -> Bools:
+        """What stays joined to the atom when its bond to the base is cut."""
+        kept = self.bonds[:, ~np.isin(self.bonds, (base, atom)).all(axis=0)]
+        parts = fragments(kept, len(self.subject))
+        return np.asarray(parts == parts[atom])
+
+    @cached_property
+    def is_torsion(self) -> bool:
+        """A dihedral along three bonds."""
+        links = pairwise(self.atoms)
+        return len(self.atoms) == 4 and all(b in self.neighbours(a) for a, b in links)
+
+    @cached_property
+    def in_ring(self) -> bool:
+        return self.is_torsion and bool(self.branch(*self.atoms[1:3])[self.atoms[1]])
+
+    @cached_property
+    def torsions(self) -> Ints:
+        """(T, 4) All that the molecule has."""
+        bonds = self.bonds[:, : 0 if self.subject.periodic else None]
+        return proper_dihedrals(bonds, self.subject.positions)
+
+    def is_continuous(self, one: ScanPoint, other: ScanPoint) -> bool:
+        """Atom for atom, as extrapolation needs it."""
+        return self._is_near(one, other) and self._agree(one, other, self._alike[:, :1])
+
+    def look_alike(self, one: ScanPoint, other: ScanPoint) -> bool:
+        """Apart from which atom of a methyl or phenyl group is which."""
+        return one.faults == other.faults and self._agree(one, other, self._alike)
+
+    def share_a_valley(self, one: ScanPoint, other: ScanPoint) -> bool:
+        """If so, a restart from either would only find the other again."""
+        step, rise = self.between(one.value, other.value), other.energy - one.energy
+        unexplained = abs(rise - step * (one.slope + other.slope) / 2)
+        is_smooth = unexplained < UNEXPLAINED + UNEXPLAINED_SHARE * abs(rise)
+        return is_smooth and self._is_near(one, other) and self.look_alike(one, other)
+
+    def _is_near(self, one: ScanPoint, other: ScanPoint) -> bool:
+        return abs(self.between(one.value, other.value)) < LONGEST_STEPS[len(self.atoms)]
+
+    def _agree(self, one: ScanPoint, other: ScanPoint, rows: Ints) -> bool:
+        before, after = (dihedrals(point.positions, self.torsions) for point in (one, other))
+        turn = self.between(one.value, other.value) if self.is_torsion else 0.0
+        before += turn * np.isin(self.torsions[:, 1:3], self.atoms[1:3]).all(axis=1)
+        turns = np.abs((after[rows] - before[:, None] + math.pi) % math.tau - math.pi)
+        return bool((turns.min(axis=1) < SAME_VALLEY + abs(turn) * self.in_ring).all())
+
+    @cached_property
+    def _alike(self) -> Ints:
+        """(T, ·) Each torsion, then those about its bond whose outer atoms are of its kinds."""
+        degrees = np.bincount(self.bonds.ravel(), minlength=len(self.subject))
+        kinds = self.subject.numbers + 1000 * degrees
+        keys = [(kinds[a], b, c, kinds[d]) for a, b, c, d in self.torsions.tolist()]
+        groups: dict[object, list[int]] = {}
+        for row, key in enumerate(keys):
+            groups.setdefault(key, []).append(row)
+        width = 1 + max(map(len, groups.values()), default=0)
+        rows = [np.resize([row, *groups[key]], width) for row, key in enumerate(keys)]
+        return np.array(rows, np.int64).reshape(-1, width)

@@ -1,0 +1,68 @@
+"""The scans that the options make of one structure."""
+
+from autobatch.chem.geometry import bad_geometry, too_dense
+from autobatch.chem.internal_coordinates import ConstraintError, unit_of
+from autobatch.chem.rotatable import rotatable_dihedrals
+from autobatch.core.errors import SettingsError
+from autobatch.core.results import GROUP, SCAN, Outcome, Record, Status
+from autobatch.core.settings import Settings
+from autobatch.core.source import Study, Unsuitable
+from autobatch.core.structures import Structure
+from autobatch.core.validators import AtomList
+from autobatch.ensemble.scan.coordinate import ScannedCoordinate, axis_of, frozen_by
+from autobatch.ensemble.scan.options import ScanOptions
+from autobatch.ensemble.scan.study import RelaxedScan
+
+
+class RefusedScan:
+    """Of one coordinate, which leaves the structure's other scans alone."""
+
+    def __init__(self, structure: Structure, atoms: tuple[int, ...], reason: str) -> None:
+        keys = {GROUP: 1, SCAN: ",".join(str(atom + 1) for atom in atoms)}
+        self._record = Record(structure, Outcome(Status.REJECTED, reason, keys=keys))
+
+    def propose(self) -> list[Structure]:
+        return []
+
+    def learn(self, records: list[Record]) -> None:
+        """It has no rounds."""
+
+    def results(self) -> list[Record]:
+        return [self._record]
+
+    def summary(self) -> str:
+        return self._record.outcome.reason or ""
+
+
+def scans_of(structure: Structure, options: ScanOptions, settings: Settings) -> list[Study]:
+    if reason := structure.rejection or bad_geometry(structure) or too_dense(structure):
+        raise Unsuitable(reason)
+    chains = [tuple(atom - 1 for atom in atoms) for atoms in options.along]
+    if options.rotatable:
+        taken = {axis_of(atoms) for atoms in [*chains, *frozen_by(settings)] if len(atoms) == 4}
+        chains += [
+            atoms for atoms in _rotatable(structure, settings) if axis_of(atoms) not in taken
+        ]
+    if not chains:
+        raise Unsuitable(
+            "it has no rotatable bond between two groups that is free to turn; for a methyl, "
+            "hydroxyl, ring or double bond, give --along its four atoms"
+        )
+    return [_scan(structure, atoms, options, settings) for atoms in chains]
+
+
+def _rotatable(structure: Structure, settings: Settings) -> list[AtomList]:
+    if structure.periodic:
+        raise Unsuitable("rotatable bonds are not sought in a periodic cell; give --along atoms")
+    charge = settings.charge if structure.charge is None else structure.charge
+    spin = structure.spin or settings.spin or 1
+    return rotatable_dihedrals(structure.numbers, structure.positions, charge or 0, spin)
+
+
+def _scan(structure: Structure, atoms: AtomList, options: ScanOptions, settings: Settings) -> Study:
+    try:
+        coordinate = ScannedCoordinate(structure, atoms, settings)
+        grid = options.grid(coordinate.value_in(structure.positions) / unit_of(atoms))
+    except (ConstraintError, SettingsError) as error:
+        return RefusedScan(structure, atoms, str(error))
+    return RelaxedScan(coordinate, grid)

@@ -1,0 +1,172 @@
+"""Which starts may still lower a profile. Each kind is tried once those before it are exhausted."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+from autobatch.chem.internal_coordinates import DIHEDRAL_UNDEFINED
+from autobatch.core.structures import Floats
+from autobatch.ensemble.populations import KCAL
+from autobatch.ensemble.scan import starts
+from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
+from autobatch.ensemble.scan.envelope import Envelope
+from autobatch.ensemble.scan.options import KINDS, Grid
+from autobatch.ensemble.scan.symmetry import ScanSymmetry
+
+ASYMMETRY = 0.05 * KCAL
+"""By which a profile may lie above an image of one of its own points."""
+JUMP = 0.5 * KCAL
+"""By which a neighbour's valley must pass above a point, for each of the usual steps."""
+
+
+class Move(IntEnum):
+    """What is done to a point to make a start of it."""
+
+    ROTAMER = -1
+    """And one less for each further rotamer."""
+    NONE = 0
+    MIRROR = 1
+    INVERSION = 2
+    EXCHANGE = 3
+    """And one more for each further exchange."""
+
+
+class Restart(NamedTuple):
+    place: int
+    source: int = -1
+    """The serial number of a point, or else the input."""
+    move: int = Move.NONE
+
+    @classmethod
+    def of(cls, place: int, source: ScanPoint) -> Self:
+        return cls(place, source.serial, int(source.mirrored))
+
+
+type Starts = Iterator[tuple[Restart, Floats]]
+
+
+class Restarts:
+    def __init__(self, coordinate: ScannedCoordinate, grid: Grid) -> None:
+        self.coordinate, self._symmetry = coordinate, ScanSymmetry(coordinate)
+        self.envelope = Envelope(coordinate, grid, self._symmetry.mirror)
+        self.ends: dict[Restart, float | None] = {}
+        """The energy at which each has ended, or is known to end without being tried."""
+
+    def due(self) -> dict[Restart, Floats]:
+        kinds = self._first, self._from_neighbours, self._from_afar
+        for kind in (*kinds, self._from_other_valleys, self._from_images):
+            if untried := {restart: start for restart, start in kind() if restart not in self.ends}:
+                return untried
+        return {}
+
+    def take(self, found: list[tuple[Restart, ScanPoint | None]]) -> None:
+        envelope = self.envelope
+        points = [(restart.place, point) for restart, point in found if point]
+        self.ends |= {restart: point and point.energy for restart, point in found}
+        for place, point in points:
+            envelope.offer(place, point)
+        around = {envelope.grid.beside(place, way) for place, _ in points for way in (-1, 1)}
+        nearby = {envelope.original(k) for k in around if k is not None} & envelope.lowest.keys()
+        for place, point in [*points, *((k, envelope.lowest[k]) for k in sorted(nearby))]:
+            for _, (source, *_) in envelope.trails(place):
+                forms = envelope.forms(place, point)
+                if any(self.coordinate.share_a_valley(source, form) for form in forms):
+                    self.ends.setdefault(Restart.of(place, source), point.energy)
+
+    def jumps(self) -> set[tuple[int, int]]:
+        """The neighbouring places between which the profile passes into another valley."""
+        envelope, found = self.envelope, set()
+        share = envelope.grid.step / KINDS[len(self.coordinate.atoms)].step
+        for place, point in envelope.lowest.items():
+            for beside, (source, *_) in envelope.trails(place):
+                end = self.ends.get(Restart.of(place, source))
+                if end is not None and abs(end - point.energy) > JUMP * min(max(share, 0.2), 1):
+                    found.add((min(place, k := envelope.original(beside)), max(place, k)))
+        return found
+
+    def mirror_images(self) -> dict[Restart, Floats]:
+        """They are evaluated like any start, since a network is not exactly symmetric."""
+        found, coordinate = {}, self.coordinate
+        for place, value in enumerate(self.envelope.values):
+            point = self.envelope.at(place)
+            if point and point.mirrored and Restart.of(place, point) not in self.ends:
+                pose = starts.turned(coordinate, coordinate.subject.positions, value)
+                found[Restart.of(place, point)] = starts.superposed(point.positions, pose)
+        return found
+
+    def _first(self) -> Starts:
+        if not self.ends:
+            own = self.coordinate.value_in(self.coordinate.subject.positions)
+            yield self._from_input(self.envelope.nearest(own))
+
+    def _from_input(self, place: int) -> tuple[Restart, Floats]:
+        positions = starts.unsymmetric(self.coordinate, self.coordinate.subject.positions)
+        if (original := self.envelope.original(place)) != place and self.envelope.mirror:
+            positions = self.envelope.mirror.image(positions)
+        return Restart(original), positions
+
+    def _from_neighbours(self) -> Starts:
+        envelope = self.envelope
+        for place in envelope.places:
+            held = envelope.lowest.get(place)
+            for _, trail in envelope.trails(place):
+                restart, source = Restart.of(place, trail[0]), trail[0]
+                has_reacted = held is not None and source.faults > held.faults
+                if restart not in self.ends and not has_reacted and _has_its_value(source):
+                    value = envelope.values[place]
+                    yield restart, starts.extrapolated(self.coordinate, trail, value)
+
+    def _from_afar(self) -> Starts:
+        """Past a point that has failed or reacted, but not past the limit of a ring."""
+        envelope, coordinate = self.envelope, self.coordinate
+        known = {k: p for k in range(len(envelope.values)) if (p := envelope.at(k))}
+        for place in () if coordinate.in_ring else envelope.places:
+            held, value = known.get(place), envelope.values[place]
+            if held and not (held.faults and coordinate.is_torsion):
+                continue
+            sounder = [k for k, p in known.items() if not held or p.faults < held.faults]
+            sounder = [k for k in sounder if _has_its_value(known[k])]
+            source = known[envelope.nearest(value, sounder)] if sounder else None
+            if source and Restart.of(place, source) not in self.ends:
+                yield Restart.of(place, source), starts.extrapolated(coordinate, [source], value)
+            elif not held and Restart(place) not in self.ends:
+                yield self._from_input(place)
+
+    def _from_images(self) -> Starts:
+        """Where a point with two like substituents exchanged lies under the profile."""
+        envelope, best = self.envelope, dict[int, tuple[float, Restart, Floats]]()
+        for move, operation in enumerate(self._symmetry.exchanges, Move.EXCHANGE):
+            for point in (point for point in envelope.lowest.values() if not point.faults):
+                image = operation.image(point.positions)
+                for positions in [image, *(m.image(image) for m in [envelope.mirror] if m)]:
+                    place = envelope.nearest(value := self.coordinate.value_in(positions))
+                    gain = envelope.energy_at(value) - point.energy
+                    restart = Restart(place, point.serial, move)
+                    is_new = place in envelope.lowest and restart not in self.ends
+                    if is_new and gain > best.get(place, (ASYMMETRY,))[0]:
+                        best[place] = gain, restart, positions
+        # One that is lower spreads to its neighbours, so the most promising is enough for now.
+        yield from [each[1:] for each in sorted(best.values(), key=lambda each: -each[0])[:1]]
+
+    def _from_other_valleys(self) -> Starts:
+        """Those that turning the bond may never lead to, tried where they are likeliest to win."""
+        envelope, coordinate = self.envelope, self.coordinate
+        if not coordinate.is_torsion or coordinate.subject.periodic or not envelope.lowest:
+            return
+        order = sorted(envelope.lowest, key=lambda place: envelope.lowest[place].energy)
+        # An amide's other valley may begin only beyond the ends of the grid.
+        ends = [] if envelope.grid.closed else [0, len(envelope.values) - 1]
+        for place in sorted({order[-1], *map(envelope.original, ends)}.intersection(order)):
+            point = envelope.lowest[place]
+            if (positions := starts.inverted(coordinate, point.positions)) is not None:
+                yield Restart(place, point.serial, Move.INVERSION), positions
+        for place in sorted({order[0], order[-1]}):
+            point = envelope.lowest[place]
+            for k, positions in enumerate(
+                starts.with_hydrogens_turned(coordinate, point.positions)
+            ):
+                yield Restart(place, point.serial, Move.ROTAMER - k), positions
+
+
+def _has_its_value(point: ScanPoint) -> bool:
+    return DIHEDRAL_UNDEFINED not in point.record.flags

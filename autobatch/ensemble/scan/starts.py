@@ -1,0 +1,98 @@
+"""The geometries that a scan's points start from."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from autobatch.chem.dihedrals import dihedrals
+from autobatch.chem.internal_coordinates import MET
+from autobatch.chem.turning import rotated_to_targets, turned_about
+from autobatch.chem.twisted_bonds import PYRAMIDAL
+from autobatch.core.structures import FixedInternal, Floats
+from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint, axis_of
+
+NOISE = 0.01
+"""Å."""
+ECLIPSED, TWIST = math.radians(3), math.radians(15)
+"""A bond with a dihedral this near to 0° is twisted by the second."""
+
+
+def turned(coordinate: ScannedCoordinate, positions: Floats, value: float) -> Floats:
+    """As far as one side of the bond can turn. The optimiser drives whatever is left."""
+    held = *coordinate.subject.fixed_internals, FixedInternal(coordinate.atoms, value)
+    return rotated_to_targets(
+        replace(coordinate.subject, positions=positions, fixed_internals=held)
+    )
+
+
+def unsymmetric(coordinate: ScannedCoordinate, positions: Floats) -> Floats:
+    """No force breaks a symmetry, so a flat amine or an eclipsed methyl group would stay so."""
+    subject, rows = coordinate.subject, coordinate.torsions
+    angles, held = dihedrals(positions, rows), subject.fixed_internals
+    twists = {
+        axis_of(tuple(row)): FixedInternal(tuple(row), TWIST)
+        for row in rows[np.abs(angles) < ECLIPSED].tolist()
+    }
+    twists.pop(axis_of(coordinate.atoms), None)
+    for twist in twists.values():
+        start = replace(subject, positions=positions, fixed_internals=(*held, twist))
+        positions = rotated_to_targets(start)
+    return positions + coordinate.free * np.random.default_rng(0).normal(0, NOISE, positions.shape)
+
+
+def extrapolated(coordinate: ScannedCoordinate, trail: Sequence[ScanPoint], value: float) -> Floats:
+    """From a point and those behind it. The rest of the molecule goes on yielding as it did."""
+    source, *_ = points = list(trail[:1])
+    if len(coordinate.atoms) == 3 and source.value > math.pi - ECLIPSED:
+        return unsymmetric(coordinate, source.positions)  # a straight angle has no plane to bend in
+    for earlier in trail[1:]:
+        if earlier.faults != source.faults or not coordinate.is_continuous(earlier, points[-1]):
+            break
+        points.append(earlier)
+    shapes = [turned(coordinate, point.positions, value) for point in points]
+    gaps = np.array([coordinate.between(value, point.value) for point in points])
+    lacking = np.array([coordinate.between(value, coordinate.value_in(x)) for x in shapes])
+    is_clear = np.abs(lacking).max() < MET or np.abs(lacking - gaps).max() < MET  # of clashes
+    if len(points) == 1 or not is_clear or np.abs(np.diff(gaps)).min() < abs(gaps[0]) / 2:
+        return shapes[0]
+    if coordinate.free.all() and not coordinate.subject.periodic:
+        shapes = [superposed(shape, shapes[0]) for shape in shapes]
+    weights = np.linalg.inv(np.vander(gaps))[-1]
+    change = np.tensordot(weights, shapes, 1) - shapes[0]
+    return turned(coordinate, shapes[0] + coordinate.free * change, value)
+
+
+def inverted(coordinate: ScannedCoordinate, positions: Floats) -> Floats | None:
+    """With each pyramidal end of the bond bent the other way; None if it has no such end."""
+    moved = positions
+    for first, own, other, _ in (coordinate.atoms, coordinate.atoms[::-1]):
+        rest = set(coordinate.neighbours(own)) - {first, other}
+        if len(rest) == 1 and coordinate.subject.numbers[own] in (6, 7):
+            side = coordinate.branch(own, second := rest.pop())
+            spread = dihedrals(positions, np.array([[first, other, own, second]]))[0]
+            bend = spread % math.tau - math.pi
+            if abs(bend) > PYRAMIDAL and not side[own] and coordinate.free[side].all():
+                moved = turned_about(moved, side, other, own, -2 * bend)
+    return None if moved is positions else moved
+
+
+def with_hydrogens_turned(coordinate: ScannedCoordinate, positions: Floats) -> Iterator[Floats]:
+    """Each other rotamer of each OH, SH and NH₂. An input's own is seldom more than a guess."""
+    numbers = coordinate.subject.numbers
+    for atom in np.flatnonzero(np.isin(numbers, (7, 8, 16))).tolist():
+        *hydrogens, base = sorted(coordinate.neighbours(atom) or [atom], key=numbers.__getitem__)
+        is_rotor = numbers[hydrogens].tolist() == [1] * (1 + (numbers[atom] == 7))
+        side = np.isin(np.arange(len(numbers)), hydrogens)
+        if is_rotor and coordinate.free[side].all() and not side[list(coordinate.atoms)].any():
+            on_flat_atom = [180] * (len(hydrogens) == 1)
+            for degrees in (120, -120) if len(coordinate.neighbours(base)) > 3 else on_flat_atom:
+                yield turned_about(positions, side, base, atom, math.radians(degrees))
+
+
+def superposed(positions: Floats, onto: Floats) -> Floats:
+    centred, centre = positions - positions.mean(axis=0), onto.mean(axis=0)
+    left, _, right = np.linalg.svd(centred.T @ (onto - centre))
+    right[2] *= np.sign(np.linalg.det(left @ right))
+    return np.asarray(centred @ left @ right + centre)

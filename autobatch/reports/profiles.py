@@ -1,0 +1,145 @@
+"""The energy profiles among results, for the terminal, the figure and the page."""
+
+import math
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from ase.data import chemical_symbols
+
+from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.core.errors import InputError, some
+from autobatch.core.results import PARENT, SCAN, SCAN_JUMP, SCAN_VALUE, Record
+from autobatch.core.validators import frozen_in
+from autobatch.ensemble.populations import KCAL
+from autobatch.ensemble.scan.options import KINDS
+
+MOST_TICKS = 6
+
+
+class ProfilePoint(NamedTuple):
+    value: float
+    """Å or degrees."""
+    energy: float
+    """kcal/mol above the lowest; NaN where there is none."""
+    cautions: tuple[str, ...]
+    """Its status unless it converged, and the flags that not all points have."""
+
+
+class Profile:
+    def __init__(self, first: Record) -> None:
+        structure, keys = first.structure, first.outcome.keys
+        ((numbers, _),) = frozen_in(keys[SCAN])
+        self.atoms, self.kind = [number - 1 for number in numbers], KINDS[len(numbers)]
+        self.formula = with_state(formula_of(structure), structure.charge or 0, structure.spin or 1)
+        self.name = name_of(structure) or f"{self.formula}, index {keys.get(PARENT)}"
+        self.model = str(keys.get("relax_model"))
+        self.label = "–".join(
+            f"{chemical_symbols[structure.numbers[a]]}{a + 1}" for a in self.atoms
+        )
+        self.drawn = first
+        """The lowest point that is still the input's molecule, if any is."""
+        self._found: list[tuple[float, float, tuple[str, ...]]] = []
+
+    def add(self, record: Record) -> None:
+        outcome = record.outcome
+        if not math.isfinite(value := float(outcome.keys[SCAN_VALUE])):
+            raise ValueError(value)
+        energy = outcome.energy if "relax_relative_energy" in outcome.keys else None
+        status = () if outcome.status.is_success else (outcome.status.value,)
+        self._found.append((value, math.nan if energy is None else energy, status + record.flags))
+        self.drawn = min(self.drawn, record, key=_fitness_for_drawing)
+
+    @property
+    def flags(self) -> list[str]:
+        """Those that all its points have."""
+        lists = [cautions for *_, cautions in self._found]
+        return [flag for flag in lists[0] if all(flag in each for each in lists)]
+
+    @property
+    def points(self) -> list[ProfilePoint]:
+        """By rising value."""
+        lowest = min((e for _, e, _ in self._found if not math.isnan(e)), default=0.0)
+        shared = set(self.flags)
+        return [
+            ProfilePoint(value, (energy - lowest) / KCAL, tuple(c for c in own if c not in shared))
+            for value, energy, own in sorted(self._found, key=lambda found: found[0])
+        ]
+
+    @property
+    def curve(self) -> list[ProfilePoint]:
+        """A full turn ends with its first point again."""
+        first, *_ = points = self.points
+        if len(self.atoms) < 4 or len(points) < 2:
+            return points
+        gap, step = first.value + 360 - points[-1].value, points[1].value - first.value
+        return points + [first._replace(value=first.value + 360)] * (1e-6 < gap < step + 1e-6)
+
+    @property
+    def links(self) -> list[tuple[ProfilePoint, ProfilePoint, bool]]:
+        """The neighbours that both have an energy, and whether there is a jump between them."""
+        return [
+            (one, other, SCAN_JUMP in one.cautions and SCAN_JUMP in other.cautions)
+            for one, other in pairwise(self.curve)
+            if not math.isnan(one.energy + other.energy)
+        ]
+
+    @property
+    def extremes(self) -> tuple[ProfilePoint, ProfilePoint] | None:
+        """The first of the lowest and of the highest, to the digits that are shown."""
+        if not (known := [point for point in self.points if not math.isnan(point.energy)]):
+            return None
+        lowest, highest = (f(known, key=lambda point: round(point.energy, 2)) for f in (min, max))
+        return lowest, highest
+
+    @property
+    def height(self) -> float:
+        """kcal/mol. At least 1, so that noise is drawn as noise."""
+        return max(1.0, self.extremes[1].energy if self.extremes else 0.0)
+
+    @property
+    def ticks(self) -> list[float]:
+        curve = self.curve
+        return [point.value for point in curve[:: math.ceil((len(curve) - 1) / MOST_TICKS) or 1]]
+
+    @property
+    def cautions(self) -> list[str]:
+        """Such as `scan_jump at 90°, 105°`."""
+        places: dict[str, list[str]] = {}
+        for point in self.points:
+            for caution in point.cautions:
+                places.setdefault(caution, []).append(self.kind.shown(point.value))
+        return self.flags + [f"{caution} at {some(at, 4)}" for caution, at in places.items()]
+
+
+def _fitness_for_drawing(record: Record) -> tuple[bool, float]:
+    energy = record.outcome.energy
+    return "relax_changes" in record.outcome.keys, math.inf if energy is None else energy
+
+
+class Profiles:
+    """Counts every profile, and holds the first few."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._profiles = most, dict[tuple[object, ...], Profile | None]()
+
+    def add(self, source: Path, record: Record) -> None:
+        """A scan that was refused has no points."""
+        if SCAN_VALUE not in (keys := record.outcome.keys):
+            return
+        try:
+            name = source, keys.get(PARENT), str(keys[SCAN]), keys.get("relax_job")
+            if name not in self._profiles:
+                self._profiles[name] = Profile(record) if self.count < self._most else None
+            if profile := self._profiles[name]:
+                profile.add(record)
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise InputError(f"{source}: the keys of its scan are damaged") from None
+
+    @property
+    def count(self) -> int:
+        return len(self._profiles)
+
+    @property
+    def shown(self) -> list[Profile]:
+        return list(filter(None, self._profiles.values()))

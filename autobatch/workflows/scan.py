@@ -1,0 +1,75 @@
+"""`relax scan`: a job whose studies are relaxed scans, and the figure of its profiles."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import filterfalse
+from pathlib import Path
+
+from autobatch.core.errors import SettingsError
+from autobatch.core.events import Event, Notice, Waiting
+from autobatch.core.settings import NOT_FOR_SCANS, Settings, flag
+from autobatch.core.source import Study
+from autobatch.core.structures import Structure
+from autobatch.core.validators import frozen_in
+from autobatch.ensemble.scan.options import ScanOptions
+from autobatch.io.atomic import writing
+from autobatch.io.outputs import holds_nothing, read_results
+from autobatch.reports.plot_file import MOST_PROFILES, is_plot
+from autobatch.reports.profiles import Profiles
+
+
+@dataclass(frozen=True)
+class Scan:
+    settings: Settings
+    options: ScanOptions
+
+    name = "scan"
+    activity = "Scanning"
+
+    def __post_init__(self) -> None:
+        for name in filter(lambda name: getattr(self.settings, name), NOT_FOR_SCANS):
+            raise SettingsError(f"{flag(name)} has no meaning in a scan; leave it out")
+        if self.settings.max_steps == 0:
+            raise SettingsError("a scan relaxes its points, so --max-steps must be 1 or more")
+        for entry in frozen_in(self.settings.freeze or ()):
+            if {entry.atoms, entry.atoms[::-1]}.intersection(self.options.along):
+                raise SettingsError(f"--freeze {entry} holds what --along scans; leave it out")
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return self.options.facts
+
+    def output_name(self, stem: str, mark: str, suffix: str) -> str:
+        return f"{stem}.scan{mark}{suffix}"
+
+    def studies(self, structure: Structure) -> list[Study]:
+        from autobatch.ensemble.scan.planning import scans_of
+
+        return scans_of(structure, self.options, self.settings)
+
+
+def profiles_in(outputs: Sequence[Path], most: int) -> Profiles:
+    profiles = Profiles(most)
+    for path in filterfalse(holds_nothing, outputs):
+        for record in read_results(path):
+            profiles.add(path, record)
+    return profiles
+
+
+def write_plot(path: Path, outputs: Sequence[Path], job: str) -> Iterator[Event]:
+    """The `Request` has made sure that the file may be replaced."""
+    if is_plot(path, job):
+        with writing(path):
+            path.touch()
+        return
+    yield Waiting(f"Drawing {path}")
+    from autobatch.reports.profile_figure import write_figure
+
+    profiles = profiles_in(outputs, MOST_PROFILES[path.suffix.lower()])
+    shown = profiles.shown
+    remark = f"Relaxed scans on {shown[0].model}" if shown else "No structure could be scanned"
+    if len(shown) < profiles.count:
+        part = f"the first {len(shown):,} of {profiles.count:,} profiles"
+        remark += f"; {part}"
+        yield Notice(f"{path} has {part}; a .pdf takes {MOST_PROFILES['.pdf']:,}, --summary all")
+    write_figure(path, shown, remark, job)

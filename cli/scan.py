@@ -1,0 +1,69 @@
+"""`relax scan`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autobatch.core.settings import NOT_FOR_SCANS, Settings
+
+from .command import command
+from .job import EXITS, JobOptions, with_job_options
+from .options import SETTINGS, Inputs, output_option, with_options
+from .views.jobs import show_job
+from .views.profiles import MOST_SHOWN, show_profiles
+from .views.progress import follow
+from .views.terminal import wrote
+
+app = typer.Typer()
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Scan")
+
+
+@command(
+    app,
+    [
+        "relax scan amide.xyz --along 1,2,4,5 --model gfn2-xtb",
+        "relax scan ligands.sdf --along rotatable --plot profiles.svg",
+        "relax scan dimer.xyz --along 1,4 --from 2.5 --to 5 --step 0.25",
+    ],
+    exits=EXITS,
+)
+@with_options(name for name in SETTINGS if name not in NOT_FOR_SCANS)
+@with_job_options
+def scan(
+    inputs: Inputs,
+    settings: Settings,
+    job: JobOptions,
+    along: Annotated[
+        list[str],
+        _option("--along", "ATOMS", "Two to four atoms from 1, or rotatable; each is a profile."),
+    ],
+    output: Annotated[str | None, output_option("scan")] = None,
+    step: Annotated[
+        float | None, _option("--step", "S", "15° for a dihedral, 5° or 0.1 Å unless given.")
+    ] = None,
+    first: Annotated[
+        float | None, _option("--from", "X", "Degrees or Å. A dihedral makes a full turn from 0.")
+    ] = None,
+    last: Annotated[
+        float | None, _option("--to", "X", "For a distance or angle, give either or both.")
+    ] = None,
+    plot: Annotated[
+        Path | None, _option("--plot", "FILE", "Draw the profiles as .svg, .png or .pdf.")
+    ] = None,
+) -> None:
+    """Find the lowest energy profile along a coordinate. The same command resumes."""
+    from autobatch.ensemble.scan.options import ScanOptions
+    from autobatch.workflows.scan import Scan, profiles_in, write_plot
+
+    method = Scan(settings, ScanOptions.of(along, step, first, last))
+    report = job.run(inputs, output, settings, method, plot=plot)
+    outputs = [Path(each["output"]) for each in report["outputs"]]
+    show_job(report, lambda: show_profiles(profiles_in(outputs, MOST_SHOWN)))
+    if plot is not None:
+        follow(write_plot(plot, outputs, report["job"]))
+        wrote(plot)
+    job.end(report)

@@ -1,0 +1,84 @@
+"""Energy profiles on the terminal: a line for each, and every point if there are few."""
+
+import math
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from autobatch.core.results import SCAN_JUMP
+
+from .columns import figures, joined, texts
+from .terminal import say, stdout
+
+if TYPE_CHECKING:
+    from autobatch.reports.profiles import Profile, Profiles
+
+MOST_SHOWN = 40
+MOST_POINTS = 50
+"""In all, up to which each gets a row."""
+WIDTH = 24
+"""Of a bar, and of a whole profile on one line."""
+_LEVELS, _EIGHTHS = "▁▂▃▄▅▆▇█", " ▏▎▍▌▋▊▉"
+
+
+def show_profiles(profiles: "Profiles") -> None:
+    if not (shown := profiles.shown):
+        return
+    if sum(len(profile.points) for profile in shown) <= MOST_POINTS:
+        for profile in shown:
+            _show_points(profile)
+    else:
+        _show_lines(shown)
+    if profiles.count > len(shown):
+        say(f"and {profiles.count - len(shown):,} more; --summary lists them all", stdout)
+    if any(SCAN_JUMP in point.cautions for profile in shown for point in profile.points):
+        note = "the profile passes into another valley there, and the true barrier is higher."
+        say(Text(f"{SCAN_JUMP}: {note}", "dim"), stdout)
+
+
+def _show_points(profile: "Profile") -> None:
+    points, kind = profile.points, profile.kind
+    stdout.print()
+    heading = Text.assemble((profile.name, "bold"), f", {kind.noun} {profile.label}")
+    say(heading + Text("".join(f", {flag}" for flag in profile.flags), "yellow"), stdout)
+    columns = [
+        figures(kind.noun.capitalize(), [kind.shown(point.value) for point in points]),
+        figures("kcal/mol", ["" if math.isnan(p.energy) else f"{p.energy:.2f}" for p in points]),
+        texts("", [_bar(share) for share in _shares(profile)]),
+        texts("", [", ".join(point.cautions) for point in points], 32),
+    ]
+    stdout.print(joined(columns))
+
+
+def _show_lines(profiles: list["Profile"]) -> None:
+    ends = [(profile.kind, profile.extremes) for profile in profiles]
+    columns = [
+        texts("Name", [profile.name for profile in profiles], max(12, stdout.width - 68)),
+        texts("Along", [profile.label for profile in profiles]),
+        figures("Lowest", [kind.shown(found[0].value) if found else "" for kind, found in ends]),
+        figures("Height", [f"{found[1].energy:.2f}" if found else "" for _, found in ends]),
+        texts("Profile", [_sparkline(_shares(profile)) for profile in profiles]),
+    ]
+    stdout.print(joined(columns))
+    say(Text("Height: kcal/mol from the lowest point to the highest.", "dim"), stdout)
+    for profile in (profile for profile in profiles if profile.cautions):
+        say(
+            Text(f"{profile.name}, {profile.label}: {'; '.join(profile.cautions)}", "yellow"),
+            stdout,
+        )
+
+
+def _shares(profile: "Profile") -> list[float]:
+    height = profile.height
+    return [min(point.energy / height, 1.0) for point in profile.points]
+
+
+def _bar(share: float) -> str:
+    whole, part = divmod(0 if math.isnan(share) else round(8 * WIDTH * share), 8)
+    return "█" * whole + _EIGHTHS[part]
+
+
+def _sparkline(shares: list[float]) -> str:
+    width = min(len(shares), WIDTH)
+    sampled = (shares[len(shares) * k // width] for k in range(width))
+    return "".join(" " if math.isnan(share) else _LEVELS[round(7 * share)] for share in sampled)

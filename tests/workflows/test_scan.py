@@ -1,0 +1,161 @@
+"""`relax scan`, against ASE's constrained minima and what symmetry demands."""
+
+import csv
+from pathlib import Path
+from xml.etree import ElementTree
+
+import ase.io
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import molecule
+from ase.constraints import FixAtoms, FixInternals
+from ase.optimize import BFGS
+from chemistry import column, structure_of
+from samples import ROOT, assert_same_results
+from tblite.ase import TBLite
+
+import autobatch
+from autobatch.ensemble.scan.study import RelaxedScan
+
+XTB = "--model", "gfn2-xtb"
+NAME = r"$\frac{1}$ <script>"
+
+
+def scanned(relax, molecules, *options, status=0):
+    ase.io.write("in.xyz", molecules)
+    done = relax("scan", "in.xyz", *XTB, *options)
+    assert done.returncode == status, done.stderr
+    return ase.io.read("in.scan.xyz", ":")
+
+
+def built(smiles):
+    structure = structure_of(smiles)
+    return Atoms(structure.numbers, structure.positions)
+
+
+def test_a_profile_is_ases_and_shows_everywhere(relax):
+    peroxide = molecule("H2O2")
+    peroxide.info["name"] = NAME
+    options = "--along", "3,1,2,4", "--step", 60
+    points = scanned(relax, peroxide, *options)
+    assert column(points, "scan_value") == list(range(0, 360, 60))
+    assert (set(column(points, "scan")), set(column(points, "flags"))) == ({"3,1,2,4"}, {None})
+    assert min(column(points, "relative_energy")) == 0
+    for point in points[1::2]:
+        reference = peroxide.copy()
+        reference.set_dihedral(2, 0, 1, 3, point.info["relax_scan_value"])
+        reference.constraints = [FixInternals(dihedrals_deg=[[None, [2, 0, 1, 3]]])]
+        reference.calc = TBLite(accuracy=0.1, verbosity=0)
+        assert BFGS(reference, logfile=None).run(0.01)
+        assert point.get_potential_energy() == pytest.approx(
+            reference.get_potential_energy(), abs=2e-4
+        )
+
+    again = relax("scan", "in.xyz", *XTB, *options, "--plot", "p.svg", "--summary", "p.csv")
+    assert "up to date" in again.stderr and "240°" in again.stdout and NAME in again.stdout
+    assert NAME in list(ElementTree.parse("p.svg").getroot().itertext())
+    rows = list(csv.DictReader(Path("p.csv").read_text().splitlines()))
+    assert [float(row["relax_relative_energy"]) for row in rows] == column(
+        points, "relative_energy"
+    )
+    assert relax("report", "in.scan.xyz").returncode == 0
+    page = Path("report.html").read_text()
+    assert page.count("<circle") == 7 and "<script" not in page and "Population" not in page
+
+
+@pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.pdf", b"%PDF")])
+def test_a_figure_replaces_only_a_figure_of_a_scan(relax, name, start):
+    Path(name).write_bytes(start + b" of the user's")
+    ase.io.write("in.xyz", molecule("H2"))
+    command = "scan", "in.xyz", *XTB, "--along", "1,2", "--from", 0.7, "--to", 0.8, "--plot"
+    assert "must end in" in relax(*command, "p.jpg").stderr
+    assert "--overwrite" in relax(*command, name).stderr and not Path("in.scan.xyz").exists()
+    assert relax(*command, name, "--overwrite").returncode == 0
+    first = Path(name).read_bytes()
+    assert relax(*command, name, "--step", 0.05, "-o", "finer.xyz").returncode == 0
+    assert first.startswith(start) and Path(name).read_bytes() != first
+
+
+def test_an_amide_gets_the_valley_of_its_mirror_image(relax):
+    """A plain relaxation at 285° ends 10 kcal/mol above that at 75°."""
+    low, high = ase.io.read(ROOT / "tests/fixtures/faults/amide_75_285.traj", ":")
+    ase.io.write("high.traj", high)
+    options = "--along", "1,2,4,5", "--from", 285, "--to", 285, "-o", "scan.xyz"
+    assert relax("scan", "high.traj", *XTB, *options).returncode == 0
+    point, (image,) = ase.io.read("scan.xyz"), autobatch.relax([low], "gfn2-xtb")
+    assert point.get_dihedral(0, 1, 3, 4) == pytest.approx(285, abs=0.03)
+    assert point.get_potential_energy() == pytest.approx(image.get_potential_energy(), abs=0.004)
+
+
+def test_a_jump_is_flagged_and_the_start_does_not_matter(relax):
+    formamide, turned = built("O=CN"), built("O=CN")
+    turned.rotate_dihedral(0, 1, 2, 4, 170, indices=[4, 5])
+    points = scanned(relax, [formamide, turned], "--along", "1,2,3,5", "--step", 36)
+    one, other = np.reshape(column(points, "relative_energy"), (2, 10))
+    assert one == pytest.approx(other, abs=0.05)
+    assert one[1:] == pytest.approx(one[:0:-1], abs=0.01)
+    jumps = [p.info["relax_scan_value"] for p in points[:10] if "relax_flags" in p.info]
+    assert jumps == [72, 108, 252, 288] and set(column(points, "flags")) == {None, "scan_jump"}
+
+
+def test_a_hydroxyl_group_finds_its_hydrogen_bond(relax):
+    away, towards = built("OCC=O"), built("OCC=O")
+    away.set_dihedral(2, 1, 0, 4, 180)
+    towards.set_dihedral(2, 1, 0, 4, 10)
+    points = scanned(relax, [away, towards], "--along", "rotatable", "--from", 0, "--to", 0)
+    one, other = (point.get_potential_energy() for point in points)
+    assert one == pytest.approx(other, abs=0.002)
+
+
+def test_a_ring_is_not_torn(relax):
+    points = scanned(relax, built("C1CCO1"), "--along", "1,2,3,4", "--step", 30, status=3)
+    reached = [point for point in points if point.calc is not None]
+    assert {0, 30, 330} <= set(column(reached, "scan_value")) and len(points) == 12
+    assert all(p.get_distance(k, (k + 1) % 4) < 1.8 for p in reached for k in range(4))
+    assert points[6].info["relax_flags"] == "out_of_reach"
+    assert "--from" in points[6].info["relax_reason"]
+
+
+def test_a_stretch_keeps_what_else_is_held_and_flags_its_bond(relax):
+    water = molecule("H2O")
+    water.constraints = [FixAtoms([0])]
+    options = "--along", "1,2", "--to", 1.6, "--step", 0.2, "--freeze", "2,1,3"
+    points = scanned(relax, water, *options)
+    assert [p.get_distance(0, 1) for p in points] == pytest.approx([1, 1.2, 1.4, 1.6], abs=5e-4)
+    assert column(points, "flags") == [None, None, "bonds_changed", "bonds_changed"]
+    for point in points:
+        assert point.get_angle(1, 0, 2) == pytest.approx(water.get_angle(1, 0, 2), abs=0.03)
+        assert point.positions[0] == pytest.approx(water.positions[0], abs=1e-8)
+
+
+def test_a_straight_molecule_bends(relax):
+    points = scanned(relax, molecule("CO2"), "--along", "2,1,3", "--to", 170)
+    assert [p.get_angle(1, 0, 2) for p in points] == pytest.approx([180, 175, 170], abs=0.03)
+
+
+def test_each_refusal_costs_only_its_own_profile(relax):
+    molecules = [molecule("H2O"), molecule("C2H2"), molecule("H2O2")]
+    options = "--along", "3,1,2,4", "--along", "rotatable", "--step", 180
+    water, ethyne, *points = scanned(relax, molecules, *options, status=3)
+    assert "names atom 4" in water.info["relax_reason"] and "in line" in ethyne.info["relax_reason"]
+    assert column(points, "status") == ["converged"] * 2
+    done = relax("scan", "in.xyz", *XTB, "--along", "rotatable", "-o", "none.xyz")
+    assert done.returncode == 3 and "no rotatable bond" in done.stderr
+
+
+def test_an_interrupted_scan_resumes(relax, monkeypatch):
+    options = "--along", "3,1,2,4", "--step", 20, "--from", 80, "--to", 160
+    whole = scanned(relax, molecule("H2O2"), *options)
+    propose, rounds = RelaxedScan.propose, iter(range(2))
+
+    def breaking(self):
+        if next(rounds, None) is None:
+            raise SystemExit
+        return propose(self)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(RelaxedScan, "propose", breaking)
+        relax("scan", "in.xyz", *XTB, *options, "-o", "cut.xyz")
+    assert "Resuming" in relax("scan", "in.xyz", *XTB, *options, "-o", "cut.xyz").stderr
+    assert_same_results(ase.io.read("cut.xyz", ":"), whole)
