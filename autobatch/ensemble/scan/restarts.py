@@ -62,7 +62,7 @@ class Restarts:
     def take(self, found: list[tuple[Restart, ScanPoint | None]]) -> None:
         envelope = self.envelope
         points = [(restart.place, point) for restart, point in found if point]
-        self.ends |= {restart: point and point.energy for restart, point in found}
+        self.ends |= {restart: point.energy if point else None for restart, point in found}
         for place, point in points:
             envelope.offer(place, point)
         around = {envelope.grid.beside(place, way) for place, _ in points for way in (-1, 1)}
