@@ -27,12 +27,9 @@ from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.periodic import images_within, lattice_of
 from autobatch.chem.stereo import Sites
 from autobatch.core.errors import one_line
+from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.core.results import Record
 from autobatch.core.structures import Bools, Floats, Ints, Structure
-
-BONDS_CHANGED, SEPARATED, STEREO_CHANGED = "bonds_changed", "separated", "stereo_changed"
-CHANGES_UNKNOWN = "changes_unknown"
-"""The flag of a result on which the comparison itself failed."""
 
 LEAST_CHANGE, LEAST_CHANGE_AT_METAL = 0.2, 0.5
 """Å that a distance must change, besides crossing the limit for a bond."""

@@ -10,23 +10,22 @@ from autobatch.chem import geometry
 from autobatch.chem.completeness import incomplete
 from autobatch.chem.constraints import constrain
 from autobatch.chem.elements import D3_ELEMENTS, RADON
-from autobatch.chem.hydrogens import MISSING_HYDROGENS, lacks_hydrogens
+from autobatch.chem.hydrogens import lacks_hydrogens
 from autobatch.chem.lanthanides import f_electrons, unpaired_f_electrons, valence_multiplicity
 from autobatch.chem.screening import Screening, screen
-from autobatch.core.settings import Settings
-from autobatch.core.structures import (
+from autobatch.core.flags import (
+    CHARGE_IGNORED,
     D3_UNCERTAIN,
     F_IN_CORE,
-    MOST_ATOMS,
+    LOOKS_LIKE_BOHR,
+    MISSING_HYDROGENS,
+    PERIODIC_ON_MOLECULAR,
     SPIN_UNPOLARISED,
-    Structure,
-    in_passes,
 )
+from autobatch.core.settings import Settings
+from autobatch.core.structures import MOST_ATOMS, Structure, in_passes
 
 ATOMS_AT_ONCE = 8000
-CHARGE_IGNORED = "charge_ignored"
-LOOKS_LIKE_BOHR = "looks_like_bohr"
-PERIODIC_ON_MOLECULAR = "periodic_on_molecular_model"
 LARGEST_HESSIAN = 1000
 """Atoms. Its memory grows with their square, to about 2 GB."""
 

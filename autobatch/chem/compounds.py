@@ -13,27 +13,21 @@ from autobatch.chem.bonds import find_bonds, fragments
 from autobatch.chem.configurations import MOST_ISOMERS, TooManyIsomers, configurations
 from autobatch.chem.constraints import carries_constraints, release
 from autobatch.chem.elements import METAL
-from autobatch.chem.hydrogens import MISSING_HYDROGENS, NO_HYDROGENS
+from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.chem.names import name_of, title_of
 from autobatch.chem.perception import perceive
+from autobatch.core.flags import LOOKS_LIKE_BOHR, MISSING_HYDROGENS, SPIN_ASSUMED, STEREO_ENUMERATED
 from autobatch.core.settings import Settings
 from autobatch.core.source import Unsuitable
-from autobatch.core.structures import (
-    MOLBLOCK,
-    SPIN_ASSUMED,
-    STEREO_ENUMERATED,
-    Floats,
-    Ints,
-    Structure,
-)
+from autobatch.core.structures import MOLBLOCK, Floats, Ints, Structure
 
 MOST_ATOMS = 300
 """With hydrogens."""
 
 _INSTEAD = "give your own conformers of it to `relax run` and `relax rank`"
 _MISTAKES = {
-    checks.LOOKS_LIKE_BOHR: "its coordinates look like bohr; multiply them by 0.529177",
+    LOOKS_LIKE_BOHR: "its coordinates look like bohr; multiply them by 0.529177",
     MISSING_HYDROGENS: "its geometry has open valences that its charge and spin do not explain; "
     "add the hydrogens, state the charge, or give its SMILES",
 }

@@ -13,7 +13,6 @@ from autobatch.chem.neighbours import Neighbours
 from autobatch.chem.periodic import images_within, lattice_of
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 
-MISSING_HYDROGENS = "missing_hydrogens"
 NO_HYDROGENS = "it lacks hydrogens"
 """How the reason begins, in a format whose structures are rejected for it. Outputs rely on it."""
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autobatch.chem.periodic import lattice_of, minimum_image, minimum_image_shifts
+from autobatch.core.flags import DIHEDRAL_UNDEFINED, IMAGE_CHANGED
 from autobatch.core.results import Record
 from autobatch.core.structures import Bools, FixedInternal, Floats, Ints, Structure
-
-DIHEDRAL_UNDEFINED, IMAGE_CHANGED = "dihedral_undefined", "nearest_image_changed"
 
 MET = 5e-4
 """Å or rad. A value this close to its target is held."""

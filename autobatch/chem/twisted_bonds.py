@@ -13,7 +13,8 @@ from autobatch.chem.bonds import find_bonds, stretches
 from autobatch.chem.dihedrals import dihedrals
 from autobatch.chem.internal_coordinates import MET, InternalCoordinate
 from autobatch.chem.periodic import lattice_of, minimum_image
-from autobatch.core.results import NEEDS_SCAN, Record
+from autobatch.core.flags import NEEDS_SCAN
+from autobatch.core.results import Record
 from autobatch.core.structures import FixedInternal, Floats, Ints
 
 TWISTED = math.radians(35)

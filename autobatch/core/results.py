@@ -9,14 +9,6 @@ from autobatch.core.keys import set_state
 from autobatch.core.provenance import Provenance
 from autobatch.core.structures import Floats, Structure
 
-SADDLE = "saddle"
-CURVATURE_UNKNOWN = "curvature_unknown"
-IMAGINARY = "slightly_imaginary"
-FREQUENCIES_UNCERTAIN = "frequencies_uncertain"
-CELL_FIXED = "cell_fixed"
-"""The flags of an outcome. The last is for a slab or wire in a run that relaxes cells."""
-NEEDS_SCAN = "needs_scan"
-"""The flag of a held twist that may have left a substituent behind."""
 LOWEST_FREQUENCY = "relax_lowest_frequency"
 FREQUENCIES = "relax_frequencies"
 """The keys for them in cm⁻¹, negative if imaginary."""
@@ -37,11 +29,6 @@ SCAN, SCAN_VALUE = "relax_scan", "relax_scan_value"
 COMPLETENESS, DISCARDED = "relax_completeness", "relax_discarded"
 """The keys of a search: the estimated share of the population that it found, and how many of its
 starts ended as another molecule."""
-SEARCH_INCOMPLETE, OTHER_STEREOISOMERS = "search_incomplete", "other_stereoisomers"
-"""Its flags: that it stopped short, and that its input stands for isomers that it did not seek."""
-SCAN_JUMP, SCAN_UNSETTLED, OUT_OF_REACH = "scan_jump", "scan_unsettled", "out_of_reach"
-"""Its flags: that the next point lies in another valley, that restarts still lowered the profile
-when they ran out, and that a ring cannot take the value."""
 TOO_HIGH, NEAR_KNOWN = "given up, as too high", "given up, as near a known minimum"
 OUT_OF_EVALUATIONS = "out of evaluations"
 """The reasons for which a `StopRule` ends a start."""

@@ -13,18 +13,6 @@ type Bools = NDArray[np.bool_]
 
 MOST_ATOMS = 1_000_000
 """In one structure."""
-CONVERTED = "converted_units"
-"""The flag of a structure whose file gave its coordinates in a unit other than Å."""
-SPIN_ASSUMED = "spin_assumed"
-"""The flag of one whose input marks several unpaired electrons, but not how they couple."""
-STEREO_ENUMERATED = "stereo_enumerated"
-"""The flag of one of the stereoisomers that a SMILES or drawing left open."""
-SPIN_UNPOLARISED, F_IN_CORE, D3_UNCERTAIN = "spin_unpolarised", "f_in_core", "d3_beyond_radon"
-"""The flags for limits of a model that touch all conformers of a molecule alike."""
-UNFINISHED = "unfinished_input"
-"""The flag of a step from the log of a job that was killed or did not converge."""
-ASYMMETRIC_UNIT = "asymmetric_unit"
-"""The flag of a part of a crystal's cell, which is taken for a molecule."""
 MASSES = "masses"
 """The name of ASE's array of them, which is how a structure carries its isotopes."""
 MOLBLOCK = "sdf_molblock"

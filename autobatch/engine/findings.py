@@ -4,32 +4,34 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from autobatch.chem import checks
-from autobatch.chem.hydrogens import MISSING_HYDROGENS
 from autobatch.core.events import Notice
-from autobatch.core.settings import Settings
-from autobatch.core.structures import (
+from autobatch.core.flags import (
     ASYMMETRIC_UNIT,
+    CHARGE_IGNORED,
     CONVERTED,
     D3_UNCERTAIN,
     F_IN_CORE,
+    LOOKS_LIKE_BOHR,
+    MISSING_HYDROGENS,
+    PERIODIC_ON_MOLECULAR,
     SPIN_ASSUMED,
     SPIN_UNPOLARISED,
     STEREO_ENUMERATED,
     UNFINISHED,
-    Structure,
 )
+from autobatch.core.settings import Settings
+from autobatch.core.structures import Structure
 from autobatch.io.journal.studies import is_first_start
 from autobatch.potentials.models import Model
 
 MOST_CAUSES = 10
 
 _CAUTIONS = {
-    checks.CHARGE_IGNORED: "{model} does not see charge or spin, so it treats {these} as neutral "
+    CHARGE_IGNORED: "{model} does not see charge or spin, so it treats {these} as neutral "
     "closed shells, flagged {flag}. OrbMol sees both: --model orbmol-v2",
-    checks.LOOKS_LIKE_BOHR: "the coordinates of {these} look like bohr, not ångström; flagged "
+    LOOKS_LIKE_BOHR: "the coordinates of {these} look like bohr, not ångström; flagged "
     "{flag}. If they are, multiply them by 0.529177",
-    checks.PERIODIC_ON_MOLECULAR: "{model} was made for molecules, and gets a periodic cell in "
+    PERIODIC_ON_MOLECULAR: "{model} was made for molecules, and gets a periodic cell in "
     "{these}; flagged {flag}. For crystals, use orb-v3 or 7net-0",
     SPIN_UNPOLARISED: "{model} has no spin polarisation, so the energies of {these} are too "
     "high beside those of lower multiplicities; flagged {flag}. Compare spin states with DFT",

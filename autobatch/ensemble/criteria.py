@@ -5,25 +5,23 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from autobatch.core.errors import SettingsError
-from autobatch.core.results import (
+from autobatch.core.flags import (
+    ASYMMETRIC_UNIT,
     CELL_FIXED,
+    CONVERTED,
     CURVATURE_UNKNOWN,
+    D3_UNCERTAIN,
+    F_IN_CORE,
     FREQUENCIES_UNCERTAIN,
     IMAGINARY,
     OTHER_STEREOISOMERS,
     SEARCH_INCOMPLETE,
-)
-from autobatch.core.settings import ROOM_TEMPERATURE, flag
-from autobatch.core.structures import (
-    ASYMMETRIC_UNIT,
-    CONVERTED,
-    D3_UNCERTAIN,
-    F_IN_CORE,
     SPIN_ASSUMED,
     SPIN_UNPOLARISED,
     STEREO_ENUMERATED,
     UNFINISHED,
 )
+from autobatch.core.settings import ROOM_TEMPERATURE, flag
 
 EVERY_FLAG = "all"
 HARMLESS = frozenset((CONVERTED, SPIN_ASSUMED, CELL_FIXED, CURVATURE_UNKNOWN))

@@ -17,8 +17,9 @@ import numpy as np
 
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of
+from autobatch.core.flags import SADDLE
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import GIBBS, LOWEST_FREQUENCY, SADDLE, Record, Status
+from autobatch.core.results import GIBBS, LOWEST_FREQUENCY, Record, Status
 from autobatch.core.structures import Floats, Ints, Structure
 from autobatch.ensemble.conformers import Conformer, LevelOfTheory, fingerprint
 from autobatch.ensemble.criteria import RankingCriteria

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autobatch.core.structures import ASYMMETRIC_UNIT, Floats, Structure
+from autobatch.core.flags import ASYMMETRIC_UNIT
+from autobatch.core.structures import Floats, Structure
 
 
 def cell_of(parameters: Sequence[float]) -> Floats:

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autobatch.core.errors import InputError
-from autobatch.core.structures import SPIN_ASSUMED, Structure
+from autobatch.core.flags import SPIN_ASSUMED
+from autobatch.core.structures import Structure
 from autobatch.io.lines import numbered, whole
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from autobatch.core.results import CELL_FIXED, SADDLE, Frame, Outcome, Status
+from autobatch.core.flags import CELL_FIXED, SADDLE
+from autobatch.core.results import Frame, Outcome, Status
 from autobatch.core.structures import Floats
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.iterate import Condition, LowestPoint, Point

@@ -11,12 +11,12 @@ from ase.data import chemical_symbols
 
 from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.core.errors import InputError
+from autobatch.core.flags import SEARCH_INCOMPLETE
 from autobatch.core.results import (
     COMPLETENESS,
     DISCARDED,
     GIBBS,
     GROUP,
-    SEARCH_INCOMPLETE,
     TEMPERATURE,
     TOTAL_EVALUATIONS,
     Record,

@@ -9,7 +9,8 @@ from ase.data import chemical_symbols
 
 from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.core.errors import InputError, some
-from autobatch.core.results import PARENT, SCAN, SCAN_JUMP, SCAN_VALUE, Record
+from autobatch.core.flags import SCAN_JUMP
+from autobatch.core.results import PARENT, SCAN, SCAN_VALUE, Record
 from autobatch.core.validators import frozen_in
 from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan.options import KINDS

@@ -40,8 +40,7 @@ def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
 
 
 def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteria") -> None:
-    from autobatch.core.results import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE
-    from autobatch.core.structures import STEREO_ENUMERATED
+    from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
 
     if not (groups := list(islice(searched, MOST_GROUPS))):
         return

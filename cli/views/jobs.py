@@ -8,7 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from autobatch.core.errors import some
-from autobatch.core.results import NEEDS_SCAN
+from autobatch.core.flags import NEEDS_SCAN
 
 from .passes import Report, passes_table, workers_table
 from .terminal import duration, new_table, plural, printable, say, stderr, stdout, warn, wrote

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from autobatch.core.results import SCAN_JUMP
+from autobatch.core.flags import SCAN_JUMP
 
 from .columns import figures, joined, texts
 from .terminal import say, stdout

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple, Self
 
-from autobatch.chem.internal_coordinates import DIHEDRAL_UNDEFINED
+from autobatch.core.flags import DIHEDRAL_UNDEFINED
 from autobatch.core.structures import Floats
 from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan import starts

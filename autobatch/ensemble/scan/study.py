@@ -4,16 +4,23 @@ from dataclasses import replace
 from functools import cached_property
 
 from autobatch.chem import changes
-from autobatch.chem.internal_coordinates import DIHEDRAL_UNDEFINED, MET
+from autobatch.chem.internal_coordinates import MET
 from autobatch.chem.names import formula_of, name_of
 from autobatch.chem.twisted_bonds import flag_twisted_bonds
-from autobatch.core.results import (
-    GROUP,
+from autobatch.core.flags import (
+    BONDS_CHANGED,
+    CHANGES_UNKNOWN,
+    DIHEDRAL_UNDEFINED,
     NEEDS_SCAN,
     OUT_OF_REACH,
-    SCAN,
     SCAN_JUMP,
     SCAN_UNSETTLED,
+    SEPARATED,
+    STEREO_CHANGED,
+)
+from autobatch.core.results import (
+    GROUP,
+    SCAN,
     SCAN_VALUE,
     TOTAL_EVALUATIONS,
     Outcome,
@@ -32,8 +39,8 @@ MOST_STARTS = 20
 """For each point of the grid."""
 
 _RESTART, _CHANGES = "relax_restart", "relax_changes"
-_REACTIONS = {changes.BONDS_CHANGED, changes.STEREO_CHANGED}
-_OF_ONE_STEP = _REACTIONS | {changes.SEPARATED, changes.CHANGES_UNKNOWN, NEEDS_SCAN}
+_REACTIONS = {BONDS_CHANGED, STEREO_CHANGED}
+_OF_ONE_STEP = _REACTIONS | {SEPARATED, CHANGES_UNKNOWN, NEEDS_SCAN}
 """The flags that compare a result with its start, where the input is what matters."""
 
 

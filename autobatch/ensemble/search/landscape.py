@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from ase import units
 
-from autobatch.chem.changes import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.chem.dihedrals import largest_turns
+from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.core.results import OUT_OF_EVALUATIONS, TOO_HIGH, Record, Status
 from autobatch.core.structures import Floats, KnownMinima, StopRule
 from autobatch.ensemble.populations import KCAL

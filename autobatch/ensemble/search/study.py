@@ -9,16 +9,13 @@ from pathlib import Path
 import numpy as np
 from rdkit import Chem
 
-from autobatch.chem.changes import BONDS_CHANGED
 from autobatch.chem.compounds import Compound
 from autobatch.chem.names import name_of
+from autobatch.core.flags import BONDS_CHANGED, OTHER_STEREOISOMERS, SADDLE, SEARCH_INCOMPLETE
 from autobatch.core.results import (
     COMPLETENESS,
     DISCARDED,
     GIBBS,
-    OTHER_STEREOISOMERS,
-    SADDLE,
-    SEARCH_INCOMPLETE,
     TOTAL_EVALUATIONS,
     Outcome,
     Record,

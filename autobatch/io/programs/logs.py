@@ -12,7 +12,8 @@ from ase.io.gaussian import read_gaussian_out
 
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES
 from autobatch.core.errors import one_line
-from autobatch.core.structures import UNFINISHED, Structure
+from autobatch.core.flags import UNFINISHED
+from autobatch.core.structures import Structure
 from autobatch.io.lines import BadLine, Line, each_read, numbered, real
 from autobatch.io.programs import orca
 from autobatch.io.programs.molecule import StatedMolecule

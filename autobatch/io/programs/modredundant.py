@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from autobatch.core.structures import CONVERTED
+from autobatch.core.flags import CONVERTED
 from autobatch.io.lines import Line, real
 from autobatch.io.programs.molecule import DUMMY, StatedMolecule
 

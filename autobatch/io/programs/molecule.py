@@ -14,7 +14,8 @@ from ase.data import atomic_numbers, chemical_symbols
 from autobatch.chem.bonds import find_bonds
 from autobatch.chem.constraints import UNSUPPORTED
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, isotope_masses
-from autobatch.core.structures import CONVERTED, Floats, Structure
+from autobatch.core.flags import CONVERTED
+from autobatch.core.structures import Floats, Structure
 from autobatch.io.atoms import as_read
 
 DUMMY, GHOST = -1, 0

@@ -14,10 +14,11 @@ from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.isotopes import isotope_masses, mass_numbers, set_isotopes
 from autobatch.chem.names import formula_of, name_of, ranked_title, title_of
 from autobatch.core.errors import InputError, one_line
+from autobatch.core.flags import SPIN_ASSUMED
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import GROUP, Record
-from autobatch.core.structures import MASSES, MOLBLOCK, MOST_ATOMS, SPIN_ASSUMED, Ints, Structure
+from autobatch.core.structures import MASSES, MOLBLOCK, MOST_ATOMS, Ints, Structure
 from autobatch.io.conventions import (
     CONSTRAINTS,
     DRAWING,

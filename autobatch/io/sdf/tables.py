@@ -7,12 +7,12 @@ import numpy as np
 from rdkit import Chem, rdBase
 
 from autobatch.chem.bonds import find_bonds, stretches
-from autobatch.chem.changes import BONDS_CHANGED, STEREO_CHANGED, STRETCHED
+from autobatch.chem.changes import STRETCHED
 from autobatch.chem.elements import METAL
-from autobatch.chem.hydrogens import MISSING_HYDROGENS
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.perception import perceive, with_single_bonds
 from autobatch.chem.periodic import lattice_of
+from autobatch.core.flags import BONDS_CHANGED, MISSING_HYDROGENS, STEREO_CHANGED
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats, Ints
 from autobatch.io.sdf.molblock import bonds_of

@@ -12,10 +12,11 @@ from ase.data import chemical_symbols
 from ase.units import Bohr
 
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
+from autobatch.core.flags import CONVERTED
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
-from autobatch.core.structures import CONVERTED, MOST_ATOMS, Bools, Floats, Structure
+from autobatch.core.structures import MOST_ATOMS, Bools, Floats, Structure
 from autobatch.io.conventions import (
     CONSTRAINTS,
     arrays_as_keys,

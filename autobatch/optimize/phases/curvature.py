@@ -5,7 +5,7 @@ from abc import ABC
 import numpy as np
 from torch import Tensor
 
-from autobatch.core.results import CURVATURE_UNKNOWN
+from autobatch.core.flags import CURVATURE_UNKNOWN
 from autobatch.core.rows import padded, upload
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.bucket import HostState

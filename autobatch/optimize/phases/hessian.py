@@ -7,15 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from autobatch.chem.symmetry import is_linear
-from autobatch.core.results import (
-    CURVATURE_UNKNOWN,
-    FREQUENCIES,
-    FREQUENCIES_UNCERTAIN,
-    IMAGINARY,
-    LOWEST_FREQUENCY,
-    SADDLE,
-    Outcome,
-)
+from autobatch.core.flags import CURVATURE_UNKNOWN, FREQUENCIES_UNCERTAIN, IMAGINARY, SADDLE
+from autobatch.core.results import FREQUENCIES, LOWEST_FREQUENCY, Outcome
 from autobatch.core.rows import Rows, download, padded, upload
 from autobatch.core.structures import Floats, Ints
 from autobatch.optimize.bucket import Bucket, HostState

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from autobatch.core.results import CURVATURE_UNKNOWN, LOWEST_FREQUENCY, NOISE, SADDLE, Outcome
+from autobatch.core.flags import CURVATURE_UNKNOWN, SADDLE
+from autobatch.core.results import LOWEST_FREQUENCY, NOISE, Outcome
 from autobatch.core.rows import upload
 from autobatch.core.structures import Ints
 from autobatch.optimize.bucket import Bucket
