@@ -11,7 +11,7 @@ from ase import Atoms
 
 from autobatch.core.errors import InputError, OutputError, WouldReplace
 from autobatch.core.events import Notice, Step, drained
-from autobatch.core.provenance import Provenance
+from autobatch.core.provenance import ANY_JOB, Provenance
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure
@@ -68,8 +68,7 @@ def search(
     with tempfile.TemporaryDirectory() as folder:
         pair = Pair(source, Path(folder, "conformers.db"))
         drained(Job(Request(inputs=pair, settings=method.settings, method=method)).run(), _warn)
-        # Each record's own keys override those of the job, so any will do.
-        return [to_atoms(record, Provenance({"model": ""})) for record in read_results(pair.output)]
+        return [to_atoms(record, ANY_JOB) for record in read_results(pair.output)]
 
 
 class _Molecules:

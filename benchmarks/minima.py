@@ -12,7 +12,8 @@ from ase import Atoms
 from ase.vibrations import Vibrations
 from scipy.linalg import null_space
 
-from autobatch.core.results import LOWEST_FREQUENCY, NOISE
+from autobatch.core.result_keys import LOWEST_FREQUENCY
+from autobatch.core.results import NOISE
 from autobatch.core.structures import Floats
 from autobatch.optimize import Optimizer
 from autobatch.optimize.normal_modes import wavenumbers

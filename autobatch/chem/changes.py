@@ -28,6 +28,7 @@ from autobatch.chem.periodic import images_within, lattice_of
 from autobatch.chem.stereo import Sites
 from autobatch.core.errors import one_line
 from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
+from autobatch.core.result_keys import CHANGES
 from autobatch.core.results import Record
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 
@@ -83,7 +84,7 @@ def _flag_isolating_faults(records: Sequence[Record]) -> None:
         else:
             outcome = records[0].outcome
             outcome.flags += (CHANGES_UNKNOWN,)
-            outcome.keys["relax_changes"] = f"not compared with the input: {one_line(error)}"
+            outcome.keys[CHANGES] = f"not compared with the input: {one_line(error)}"
 
 
 def _flag_together(records: Sequence[Record]) -> None:
@@ -158,7 +159,7 @@ def flag_one(record: Record, twisted: Sequence[int] = ()) -> int:
     )
     if found := [finding for finding in findings if finding[-1]]:
         outcome.flags = tuple(dict.fromkeys([*outcome.flags, *(flag for flag, *_ in found)]))
-        outcome.keys["relax_changes"] = "; ".join(
+        outcome.keys[CHANGES] = "; ".join(
             f"{verb} {_named(numbers, sites, joint)}" for _, verb, joint, sites in found
         )
     return sum(len(sites) for *_, sites in found)

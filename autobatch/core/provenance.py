@@ -115,6 +115,10 @@ class Provenance:
         return changes
 
 
+ANY_JOB = Provenance({"model": ""})
+"""For records that were read from an output, whose own keys override those of the job."""
+
+
 def _written(value: object) -> str | None:
     """As one word without `;`, such as `1,2+5`; None for what is unset."""
     if value is None or value is False or value == ():

@@ -7,28 +7,11 @@ from typing import Any, NamedTuple
 
 from autobatch.core.keys import set_state
 from autobatch.core.provenance import Provenance
+from autobatch.core.result_keys import EVALUATIONS, FLAGS, FMAX, INDEX, JOB, MODEL, REASON, STATUS
 from autobatch.core.structures import Floats, Structure
 
-LOWEST_FREQUENCY = "relax_lowest_frequency"
-FREQUENCIES = "relax_frequencies"
-"""The keys for them in cm⁻¹, negative if imaginary."""
 NOISE = 20.0
 """cm⁻¹. An imaginary frequency under this is no saddle."""
-ZPE, ENTHALPY, GIBBS = "relax_zpe", "relax_enthalpy", "relax_gibbs"
-ENTROPY, SYMMETRY_NUMBER = "relax_entropy", "relax_symmetry_number"
-TEMPERATURE = "relax_temperature"
-ENSEMBLE_GIBBS, CONFORMATIONAL_ENTROPY = "relax_ensemble_gibbs", "relax_conformational_entropy"
-"""The keys of thermochemistry, in eV, eV/K and K. The last two are of a ranked group."""
-PREVIOUS_ENERGY, PREVIOUS_MODEL = "relax_previous_energy", "relax_previous_model"
-"""The keys for those of the result that was the input."""
-GROUP, PARENT, TOTAL_EVALUATIONS = "relax_group", "relax_parent", "relax_total_evaluations"
-"""The keys of a study's results: which belong together, the index of the input structure that
-they came from, and all that their search or scan spent."""
-SCAN, SCAN_VALUE = "relax_scan", "relax_scan_value"
-"""The keys of a scan's point: the scanned atoms, and their value in Å or degrees."""
-COMPLETENESS, DISCARDED = "relax_completeness", "relax_discarded"
-"""The keys of a search: the estimated share of the population that it found, and how many of its
-starts ended as another molecule."""
 TOO_HIGH, NEAR_KNOWN = "given up, as too high", "given up, as near a known minimum"
 OUT_OF_EVALUATIONS = "out of evaluations"
 """The reasons for which a `StopRule` ends a start."""
@@ -119,13 +102,13 @@ class Record(NamedTuple):
             if value is not None:
                 set_state(info, name, value)
         added = {
-            "relax_index": structure.index,
-            "relax_status": outcome.status.value,
-            "relax_reason": outcome.reason,
-            "relax_flags": ",".join(self.flags) or None,
-            "relax_evaluations": outcome.evaluations,
-            "relax_fmax": math.nan if outcome.fmax is None else outcome.fmax,
-            "relax_model": job.model,
-            "relax_job": str(job),
+            INDEX: structure.index,
+            STATUS: outcome.status.value,
+            REASON: outcome.reason,
+            FLAGS: ",".join(self.flags) or None,
+            EVALUATIONS: outcome.evaluations,
+            FMAX: math.nan if outcome.fmax is None else outcome.fmax,
+            MODEL: job.model,
+            JOB: str(job),
         } | outcome.keys
         return info | {key: value for key, value in added.items() if value is not None}

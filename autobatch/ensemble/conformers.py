@@ -12,6 +12,7 @@ from autobatch.chem.bonds import find_bonds
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.molecules import Constitution, Molecule
 from autobatch.core.provenance import Provenance
+from autobatch.core.result_keys import JOB
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats
 from autobatch.ensemble.held import Held
@@ -63,7 +64,7 @@ class LevelOfTheory(NamedTuple):
 
     @staticmethod
     def of(record: Record, source: Path) -> "LevelOfTheory":
-        return _level(str(record.outcome.keys["relax_job"]), source, record.structure.periodic)
+        return _level(str(record.outcome.keys[JOB]), source, record.structure.periodic)
 
     def enthalpy(self, record: Record) -> float:
         """eV. Without pressure, and for a molecule, that is the energy."""

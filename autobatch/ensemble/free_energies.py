@@ -9,14 +9,15 @@ from ase import units
 
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import (
+from autobatch.core.result_keys import (
     CONFORMATIONAL_ENTROPY,
     ENSEMBLE_GIBBS,
     FREQUENCIES,
     GIBBS,
+    JOB,
     TEMPERATURE,
-    Record,
 )
+from autobatch.core.results import Record
 from autobatch.core.structures import Floats
 from autobatch.ensemble.populations import KCAL, boltzmann_weights
 from autobatch.ensemble.thermochemistry import Thermochemistry
@@ -58,7 +59,7 @@ def ensemble_keys(ensemble: Ensemble | None) -> dict[str, float | None]:
 
 
 def require_thermo(record: Record, source: Path) -> None:
-    job = Provenance.parse(record.outcome.keys["relax_job"], source)
+    job = Provenance.parse(record.outcome.keys[JOB], source)
     if GIBBS not in record.outcome.keys and not (job and "thermo" in job.facts):
         raise InputError(
             f"{source}: index {record.structure.index} has no frequencies, which --by gibbs "

@@ -18,8 +18,19 @@ import numpy as np
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of
 from autobatch.core.flags import SADDLE
-from autobatch.core.provenance import Provenance
-from autobatch.core.results import GIBBS, LOWEST_FREQUENCY, Record, Status
+from autobatch.core.provenance import ANY_JOB
+from autobatch.core.result_keys import (
+    COPIES,
+    DEGENERACY,
+    GIBBS,
+    GROUP,
+    LOWEST_FREQUENCY,
+    RANK,
+    RELATIVE_ENERGY,
+    SMILES,
+    WEIGHT,
+)
+from autobatch.core.results import Record, Status
 from autobatch.core.structures import Floats, Ints, Structure
 from autobatch.ensemble.conformers import Conformer, LevelOfTheory, fingerprint
 from autobatch.ensemble.criteria import RankingCriteria
@@ -178,13 +189,13 @@ class Ranking:
         for k, entry in enumerate(distinct[: group.kept].tolist()):
             conformer, source, record = self._entry(entry)
             record.outcome.keys |= {
-                "relax_group": group.number,
-                "relax_rank": k + 1,
-                "relax_relative_energy": round(float(relative[k]), 6),
-                "relax_weight": _written(weights[k]),
-                "relax_degeneracy": _written(self._degeneracies[entry]),
-                "relax_copies": self._copies[entry],
-                "relax_smiles": conformer.smiles,
+                GROUP: group.number,
+                RANK: k + 1,
+                RELATIVE_ENERGY: round(float(relative[k]), 6),
+                WEIGHT: _written(weights[k]),
+                DEGENERACY: _written(self._degeneracies[entry]),
+                COPIES: self._copies[entry],
+                SMILES: conformer.smiles,
                 **ensemble_keys(group.ensemble),
             }
             yield sources[source], record
@@ -245,11 +256,10 @@ def _is_slightly_imaginary(record: Record) -> bool:
 def _value_of(record: Record, key: str) -> object:
     if key == "formula" and key not in record.structure.info:
         return formula_of(record.structure)
-    # The record's own keys override those of the job, so any will do.
-    return (record.structure.data | record.info(Provenance({"model": ""}))).get(key)
+    return (record.structure.data | record.info(ANY_JOB)).get(key)
 
 
 def _earlier_copies(record: Record) -> int:
     """A record from an earlier ranking stands for the copies that it absorbed then."""
-    copies = record.outcome.keys.get("relax_copies")
+    copies = record.outcome.keys.get(COPIES)
     return int(copies) if isinstance(copies, int | np.integer) and copies > 0 else 1

@@ -13,18 +13,16 @@ from ase import units
 
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.symmetry import symmetry_number
-from autobatch.core.results import (
+from autobatch.core.result_keys import (
     ENTHALPY,
     ENTROPY,
     FREQUENCIES,
     GIBBS,
-    NOISE,
     SYMMETRY_NUMBER,
     TEMPERATURE,
     ZPE,
-    Record,
-    Status,
 )
+from autobatch.core.results import NOISE, Record, Status
 from autobatch.core.structures import Floats, Structure
 
 PRESSURE = 101_325 * units.Pascal

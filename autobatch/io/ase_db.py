@@ -27,6 +27,7 @@ from ase.io.jsonio import encode
 from autobatch.core.errors import InputError, SettingsError, one_line
 from autobatch.core.keys import add_keys, set_state
 from autobatch.core.provenance import Provenance
+from autobatch.core.result_keys import FMAX
 from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.io.atoms import STORED_ARRAYS, as_read, take_unstored, to_atoms
@@ -237,7 +238,7 @@ def _judged(atoms: Atoms) -> Any:
         return atoms
     row = AtomsRow(atoms)
     row.ctime, row.user = now(), os.getenv("USER")
-    row._constrained_forces = np.array([[atoms.info["relax_fmax"], 0, 0]])
+    row._constrained_forces = np.array([[atoms.info[FMAX], 0, 0]])
     return row
 
 

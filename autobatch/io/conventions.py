@@ -12,7 +12,17 @@ from autobatch.chem.names import ranked_title
 from autobatch.chem.valences import UNSTATED_CHARGE
 from autobatch.core.errors import one_line
 from autobatch.core.keys import add_keys
-from autobatch.core.results import GROUP, PREVIOUS_ENERGY, PREVIOUS_MODEL
+from autobatch.core.result_keys import (
+    COPIES,
+    GROUP,
+    JOB,
+    MODEL,
+    PREVIOUS_ENERGY,
+    PREVIOUS_MODEL,
+    RANK,
+    REASON,
+    RESULT_KEYS,
+)
 from autobatch.core.structures import MASSES, MOLBLOCK, Structure
 from autobatch.io.text import spaced
 
@@ -28,18 +38,6 @@ RESULTS = frozenset(
     ("energy", "free_energy", "energies", "forces", "force", "stress", "stresses", "virial")
 ) | {"dipole", "charges", "magmom", "magmoms", "polarization", "dielectric_tensor"}
 """Names under which a reader of our output would take old values for new ones."""
-RESULT_KEYS = frozenset(
-    f"relax_{name}"
-    for names in (
-        "index status reason flags evaluations fmax model job changes lowest_frequency",
-        "frequencies zpe enthalpy entropy gibbs symmetry_number temperature",
-        "group rank relative_energy weight degeneracy copies smiles",
-        "ensemble_gibbs conformational_entropy",
-        "previous_energy previous_model",
-        "parent total_evaluations completeness discarded scan scan_value",
-    )
-    for name in names.split()
-)
 CONSTRAINTS = "ase_constraints"
 """The key for the constraints that a text format has no place for, and that ASE would drop."""
 DRAWING, TAG_CONFLICT = "it is a 2D drawing", "its tag says"
@@ -52,7 +50,7 @@ NO_ORDERS = "bond_orders"
 def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
     """Complete a structure that was just read. `stated` adds keys found outside its `info`."""
     _read_state(structure, [*structure.info.items(), *structure.data.items(), *stated])
-    if "relax_rank" in structure.info and MOLBLOCK in structure.data:
+    if RANK in structure.info and MOLBLOCK in structure.data:
         _drop_ranked_title(structure)
     if CONSTRAINTS in structure.info:
         _restore_constraints(structure)
@@ -65,7 +63,7 @@ def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> S
 
 def retire_results(structure: Structure) -> Structure:
     """Drop our own earlier results but for what a next level keeps, and rename anyone else's."""
-    ours = "relax_job" in structure.info
+    ours = JOB in structure.info
     kept = _for_next_level(structure.data | structure.info) if ours else {}
     for values in (structure.info, structure.arrays, structure.data):
         for name in [name for name in values if name in RESULTS or name in RESULT_KEYS]:
@@ -80,16 +78,16 @@ def retire_results(structure: Structure) -> Structure:
 
 
 def _for_next_level(keys: dict[str, Any]) -> dict[str, Any]:
-    kept = {"relax_copies": keys["relax_copies"]} if "relax_copies" in keys else {}
-    if isinstance(energy := keys.get("energy"), Real) and "relax_model" in keys:
-        kept |= {PREVIOUS_ENERGY: float(energy), PREVIOUS_MODEL: keys["relax_model"]}
+    kept = {COPIES: keys[COPIES]} if COPIES in keys else {}
+    if isinstance(energy := keys.get("energy"), Real) and MODEL in keys:
+        kept |= {PREVIOUS_ENERGY: float(energy), PREVIOUS_MODEL: keys[MODEL]}
     return kept
 
 
 def keep_rejected(structure: Structure, judged: bool) -> Structure:
     """A drawing that was written to a format without bonds must not pass on its second reading.
     `judged` says that it comes from an SDF, whose reader has had its own look at the bonds."""
-    reason = structure.info.get("relax_reason")
+    reason = structure.info.get(REASON)
     if judged and NO_ORDERS not in structure.info:
         return structure
     lasting = (DRAWING, NO_HYDROGENS, TAG_CONFLICT, UNSTATED_CHARGE)
@@ -188,7 +186,7 @@ def _whole(value: Any) -> int | None:
 def _drop_ranked_title(structure: Structure) -> None:
     """The title that a ranking gave an SDF record is no key of the user's, and would go stale."""
     info = structure.info
-    place = ranked_title("", info.get(GROUP), info["relax_rank"])
+    place = ranked_title("", info.get(GROUP), info[RANK])
     title = str(structure.data[MOLBLOCK]).partition("\n")[0].strip()
     for key in ("name", "title") if title.endswith(place) else ():
         if isinstance(info.get(key), str) and info[key] == title:

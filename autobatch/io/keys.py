@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autobatch.core.keys import add_keys
+from autobatch.core.result_keys import JOB
 from autobatch.io.values import as_array, as_json, parse_value
 
 ESCAPED = "relax_escaped"
@@ -76,7 +77,7 @@ def escaped_as_text(unfit: dict[str, Any]) -> dict[str, str]:
 
 def unescape(info: dict[str, Any]) -> None:
     """Put the keys that our writer kept under `ESCAPED` back under their own names."""
-    if ESCAPED in info and "relax_job" in info:
+    if ESCAPED in info and JOB in info:
         table = info[ESCAPED]
         table = parse_value(table) if isinstance(table, str) and table else table
         if isinstance(table, dict):

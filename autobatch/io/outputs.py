@@ -12,19 +12,24 @@ import numpy as np
 
 from autobatch.core.errors import InputError, OutputError, one_line
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import (
+from autobatch.core.result_keys import (
+    EVALUATIONS,
+    FLAGS,
+    FMAX,
     FREQUENCIES,
     GROUP,
+    INDEX,
+    JOB,
     PARENT,
+    REASON,
+    RESULT_KEYS,
+    STATUS,
     TOTAL_EVALUATIONS,
-    Outcome,
-    Record,
-    Status,
 )
+from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
 from autobatch.io import formats
 from autobatch.io.atomic import replacing
-from autobatch.io.conventions import RESULT_KEYS
 from autobatch.io.inputs import reading, regular, version_of
 from autobatch.io.structure_file import Damaged
 
@@ -52,7 +57,7 @@ def read_results(path: Path) -> Iterator[Record]:
             if isinstance(item, Damaged):
                 raise item.error(path)
             place = f"{path}: structure {item.index}"
-            if Provenance.parse(item.info.get("relax_job"), path) is None:
+            if Provenance.parse(item.info.get(JOB), path) is None:
                 raise InputError(f"{place} is not a result of relax; give it to `relax run` first")
             try:
                 yield _result(item)
@@ -65,11 +70,11 @@ def _result(structure: Structure) -> Record:
     keys = {name: info.pop(name) for name in list(info) if name in RESULT_KEYS}
     if FREQUENCIES in structure.data:  # a database has no place for a list among its keys
         keys[FREQUENCIES] = structure.data.pop(FREQUENCIES)
-    structure.index, structure.rejection = int(keys.pop("relax_index")), None
-    structure.flags = _flags(keys.pop("relax_flags", ""))
-    status, evaluations = Status(keys.pop("relax_status")), int(keys.pop("relax_evaluations"))
-    outcome = Outcome(status, keys.pop("relax_reason", None), evaluations, keys=keys)
-    fmax = keys.pop("relax_fmax", math.nan)
+    structure.index, structure.rejection = int(keys.pop(INDEX)), None
+    structure.flags = _flags(keys.pop(FLAGS, ""))
+    status, evaluations = Status(keys.pop(STATUS)), int(keys.pop(EVALUATIONS))
+    outcome = Outcome(status, keys.pop(REASON, None), evaluations, keys=keys)
+    fmax = keys.pop(FMAX, math.nan)
     if "energy" in info or status.is_success:
         outcome.energy, outcome.fmax = float(info.pop("energy")), float(fmax)
         outcome.positions, outcome.forces = structure.positions, structure.arrays.pop("forces")
@@ -121,13 +126,13 @@ def read_totals(path: Path) -> Totals | None:
     try:
         for keys in _keys(path):
             if totals is None:
-                if (job := Provenance.parse(name := keys["relax_job"], path)) is None:
+                if (job := Provenance.parse(name := keys[JOB], path)) is None:
                     return None
                 totals = Totals(job)
-            if keys["relax_job"] != name or keys["relax_index"] <= last:
+            if keys[JOB] != name or keys[INDEX] <= last:
                 return None
-            last, flags = keys["relax_index"], _flags(keys.get("relax_flags", ""))
-            totals.add(Status(keys["relax_status"]), flags, keys["relax_evaluations"], keys)
+            last, flags = keys[INDEX], _flags(keys.get(FLAGS, ""))
+            totals.add(Status(keys[STATUS]), flags, keys[EVALUATIONS], keys)
     except _NOT_OURS:
         return None
     return totals if totals and totals.job.count == totals.counts.total() else None
@@ -136,7 +141,7 @@ def read_totals(path: Path) -> Totals | None:
 def is_output(path: Path) -> bool:
     """Whether the file holds results of relax and nothing else."""
     try:
-        ours = ("relax_job" in keys for keys in _keys(path))
+        ours = (JOB in keys for keys in _keys(path))
         return next(ours, False) and all(ours)
     except _NOT_OURS:
         return False

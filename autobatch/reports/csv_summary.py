@@ -13,45 +13,53 @@ import numpy as np
 
 from autobatch.chem.names import NAME_KEYS, formula_of, name_of
 from autobatch.core.keys import add_keys
-from autobatch.core.results import (
+from autobatch.core.result_keys import (
+    CHANGES,
     CONFORMATIONAL_ENTROPY,
+    COPIES,
+    DEGENERACY,
     ENSEMBLE_GIBBS,
     ENTHALPY,
     ENTROPY,
+    EVALUATIONS,
+    FLAGS,
+    FMAX,
     FREQUENCIES,
     GIBBS,
+    GROUP,
+    INDEX,
+    JOB,
+    LOWEST_FREQUENCY,
+    MODEL,
     PREVIOUS_ENERGY,
     PREVIOUS_MODEL,
+    RANK,
+    REASON,
+    RELATIVE_ENERGY,
+    RESULT_KEYS,
+    SMILES,
+    STATUS,
     SYMMETRY_NUMBER,
     TEMPERATURE,
+    WEIGHT,
     ZPE,
-    Record,
 )
+from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.io.atomic import replacing
-from autobatch.io.conventions import NO_ORDERS, RESULT_KEYS, portable_data
+from autobatch.io.conventions import NO_ORDERS, portable_data
 from autobatch.io.keys import plain
 from autobatch.io.values import format_value
 
 _FIRST = (
-    *("file", "relax_index", "name", "formula", "charge", "spin", "relax_status", "energy"),
-    *("relax_fmax", "relax_evaluations", "relax_lowest_frequency", "relax_model"),
-    *("relax_flags", "relax_changes", "relax_reason"),
+    *("file", INDEX, "name", "formula", "charge", "spin", STATUS, "energy"),
+    *(FMAX, EVALUATIONS, LOWEST_FREQUENCY, MODEL, FLAGS, CHANGES, REASON),
 )
-_RANKED_FIRST = (
-    *("relax_group", "relax_rank", "relax_relative_energy", "relax_weight", "relax_copies"),
-    *("relax_smiles", *_FIRST),
-)
+_RANKED_FIRST = (GROUP, RANK, RELATIVE_ENERGY, WEIGHT, COPIES, SMILES, *_FIRST)
 _THERMO = GIBBS, ENTHALPY, ENTROPY, ZPE, SYMMETRY_NUMBER, TEMPERATURE, FREQUENCIES
 _LATER = PREVIOUS_ENERGY, PREVIOUS_MODEL, *_THERMO
 COLUMNS = (*_FIRST, *_LATER)
-RANKED_COLUMNS = (
-    *_RANKED_FIRST,
-    "relax_degeneracy",
-    *_LATER,
-    ENSEMBLE_GIBBS,
-    CONFORMATIONAL_ENTROPY,
-)
+RANKED_COLUMNS = (*_RANKED_FIRST, DEGENERACY, *_LATER, ENSEMBLE_GIBBS, CONFORMATIONAL_ENTROPY)
 """A new column goes last, so that the others keep their places."""
 MOST_KEYS = 1000
 """That get a column of their own. Any others share the last, as JSON."""
@@ -81,7 +89,7 @@ def write_summary(path: Path, rows: Iterable[tuple[Path, Record]]) -> None:
             pickle.dump(cells, scratch)
             names |= dict.fromkeys(cells)
             count += 1
-        fixed = RANKED_COLUMNS if "relax_rank" in names else COLUMNS
+        fixed = RANKED_COLUMNS if RANK in names else COLUMNS
         further = [name for name in names if name not in fixed]
         further.sort(key=lambda name: name not in RESULT_KEYS)
         scratch.seek(0)
@@ -106,20 +114,20 @@ def _cells(source: Path, record: Record) -> dict[str, object]:
     structure, outcome = record
     cells = outcome.keys | {
         "file": str(source),
-        "relax_index": structure.index,
+        INDEX: structure.index,
         "name": name_of(structure),
         "formula": formula_of(structure),
         "charge": structure.charge,
         "spin": structure.spin,
-        "relax_status": outcome.status.value,
+        STATUS: outcome.status.value,
         "energy": outcome.energy,
-        "relax_fmax": outcome.fmax,
-        "relax_evaluations": outcome.evaluations,
-        "relax_flags": ",".join(record.flags),
-        "relax_reason": outcome.reason,
+        FMAX: outcome.fmax,
+        EVALUATIONS: outcome.evaluations,
+        FLAGS: ",".join(record.flags),
+        REASON: outcome.reason,
         FREQUENCIES: " ".join(map(str, np.ravel(outcome.keys.get(FREQUENCIES, [])))),
     }
-    cells.pop("relax_job", None)
+    cells.pop(JOB, None)
     add_keys(cells, _users_keys(structure), lambda name, _: name == _OTHERS)
     return cells
 

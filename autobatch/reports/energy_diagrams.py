@@ -9,7 +9,16 @@ from typing import NamedTuple, Self
 
 from autobatch.chem.names import name_of
 from autobatch.core.errors import InputError
-from autobatch.core.results import PREVIOUS_ENERGY, PREVIOUS_MODEL, Record
+from autobatch.core.result_keys import (
+    COPIES,
+    DEGENERACY,
+    PREVIOUS_ENERGY,
+    PREVIOUS_MODEL,
+    RANK,
+    RELATIVE_ENERGY,
+    WEIGHT,
+)
+from autobatch.core.results import Record
 from autobatch.ensemble.free_energies import Ensemble
 from autobatch.ensemble.populations import KCAL
 from autobatch.reports.profiles import ProfilePoint
@@ -38,12 +47,12 @@ class EnergyLevel(NamedTuple):
     def of(cls, record: Record, source: Path) -> Self:
         keys, structure = record.outcome.keys, record.structure
         try:
-            energy = float(keys["relax_relative_energy"])
-            rank, copies = int(keys["relax_rank"]), int(keys["relax_copies"])
+            energy = float(keys[RELATIVE_ENERGY])
+            rank, copies = int(keys[RANK]), int(keys[COPIES])
             ensemble = Ensemble.in_keys(keys)
             weight, degeneracy = (
                 None if keys.get(name) is None else float(keys[name])
-                for name in ("relax_weight", "relax_degeneracy")
+                for name in (WEIGHT, DEGENERACY)
             )
             if not (
                 0 <= energy < math.inf and 0 <= (weight or 0) <= 1 and 0 <= (degeneracy or 0) <= 2

@@ -12,15 +12,16 @@ from ase.data import chemical_symbols
 from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.core.errors import InputError
 from autobatch.core.flags import SEARCH_INCOMPLETE
-from autobatch.core.results import (
+from autobatch.core.result_keys import (
     COMPLETENESS,
     DISCARDED,
     GIBBS,
     GROUP,
+    SMILES,
     TEMPERATURE,
     TOTAL_EVALUATIONS,
-    Record,
 )
+from autobatch.core.results import Record
 from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.free_energies import Ensemble
 from autobatch.ensemble.populations import KCAL
@@ -76,7 +77,7 @@ class MoleculeCard:
         structure, keys = lowest.structure, lowest.outcome.keys
         self.name, self.group = name_of(structure), keys.get(GROUP)
         self.formula = with_state(formula_of(structure), structure.charge or 0, structure.spin or 1)
-        self.smiles = str(keys.get("relax_smiles") or "")
+        self.smiles = str(keys.get(SMILES) or "")
         self.level = LevelOfTheory.of(lowest, source).name
         self.search = SearchSummary.of(lowest, source)
         self.temperature = _number(keys, TEMPERATURE)

@@ -10,7 +10,16 @@ from ase.data import chemical_symbols
 from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.core.errors import InputError, some
 from autobatch.core.flags import SCAN_JUMP
-from autobatch.core.results import PARENT, SCAN, SCAN_VALUE, Record
+from autobatch.core.result_keys import (
+    CHANGES,
+    JOB,
+    MODEL,
+    PARENT,
+    RELATIVE_ENERGY,
+    SCAN,
+    SCAN_VALUE,
+)
+from autobatch.core.results import Record
 from autobatch.core.validators import frozen_in
 from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan.options import KINDS
@@ -34,7 +43,7 @@ class Profile:
         self.atoms, self.kind = [number - 1 for number in numbers], KINDS[len(numbers)]
         self.formula = with_state(formula_of(structure), structure.charge or 0, structure.spin or 1)
         self.name = name_of(structure) or f"{self.formula}, index {keys.get(PARENT)}"
-        self.model = str(keys.get("relax_model"))
+        self.model = str(keys.get(MODEL))
         self.label = "–".join(
             f"{chemical_symbols[structure.numbers[a]]}{a + 1}" for a in self.atoms
         )
@@ -46,7 +55,7 @@ class Profile:
         outcome = record.outcome
         if not math.isfinite(value := float(outcome.keys[SCAN_VALUE])):
             raise ValueError(value)
-        energy = outcome.energy if "relax_relative_energy" in outcome.keys else None
+        energy = outcome.energy if RELATIVE_ENERGY in outcome.keys else None
         status = () if outcome.status.is_success else (outcome.status.value,)
         self._found.append((value, math.nan if energy is None else energy, status + record.flags))
         self.drawn = min(self.drawn, record, key=_fitness_for_drawing)
@@ -115,7 +124,7 @@ class Profile:
 
 def _fitness_for_drawing(record: Record) -> tuple[bool, float]:
     energy = record.outcome.energy
-    return "relax_changes" in record.outcome.keys, math.inf if energy is None else energy
+    return CHANGES in record.outcome.keys, math.inf if energy is None else energy
 
 
 class Profiles:
@@ -129,7 +138,7 @@ class Profiles:
         if SCAN_VALUE not in (keys := record.outcome.keys):
             return
         try:
-            name = source, keys.get(PARENT), str(keys[SCAN]), keys.get("relax_job")
+            name = source, keys.get(PARENT), str(keys[SCAN]), keys.get(JOB)
             if name not in self._profiles:
                 self._profiles[name] = Profile(record) if self.count < self._most else None
             if profile := self._profiles[name]:

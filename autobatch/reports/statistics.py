@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autobatch.chem.names import name_of
+from autobatch.core.result_keys import CHANGES, JOB, MODEL
 from autobatch.core.results import Record, Status
 
 MOST_CAUSES, MOST_EXAMPLES, MOST_BARS = 40, 5, 40
@@ -61,13 +62,13 @@ class ResultStatistics:
     def add(self, source: Path, record: Record) -> None:
         outcome = record.outcome
         self.counts[outcome.status] += 1
-        self.jobs.add(str(outcome.keys["relax_job"]))
-        self.models[str(outcome.keys.get("relax_model"))] += 1
+        self.jobs.add(str(outcome.keys[JOB]))
+        self.models[str(outcome.keys.get(MODEL))] += 1
         if outcome.evaluations > 0:
             self.evaluations[outcome.evaluations] += 1
             self._converged_after[outcome.evaluations] += outcome.status.is_success
         for flag in record.flags:
-            detail = outcome.keys.get("relax_changes")
+            detail = outcome.keys.get(CHANGES)
             self.flags.setdefault(flag, Occurrences(flag)).add(source, record, detail)
         if not outcome.status.is_success:
             key = outcome.status, _FIGURE.sub("#", str(outcome.reason))

@@ -10,7 +10,8 @@ from typing import IO
 from autobatch.chem.names import name_of, title_of
 from autobatch.core.errors import InputError, SettingsError, some
 from autobatch.core.events import Done, Event, Notice, Stage, Waiting
-from autobatch.core.results import SCAN, Record
+from autobatch.core.result_keys import SCAN
+from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.io.atomic import check_destination, identities, make_folder, replacing, writing
 from autobatch.io.export import USUAL_KEYWORDS, ExportFormat

@@ -8,6 +8,7 @@ from pathlib import Path
 from autobatch.core.errors import InputError, some
 from autobatch.core.events import Notice, Stage
 from autobatch.core.provenance import COMPANIONS, Provenance, digest
+from autobatch.core.result_keys import JOB, RANK, STATUS
 from autobatch.io import formats
 from autobatch.io.atomic import real
 from autobatch.io.inputs import Input
@@ -74,7 +75,7 @@ def _files(
         yield Notice(f"Skipping what relax wrote earlier: {some(sorted(skipped))}", warning=False)
     if not (wanted := [path for path in found.values() if path not in skipped]):
         raise InputError(f"{some(paths)}: there is no file of structures among these")
-    again = [path for path in wanted if len(wanted) > 1 and "relax_job" in first_keys(path)]
+    again = [path for path in wanted if len(wanted) > 1 and JOB in first_keys(path)]
     if 0 < len(again) < len(wanted):
         yield Notice(f"Relaxing these results again: {some(again)}", warning=False)
     sources = [Input(path, select) for path in wanted]
@@ -84,7 +85,7 @@ def _files(
 
 
 def _written_by_run(path: Path) -> bool:
-    return is_output(path) and "relax_rank" not in first_keys(path)
+    return is_output(path) and RANK not in first_keys(path)
 
 
 def _by_products(
@@ -115,8 +116,8 @@ def _made_from_the_others(paths: list[Path], named: set[Path]) -> set[Path]:
     inputs = {
         path: job.facts.get("input", "").partition(COMPANIONS)[0]
         for path, first in keys.items()
-        if (job := Provenance.parse(first.get("relax_job"), path))
-        and (path not in named or "relax_status" not in first)
+        if (job := Provenance.parse(first.get(JOB), path))
+        and (path not in named or STATUS not in first)
         and _written_by_run(path)
     }
     digests = {digest(path) for path in keys if inputs and keys[path]}
@@ -139,10 +140,10 @@ def _results_in(folder: Path) -> Stage[list[Path]]:
     if unfinished := [path.with_suffix("") for path in entries if path.suffix == ".journal"]:
         yield Notice(f"the jobs of {some(unfinished)} are not finished; their results are missing")
     keys = {p: first_keys(p) for p in entries if formats.of_output(p)}
-    results = [path for path in keys if "relax_status" in keys[path]]
+    results = [path for path in keys if STATUS in keys[path]]
     if not results:
         raise InputError(f"{folder}: this folder holds no results of relax")
-    totals = {path: read_totals(path) for path in results if "relax_rank" not in keys[path]}
+    totals = {path: read_totals(path) for path in results if RANK not in keys[path]}
     wholes = [each.job.facts for each in totals.values() if each and "shard" not in each.job.facts]
     merged = {
         path

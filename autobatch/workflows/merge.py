@@ -8,7 +8,8 @@ from pathlib import Path
 
 from autobatch.core.errors import InputError, some
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import PARENT, Record
+from autobatch.core.result_keys import JOB, PARENT
+from autobatch.core.results import Record
 from autobatch.io.atomic import allow_many_open_files, check_destination
 from autobatch.io.inputs import read_metadata
 from autobatch.io.journal import journal_path
@@ -99,5 +100,5 @@ def _by_parent(paths: list[Path]) -> Iterator[Record]:
 
 def _without_job(records: Iterator[Record]) -> Iterator[Record]:
     for record in records:
-        del record.outcome.keys["relax_job"]
+        del record.outcome.keys[JOB]
         yield record

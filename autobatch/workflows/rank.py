@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autobatch.core.errors import InputError
 from autobatch.core.events import Done, Event, Notice, Waiting
-from autobatch.core.provenance import Provenance
+from autobatch.core.provenance import ANY_JOB
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.ensemble.groups import ConformerGroup
@@ -48,8 +48,7 @@ def rank(
         yield Waiting(f"Writing {output}")
         metadata = read_metadata(sources[0]) if len(sources) == 1 else {}
         records = (record for _, record in _ranked(ranking))
-        # Each record's own keys override those of the job, so any will do.
-        write_output(output, records, Provenance({"model": ""}), metadata)
+        write_output(output, records, ANY_JOB, metadata)
         if summary is not None:
             write_summary(summary, _ranked(ranking))
         conformers = _few_conformers(ranking)

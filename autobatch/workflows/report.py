@@ -5,7 +5,8 @@ from pathlib import Path
 
 from autobatch.core.errors import OutputError
 from autobatch.core.events import Event, Notice, Stage, Waiting
-from autobatch.core.results import SCAN, Record
+from autobatch.core.result_keys import RANK, SCAN
+from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.io.atomic import replacing
 from autobatch.io.lock import claimed
@@ -52,7 +53,7 @@ def _page(
             if SCAN in record.outcome.keys:
                 profiles.add(source, record)
             else:
-                (cards if "relax_rank" in record.outcome.keys else ranking).add(source, record)
+                (cards if RANK in record.outcome.keys else ranking).add(source, record)
 
         yield from read(sources, take)
         shown = ranking.groups[: molecules - len(cards.shown)]

@@ -14,6 +14,7 @@ from typing import Any
 from autobatch.core.errors import OutputError, WouldReplace
 from autobatch.core.events import Notice, Stage
 from autobatch.core.provenance import MODULE_CHANGED, Provenance
+from autobatch.core.result_keys import JOB, STATUS
 from autobatch.core.structures import Structure
 from autobatch.io.atomic import Identities, check_destination, writing
 from autobatch.io.journal import DamagedJournal, Journal, NewerJournal, journal_path, remove_journal
@@ -131,7 +132,7 @@ def check_trajectories(
 def _is_trajectory(path: Path, job: Provenance) -> bool:
     """Of this job's input. Python's structures have no name, so there any earlier call's."""
     keys = first_keys(path)
-    if "relax_status" in keys or not (theirs := Provenance.parse(keys.get("relax_job"), path)):
+    if STATUS in keys or not (theirs := Provenance.parse(keys.get(JOB), path)):
         return False
     # Shards and selections of one input have different indices, or else the same paths.
     lenient = dict.fromkeys(("module", "shard", "select"))

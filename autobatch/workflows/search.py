@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.core.errors import SettingsError
-from autobatch.core.results import COMPLETENESS, DISCARDED, GROUP, TOTAL_EVALUATIONS
+from autobatch.core.result_keys import COMPLETENESS, DISCARDED, GROUP, TOTAL_EVALUATIONS
 from autobatch.core.settings import ROOM_TEMPERATURE, Settings, flag
 from autobatch.core.source import Study
 from autobatch.core.structures import Structure

@@ -24,7 +24,8 @@ from surfaces import (
     structure,
 )
 
-from autobatch.core.results import LOWEST_FREQUENCY, Status
+from autobatch.core.result_keys import LOWEST_FREQUENCY
+from autobatch.core.results import Status
 from autobatch.core.settings import Settings
 from autobatch.optimize import Optimizer, davidson, rigid
 from autobatch.optimize.constraints import equations

@@ -25,7 +25,8 @@ from surfaces import (
 from tblite.ase import TBLite
 from torch.profiler import ProfilerActivity, profile
 
-from autobatch.core.results import FREQUENCIES, LOWEST_FREQUENCY, Status
+from autobatch.core.result_keys import FREQUENCIES, LOWEST_FREQUENCY
+from autobatch.core.results import Status
 from autobatch.core.settings import Settings
 from autobatch.optimize import Optimizer, bytes_needed
 

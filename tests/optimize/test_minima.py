@@ -12,7 +12,8 @@ from samples import rattled
 from surfaces import Watched, emt, linear_water, relax, relax_all, structure, xtb
 from tblite.ase import TBLite
 
-from autobatch.core.results import LOWEST_FREQUENCY, Status
+from autobatch.core.result_keys import LOWEST_FREQUENCY
+from autobatch.core.results import Status
 from autobatch.optimize.phases.curvature import MOST_PUSHES
 
 RING_ANGLES = "1,2,3;2,3,4;3,4,5;4,5,6;5,6,1;6,1,2"

@@ -10,7 +10,8 @@ from samples import rattled
 from surfaces import case, emt, evaluate, structure
 
 from autobatch.core.batch import Rounding
-from autobatch.core.results import LOWEST_FREQUENCY, Outcome, Status
+from autobatch.core.result_keys import LOWEST_FREQUENCY
+from autobatch.core.results import Outcome, Status
 from autobatch.core.settings import Settings
 from autobatch.optimize import Optimizer
 

@@ -4,7 +4,8 @@ from autobatch.chem.geometry import bad_geometry, too_dense
 from autobatch.chem.internal_coordinates import ConstraintError, unit_of
 from autobatch.chem.rotatable import rotatable_dihedrals
 from autobatch.core.errors import SettingsError
-from autobatch.core.results import GROUP, SCAN, Outcome, Record, Status
+from autobatch.core.result_keys import GROUP, SCAN
+from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.source import Study, Unsuitable
 from autobatch.core.structures import Structure

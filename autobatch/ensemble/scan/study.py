@@ -18,15 +18,8 @@ from autobatch.core.flags import (
     SEPARATED,
     STEREO_CHANGED,
 )
-from autobatch.core.results import (
-    GROUP,
-    SCAN,
-    SCAN_VALUE,
-    TOTAL_EVALUATIONS,
-    Outcome,
-    Record,
-    Status,
-)
+from autobatch.core.result_keys import GROUP, SCAN, SCAN_VALUE, TOTAL_EVALUATIONS
+from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
 from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint

@@ -7,7 +7,8 @@ from numbers import Real
 from pathlib import Path
 
 from autobatch.chem.names import formula_of, name_of
-from autobatch.core.results import GROUP, SCAN_VALUE, Record
+from autobatch.core.result_keys import GROUP, RANK, SCAN_VALUE
+from autobatch.core.results import Record
 
 LONGEST = 60
 """Bytes of a name. ORCA and Gaussian make longer names of it for their scratch files."""
@@ -51,7 +52,7 @@ def _place(record: Record) -> str:
     keys = record.outcome.keys
     if isinstance(value := keys.get(SCAN_VALUE), Real):
         return f"at{float(value):zg}".replace(".", "p")
-    return str(keys.get("relax_rank", f"index{record.structure.index}"))
+    return str(keys.get(RANK, f"index{record.structure.index}"))
 
 
 def _safe(name: str) -> str:

@@ -9,7 +9,7 @@ from ase.data import chemical_symbols
 from autobatch.chem.constraints import constrained
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of, on_one_line
-from autobatch.core.provenance import Provenance
+from autobatch.core.provenance import ANY_JOB
 from autobatch.core.results import Record
 from autobatch.core.structures import FixedInternal, Structure
 from autobatch.io.conventions import portable_data
@@ -67,8 +67,7 @@ class TemplateVariables(NamedTuple):
         fixed = np.zeros((0, 3), bool) if structure.fixed is None else structure.fixed
         whole, charge = fixed.all(axis=1), structure.charge or 0
         axes = np.argwhere(fixed & ~whole[:, None]).tolist()
-        # The record's own keys override those of the job, so any will do.
-        keys = portable_data(structure) | record.info(Provenance({"model": ""}))
+        keys = portable_data(structure) | record.info(ANY_JOB)
         return cls(
             title=title,
             name=on_one_line(name_of(structure)) or formula_of(structure),

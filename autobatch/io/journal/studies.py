@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
-from autobatch.core.results import GROUP, PARENT, Record
+from autobatch.core.result_keys import GROUP, PARENT
+from autobatch.core.results import Record
 from autobatch.core.structures import Structure
 from autobatch.io.journal import Journal
 

@@ -17,7 +17,8 @@ from autobatch.core.errors import InputError, one_line
 from autobatch.core.flags import SPIN_ASSUMED
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import GROUP, Record
+from autobatch.core.result_keys import GROUP, RANK
+from autobatch.core.results import Record
 from autobatch.core.structures import MASSES, MOLBLOCK, MOST_ATOMS, Ints, Structure
 from autobatch.io.conventions import (
     CONSTRAINTS,
@@ -247,10 +248,10 @@ def _block(record: Record, tags: dict[str, Any]) -> str:
 def _with_own_title(block: str, record: Record) -> str:
     """Viewers and docking programs tell a ranking's conformers apart by their titles."""
     structure, keys = record.structure, record.outcome.keys
-    if "relax_rank" not in keys:
+    if RANK not in keys:
         return block
     name = name_of(structure) or formula_of(structure)
-    return ranked_title(name, keys.get(GROUP), keys["relax_rank"]) + block[block.index("\n") :]
+    return ranked_title(name, keys.get(GROUP), keys[RANK]) + block[block.index("\n") :]
 
 
 def _table_of(block: Any, structure: Structure) -> Chem.Mol | None:

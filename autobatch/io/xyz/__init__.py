@@ -15,6 +15,7 @@ from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.flags import CONVERTED
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
+from autobatch.core.result_keys import JOB
 from autobatch.core.results import Record
 from autobatch.core.structures import MOST_ATOMS, Bools, Floats, Structure
 from autobatch.io.conventions import (
@@ -79,7 +80,7 @@ def _read(path: Path) -> Iterator[Structure | Damaged]:
 
 def _atom_lines(frame: FrameText) -> list[str]:
     """Our own outputs have no undecoded bytes, so what looks like one there is a label's text."""
-    return frame.atoms if "relax_job" in frame.info else [spaced(line) for line in frame.atoms]
+    return frame.atoms if JOB in frame.info else [spaced(line) for line in frame.atoms]
 
 
 def _structure(frame: FrameText, arrays: Arrays) -> Structure:

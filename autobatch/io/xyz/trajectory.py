@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from autobatch.core.provenance import Provenance
+from autobatch.core.result_keys import INDEX, JOB, MODEL
 from autobatch.core.results import Record
 from autobatch.io import xyz
 from autobatch.io.atomic import replacing
@@ -14,8 +15,8 @@ def write_trajectory(folder: Path, label: str, record: Record, job: Provenance) 
     if not (path := record.outcome.path):
         return
     structure = replace(record.structure, data={})
-    keys = {"charge": structure.charge, "spin": structure.spin, "relax_index": structure.index}
-    info = structure.info | keys | {"relax_model": job.model, "relax_job": str(job)}
+    keys = {"charge": structure.charge, "spin": structure.spin, INDEX: structure.index}
+    info = structure.info | keys | {MODEL: job.model, JOB: str(job)}
     frames = (
         xyz.format_geometry(structure, info | {"energy": energy}, positions, cell, forces)
         for positions, cell, energy, forces in path

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from autobatch.chem.symmetry import is_linear
 from autobatch.core.flags import CURVATURE_UNKNOWN, FREQUENCIES_UNCERTAIN, IMAGINARY, SADDLE
-from autobatch.core.results import FREQUENCIES, LOWEST_FREQUENCY, Outcome
+from autobatch.core.result_keys import FREQUENCIES, LOWEST_FREQUENCY
+from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, download, padded, upload
 from autobatch.core.structures import Floats, Ints
 from autobatch.optimize.bucket import Bucket, HostState

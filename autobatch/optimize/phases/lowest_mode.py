@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from autobatch.core.flags import CURVATURE_UNKNOWN, SADDLE
-from autobatch.core.results import LOWEST_FREQUENCY, NOISE, Outcome
+from autobatch.core.result_keys import LOWEST_FREQUENCY
+from autobatch.core.results import NOISE, Outcome
 from autobatch.core.rows import upload
 from autobatch.core.structures import Ints
 from autobatch.optimize.bucket import Bucket

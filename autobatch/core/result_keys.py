@@ -1,0 +1,40 @@
+"""The keys that a result gets beside those of its input."""
+
+# Of any result.
+INDEX, STATUS, REASON = "relax_index", "relax_status", "relax_reason"
+FLAGS, CHANGES = "relax_flags", "relax_changes"
+EVALUATIONS, FMAX = "relax_evaluations", "relax_fmax"
+MODEL, JOB = "relax_model", "relax_job"
+PREVIOUS_ENERGY, PREVIOUS_MODEL = "relax_previous_energy", "relax_previous_model"
+"""Of the result that was the input."""
+
+# Of vibrations and thermochemistry.
+LOWEST_FREQUENCY, FREQUENCIES = "relax_lowest_frequency", "relax_frequencies"
+"""cm⁻¹, negative if imaginary."""
+ZPE, ENTHALPY, GIBBS = "relax_zpe", "relax_enthalpy", "relax_gibbs"
+"""eV."""
+ENTROPY, TEMPERATURE = "relax_entropy", "relax_temperature"
+"""eV/K and K."""
+SYMMETRY_NUMBER = "relax_symmetry_number"
+
+# Of a ranking.
+GROUP, RANK, SMILES = "relax_group", "relax_rank", "relax_smiles"
+RELATIVE_ENERGY = "relax_relative_energy"
+"""kcal/mol above the lowest of its group, or of its scan."""
+WEIGHT, DEGENERACY, COPIES = "relax_weight", "relax_degeneracy", "relax_copies"
+ENSEMBLE_GIBBS, CONFORMATIONAL_ENTROPY = "relax_ensemble_gibbs", "relax_conformational_entropy"
+"""eV and eV/K, of its whole group."""
+
+# Of a search or a scan.
+PARENT = "relax_parent"
+"""The index of the input structure that it came from."""
+TOTAL_EVALUATIONS = "relax_total_evaluations"
+"""All that its search or scan spent."""
+COMPLETENESS, DISCARDED = "relax_completeness", "relax_discarded"
+"""The estimated share of the population that was found, and the starts that ended as another
+molecule."""
+SCAN, SCAN_VALUE = "relax_scan", "relax_scan_value"
+"""The scanned atoms, and their value in Å or degrees."""
+
+RESULT_KEYS = frozenset(key for name, key in globals().items() if name.isupper())
+"""All of the above."""
