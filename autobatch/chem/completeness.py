@@ -22,7 +22,7 @@ _LEAST_VALENCE[[6, 7, 8, 16]] = 4, 3, 2, 2
 
 def incomplete(structure: Structure, settings: Settings) -> str | None:
     """Why it cannot be the molecule that is meant, with the remedy."""
-    if (table := structure.table) is None or _unsound(structure):
+    if (table := structure.table) is None or not geometry.is_sound(structure):
         return None
     structure = _out_of_its_box(structure)
     charge = settings.charge if structure.charge is None else structure.charge
@@ -49,19 +49,13 @@ def open_shell(structure: Structure, table: ConnectionTable, charge: int) -> str
     """
     from autobatch.chem.perception import MOST_ATOMS
 
-    if structure.periodic or len(structure) > MOST_ATOMS or _unsound(structure):
+    if structure.periodic or len(structure) > MOST_ATOMS or not geometry.is_sound(structure):
         return None
     found = find_bonds(structure.numbers, structure.positions)
     # A PDB file often lists only a few of its bonds.
     listed = table.bonds if np.isin(found, table.bonds).all() else np.hstack([table.bonds, found])
     cause = no_closed_shell(structure.numbers, found, charge)
     return cause and no_closed_shell(structure.numbers, np.unique(listed, axis=1), charge)
-
-
-def _unsound(structure: Structure) -> bool:
-    """The other checks reject it."""
-    unsound = geometry.bad_geometry(structure) or geometry.too_dense(structure)
-    return bool(unsound or geometry.contact(structure))
 
 
 def _out_of_its_box(structure: Structure) -> Structure:

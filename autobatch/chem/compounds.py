@@ -12,11 +12,13 @@ from autobatch.chem import checks, drawings
 from autobatch.chem.bonds import find_bonds, fragments
 from autobatch.chem.configurations import MOST_ISOMERS, TooManyIsomers, configurations
 from autobatch.chem.constraints import carries_constraints, release
+from autobatch.chem.electronic_state import impossible_state
 from autobatch.chem.elements import METAL
 from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.chem.names import name_of, title_of
 from autobatch.chem.perception import perceive
+from autobatch.chem.scope import ANY_MOLECULE
 from autobatch.core.flags import LOOKS_LIKE_BOHR, MISSING_HYDROGENS, SPIN_ASSUMED, STEREO_ENUMERATED
 from autobatch.core.settings import Settings
 from autobatch.core.source import Unsuitable
@@ -84,7 +86,7 @@ def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
         _require_small_and_organic(structure.numbers)
     flags = structure.flags
     state = Settings(charge=settings.charge, spin=settings.spin)
-    next(checks.checked([structure], checks.ANY_MOLECULE, state))
+    next(checks.checked([structure], ANY_MOLECULE, state))
     if structure.rejection is not None:
         if not structure.rejection.startswith(NO_HYDROGENS):
             raise Unsuitable(structure.rejection)
@@ -165,7 +167,7 @@ def _settle_state(structure: Structure, molecule: Chem.Mol, settings: Settings) 
         structure.spin = settings.spin or 1 + drawings.unpaired_electrons(molecule)
         structure.flags += (SPIN_ASSUMED,) * (settings.spin is None and structure.spin > 2)
     whole = replace(structure, numbers=_numbers(molecule))
-    if reason := checks.impossible_state(whole, checks.ANY_MOLECULE):
+    if reason := impossible_state(whole, ANY_MOLECULE):
         raise Unsuitable(reason)
 
 

@@ -23,6 +23,10 @@ _FEW = 200
 """Atoms for which all pairs are quicker than a tree, and that cannot be too many neighbours."""
 
 
+def is_sound(structure: Structure) -> bool:
+    return not (bad_geometry(structure) or too_dense(structure) or contact(structure))
+
+
 def bad_geometry(structure: Structure) -> str | None:
     if not len(structure):
         return "it has no atoms; remove it from the input"

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from autobatch.chem.scope import ModelScope
 from autobatch.core.errors import ModelError, SettingsError
 from autobatch.core.settings import Precision, Settings, suggestion
-from autobatch.core.structures import MOST_ATOMS
 from autobatch.potentials.solvents import solvent_named
 
 FLOAT32_FMAX = 1e-4
@@ -63,20 +63,15 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class Model(ModelScope):
     """Everything about a model. Its code is named as MODULE:FUNCTION, and imported when needed."""
 
-    name: str
     theory: str
     loader: str
     """`(model, settings, meter)` to a `Loaded`, or to a `Stage` that returns one."""
     libraries: tuple[str, ...]
     """The distributions whose versions decide its results."""
     checkpoint: Download | Packaged | None
-    elements: frozenset[int]
-    sees_charge: bool
-    molecular: bool
-    """Made for molecules, whose charge and spin it needs."""
     damping: Damping | None
     """For adding D3; None if the model contains dispersion already."""
     batched: bool
@@ -92,18 +87,6 @@ class Model:
     """The edges that it takes at once on a CPU of few cores."""
     nearest: int | None = None
     """The most neighbours an atom sees."""
-    slabs: bool = True
-    """Whether it is right for cells that are periodic along one or two axes only."""
-    crystals: bool = True
-    """Whether it takes periodic structures at all."""
-    ions: bool = True
-    open_shells: bool = True
-    """If either is false, such structures are rejected."""
-    most_atoms: int = MOST_ATOMS
-    spin_polarised: bool = True
-    """If not, parallel spins gain no exchange energy, and low spin is always favoured."""
-    f_in_core: bool = False
-    """Whether the lanthanides' f electrons are left out, so that all are trivalent."""
     has_solvents: bool = False
     """Whether its loader sets up the job's solvent. Otherwise that is an added term."""
     fine_tuning: str | None = None
@@ -115,10 +98,6 @@ class Model:
     fast_code: str | None = None
     """`(model, batch)` to how our own code for it differs from the maker's, or to None."""
 
-    d3: bool = False
-    """Whether D3(BJ) is added: by default in the registry, and for the job once it is chosen."""
-    solvent: str | None = None
-    """The job's implicit solvent, which is for molecules only."""
     weights: Path | None = None
     """The job's checkpoint, once located."""
     module: Path | None = None

@@ -7,6 +7,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from autobatch.chem.constraints import constrained
+from autobatch.chem.electronic_state import lowest_spin
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of, on_one_line
 from autobatch.core.provenance import ANY_JOB
@@ -65,15 +66,15 @@ class TemplateVariables(NamedTuple):
     def of(cls, record: Record, title: str, keywords: str) -> Self:
         structure = constrained(record.structure)
         fixed = np.zeros((0, 3), bool) if structure.fixed is None else structure.fixed
-        whole, charge = fixed.all(axis=1), structure.charge or 0
+        whole = fixed.all(axis=1)
         axes = np.argwhere(fixed & ~whole[:, None]).tolist()
         keys = portable_data(structure) | record.info(ANY_JOB)
         return cls(
             title=title,
             name=on_one_line(name_of(structure)) or formula_of(structure),
             formula=formula_of(structure),
-            charge=charge,
-            multiplicity=structure.spin or 1 + (int(structure.numbers.sum()) - charge) % 2,
+            charge=structure.charge or 0,
+            multiplicity=structure.spin or lowest_spin(structure),
             keywords=keywords,
             atoms=_atoms(structure, record.positions.tolist()),
             frozen_atoms=(np.flatnonzero(whole) + 1).tolist(),

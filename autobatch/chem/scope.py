@@ -1,0 +1,85 @@
+"""What a model can treat, and why a structure lies beyond it."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from ase.data import chemical_symbols
+
+from autobatch.chem.elements import D3_ELEMENTS, RADON
+from autobatch.core.structures import MOST_ATOMS, Structure
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelScope:
+    """The part of a model's entry in the registry that the checks go by."""
+
+    name: str
+    elements: frozenset[int]
+    sees_charge: bool
+    molecular: bool
+    """Made for molecules, whose charge and spin it needs."""
+    slabs: bool = True
+    """Whether it is right for cells that are periodic along one or two axes only."""
+    crystals: bool = True
+    """Whether it takes periodic structures at all."""
+    ions: bool = True
+    open_shells: bool = True
+    """If either is false, such structures are rejected."""
+    most_atoms: int = MOST_ATOMS
+    spin_polarised: bool = True
+    """If not, parallel spins gain no exchange energy, and low spin is always favoured."""
+    f_in_core: bool = False
+    """Whether the lanthanides' f electrons are left out, so that all are trivalent."""
+    d3: bool = False
+    """Whether D3(BJ) is added: by default in the registry, and for the job once it is chosen."""
+    solvent: str | None = None
+    """The job's implicit solvent, which is for molecules only."""
+
+
+ANY_MOLECULE = ModelScope(
+    name="any model",
+    elements=frozenset(range(1, len(chemical_symbols))),
+    sees_charge=True,
+    molecular=True,
+    slabs=False,
+    crystals=False,
+)
+"""For the checks that hold whichever model is chosen."""
+
+
+def beyond_model(structure: Structure, model: ModelScope) -> str | None:
+    elements = set(structure.numbers.tolist())
+    if missing := elements - model.elements:
+        return f"{model.name} does not cover {_symbols(missing)}; choose another --model"
+    if model.d3 and (missing := elements - D3_ELEMENTS):
+        return f"D3 does not cover {_symbols(missing)}; use --no-d3"
+    if len(structure) > model.most_atoms:
+        return f"{model.name} takes up to {model.most_atoms:,} atoms; choose another --model"
+    if not model.crystals and structure.periodic:
+        return f"{model.name} takes only molecules; turn periodicity off, or choose another --model"
+    if model.solvent and (missing := {z for z in elements if z > RADON}):
+        return f"the implicit solvent does not cover {_symbols(missing)}; leave out --solvent"
+    if model.solvent and structure.periodic:
+        return "an implicit solvent cannot surround a periodic structure; leave out --solvent"
+    if not model.slabs and structure.periodic and not structure.pbc.all():
+        return (
+            f"{model.name} cannot treat a cell that is periodic along only some axes; "
+            "add vacuum and make it fully periodic"
+        )
+    return None
+
+
+def state_beyond_model(structure: Structure, model: ModelScope) -> str | None:
+    if not model.open_shells and (structure.spin or 1) > 1:
+        return (
+            f"{model.name} has only closed shells, and its multiplicity is {structure.spin}; "
+            "use aimnet2-nse, orbmol-v2 or gfn2-xtb"
+        )
+    if not model.ions and structure.charge:
+        return f"this checkpoint of {model.name} has no ions; use another"
+    return None
+
+
+def _symbols(numbers: Set[int]) -> str:
+    known = range(len(chemical_symbols))
+    return ", ".join(chemical_symbols[z] if z in known else f"Z={z}" for z in sorted(numbers))
