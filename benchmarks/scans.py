@@ -13,8 +13,8 @@ import ase.io
 import numpy as np
 from ase import Atoms
 
+from autobatch.chem.units import KCAL
 from autobatch.core.settings import Settings
-from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan.options import ScanOptions
 from autobatch.workflows.request import Request
 from autobatch.workflows.run import Job

@@ -16,8 +16,8 @@ from ase import Atoms, units
 from scipy.spatial.transform import Rotation
 
 import autobatch
+from autobatch.chem.units import KCAL
 from autobatch.core.structures import Floats
-from autobatch.ensemble.populations import KCAL
 from benchmarks.minima import frequencies_by_ase
 from benchmarks.molecules import drugs12
 

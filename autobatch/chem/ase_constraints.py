@@ -18,6 +18,10 @@ SUPPORTED = ("FixAtoms", "FixCartesian", "FixBondLengths", "FixInternals")
 _LISTS = {2: "bonds", 3: "angles_deg", 4: "dihedrals_deg"}
 
 
+def fixes_cartesians(constraint: Any) -> bool:
+    return type(constraint).__name__ in ("FixAtoms", "FixCartesian")
+
+
 def stated_by(constraint: Any, structure: Structure) -> Iterator[FixedInternal]:
     """A value of NaN stands for the one at the start."""
     kind = type(constraint).__name__

@@ -123,6 +123,10 @@ def find_bonds(numbers: Ints, positions: Floats, lattice: Floats | None = None) 
     return pairs[:, kept]
 
 
+def bonded_to(atom: int, pairs: Ints) -> Ints:
+    return np.asarray(pairs[::-1][pairs == atom])
+
+
 def shared_hydrogens(numbers: Ints, pairs: Ints) -> Bools:
     return np.asarray((numbers == 1) & (np.bincount(pairs.ravel(), minlength=len(numbers)) > 1))
 

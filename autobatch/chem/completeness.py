@@ -10,14 +10,12 @@ import numpy as np
 
 from autobatch.chem import geometry
 from autobatch.chem.bonds import find_bonds
+from autobatch.chem.elements import USUAL_VALENCE
 from autobatch.chem.hydrogens import NO_HYDROGENS, lacks_hydrogens
 from autobatch.chem.periodic import lattice_of
 from autobatch.chem.valences import UNSTATED_CHARGE, no_closed_shell, unstated_charge
 from autobatch.core.settings import Settings
 from autobatch.core.structures import ConnectionTable, Floats, Structure
-
-_LEAST_VALENCE = np.zeros(256)
-_LEAST_VALENCE[[6, 7, 8, 16]] = 4, 3, 2, 2
 
 
 def incomplete(structure: Structure, settings: Settings) -> str | None:
@@ -88,7 +86,7 @@ def _complete_orders(structure: Structure, table: ConnectionTable) -> Floats | N
     if orders is None or not np.array_equal(find_bonds(numbers, structure.positions), bonds):
         return None
     valences = np.bincount(bonds.ravel(), np.tile(orders, 2), len(numbers))
-    return orders if (valences + np.abs(charges) >= _LEAST_VALENCE[numbers]).all() else None
+    return orders if (valences + np.abs(charges) >= USUAL_VALENCE[numbers]).all() else None
 
 
 def _unmarked(structure: Structure, table: ConnectionTable) -> str | None:

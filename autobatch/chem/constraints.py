@@ -10,7 +10,7 @@ from copy import deepcopy
 import numpy as np
 from ase.data import atomic_numbers
 
-from autobatch.chem.ase_constraints import restated, stated_by, stating
+from autobatch.chem.ase_constraints import fixes_cartesians, restated, stated_by, stating
 from autobatch.chem.internal_coordinates import (
     ConstraintError,
     checked,
@@ -62,8 +62,7 @@ def release(structure: Structure) -> None:
 
 def constrained(structure: Structure) -> Structure:
     """For one that may not have been through the checks: a copy that has, if that matters."""
-    kinds = {type(constraint).__name__ for constraint in structure.constraints}
-    unsettled = KEY in structure.info or kinds - {"FixAtoms", "FixCartesian"}
+    unsettled = KEY in structure.info or not all(map(fixes_cartesians, structure.constraints))
     if not unsettled or structure.fixed_internals or structure.came_constrained:
         return structure
     if reason := constrain(settled := deepcopy(structure), Settings()):

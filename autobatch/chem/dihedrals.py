@@ -7,7 +7,11 @@ from autobatch.core.structures import Floats, Ints
 
 def dihedrals(positions: Floats, atoms: Ints) -> Floats:
     """(..., T) in rad, from (..., N, 3) and (T, 4)."""
-    links = positions[..., atoms[:, 1:], :] - positions[..., atoms[:, :3], :]
+    return dihedrals_of_links(positions[..., atoms[:, 1:], :] - positions[..., atoms[:, :3], :])
+
+
+def dihedrals_of_links(links: Floats) -> Floats:
+    """(...) in rad, from the (..., 3, 3) vectors that lead from each atom to the next."""
     first, axis, last = links[..., 0, :], links[..., 1, :], links[..., 2, :]
     near, far = np.cross(first, axis), np.cross(axis, last)
     sines = np.vecdot(first, far) * np.linalg.norm(axis, axis=-1)

@@ -20,6 +20,10 @@ TETRAHEDRAL = _table("B C N Si P S Ge As Se Sn")
 PYRAMIDAL = _table("P S As Se Sb")
 """Can be one with three. Nitrogen cannot: an amine inverts."""
 
+USUAL_VALENCE = np.zeros(len(chemical_symbols), int)
+"""Of C, N, O and S, whose open valences may mean lost hydrogens; 0 for the others."""
+USUAL_VALENCE[[6, 7, 8, 16]] = 4, 3, 2, 2
+
 D3_ELEMENTS = frozenset(range(1, 95))
 """The atomic numbers for which D3 has parameters."""
 RADON = 86

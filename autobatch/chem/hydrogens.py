@@ -8,7 +8,7 @@ import numpy as np
 from ase.data import covalent_radii
 
 from autobatch.chem.bonds import SLACK, reach_of
-from autobatch.chem.elements import IONIC, METAL
+from autobatch.chem.elements import IONIC, METAL, USUAL_VALENCE
 from autobatch.chem.neighbours import Neighbours
 from autobatch.chem.periodic import images_within, lattice_of
 from autobatch.core.structures import Bools, Floats, Ints, Structure
@@ -33,8 +33,6 @@ BEYOND_DOUBT = 4
 _REACH = reach_of(np.arange(len(METAL)), slack=SLACK)
 _PI_REACH = covalent_radii - 0.03
 _PI_REACH[8] -= 0.04
-_LEAST_BONDS = np.zeros(len(METAL), int)
-_LEAST_BONDS[[6, 7, 8, 16]] = 4, 3, 2, 2
 _CAPACITY = np.full(len(METAL), 99)
 _CAPACITY[[6, 15, 16]] = 4, 5, 6
 """The bonds of a neutral atom, if those to oxygens at a chain's end count twice."""
@@ -101,7 +99,7 @@ def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
     )
     degree = counted(bonds)
     oxygens = counted(bonds[::-1][((numbers == 8) & (degree == 1))[bonds]])
-    enough = degree + (counted(multiple) > 0) >= _LEAST_BONDS[numbers]
+    enough = degree + (counted(multiple) > 0) >= USUAL_VALENCE[numbers]
     return np.asarray(enough & (degree + oxygens <= _CAPACITY[numbers]))
 
 

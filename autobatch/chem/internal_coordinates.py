@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from autobatch.chem.dihedrals import dihedrals_of_links
 from autobatch.chem.periodic import lattice_of, minimum_image, minimum_image_shifts
 from autobatch.core.flags import DIHEDRAL_UNDEFINED, IMAGE_CHANGED
 from autobatch.core.results import Record
@@ -127,11 +128,9 @@ def _least_sine(links: Floats) -> float:
 def _value(links: Floats) -> float:
     if len(links) == 1:
         return math.hypot(*links[0])
-    near = np.cross(links[0], links[1])
     if len(links) == 2:
-        return math.atan2(math.hypot(*near), -links[0] @ links[1])
-    far = np.cross(links[1], links[2])
-    return math.atan2(math.hypot(*links[1]) * (links[0] @ far), near @ far)
+        return math.atan2(math.hypot(*np.cross(links[0], links[1])), -links[0] @ links[1])
+    return float(dihedrals_of_links(links))
 
 
 def _sharing_atoms(

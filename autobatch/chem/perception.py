@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from rdkit import Chem, rdBase
 
-from autobatch.chem.bonds import bonded_pairs, find_bonds, reach_of, stretches
+from autobatch.chem.bonds import bonded_pairs, bonded_to, find_bonds, reach_of, stretches
 from autobatch.chem.elements import IONIC, METAL
 from autobatch.chem.lewis import resonance_form
 from autobatch.chem.molecules import REMEMBERED, Constitution, Molecule, is_network, skeleton
@@ -149,7 +149,7 @@ def _doubtful_contacts(numbers: Ints, positions: Floats, bonds: Ints) -> str | N
     if near.shape[1] == np.count_nonzero(reach[bonds].sum(axis=0) > 0):
         return None
     for pair in near[:, ~np.isin(code @ near, code @ bonds)].T:
-        first, second = (bonds[::-1][bonds == atom] for atom in pair)
+        first, second = (bonded_to(atom, bonds) for atom in pair)
         if not np.isin(first, second).any():
             return f"atoms {pair[0] + 1} and {pair[1] + 1} may or may not be bonded"
     return None

@@ -118,12 +118,17 @@ def _screened(
     return other, frame
 
 
+def kabsch(covariances: Floats, mirrors: bool = False) -> Floats:
+    """(..., 3, 3) From Aᵀ B of two shapes, the rotation R that brings A R nearest to B."""
+    left, _, right = np.linalg.svd(covariances)
+    if not mirrors:
+        right[..., 2, :] *= np.sign(np.linalg.det(left @ right))[..., None]
+    return np.asarray(left @ right)
+
+
 def deviations(shapes: Floats, other: Floats, mirrors: bool = False) -> Floats:
     """(·, n) Squared, for each atom of (·, n, 3) shapes after Kabsch's superposition on `other`."""
-    left, _, right = np.linalg.svd(shapes.mT @ other)
-    if not mirrors:
-        right[:, 2] *= np.sign(np.linalg.det(left @ right))[:, None]
-    gaps = shapes @ left @ right - other
+    gaps = shapes @ kabsch(shapes.mT @ other, mirrors) - other
     return np.asarray(np.vecdot(gaps, gaps))
 
 

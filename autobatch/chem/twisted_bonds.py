@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autobatch.chem.bonds import find_bonds, stretches
+from autobatch.chem.bonds import bonded_to, find_bonds, stretches
 from autobatch.chem.dihedrals import dihedrals
 from autobatch.chem.internal_coordinates import MET, InternalCoordinate
 from autobatch.chem.periodic import lattice_of, minimum_image
@@ -37,7 +37,7 @@ def flag_twisted_bonds(records: Sequence[Record]) -> None:
 
 def _is_doubtful(record: Record, held: FixedInternal, bonds: Ints) -> bool:
     structure, (_, near, far, _) = record.structure, held.atoms
-    around = {atom: bonds[::-1][bonds == atom].tolist() for atom in (near, far)}
+    around = {atom: bonded_to(atom, bonds).tolist() for atom in (near, far)}
     if far not in around[near] or not set(structure.numbers[[near, far]].tolist()) <= {6, 7}:
         return False
     if max(map(len, around.values())) != 3:
@@ -72,7 +72,7 @@ def _is_double_or_amide(record: Record, pair: list[int], bonds: Ints) -> bool:
     geometries = record.structure.positions, record.positions
     stretch = min(stretches(numbers, x, np.c_[pair], lattice)[0] for x in geometries)
     carbon, nitrogen = sorted(pair, key=numbers.__getitem__)
-    beside = bonds[::-1][bonds == carbon]
+    beside = bonded_to(carbon, bonds)
     terminal = beside[np.bincount(bonds.ravel())[beside] == 1]
     is_amide = numbers[nitrogen] == 7 and np.isin(numbers[terminal], (8, 16)).any()
     return bool(is_amide or stretch < -SHORTER_IF_DOUBLE)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from ase import units
 
+from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import (
@@ -19,7 +20,7 @@ from autobatch.core.result_keys import (
 )
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats
-from autobatch.ensemble.populations import KCAL, boltzmann_weights
+from autobatch.ensemble.populations import boltzmann_weights
 from autobatch.ensemble.thermochemistry import Thermochemistry
 
 

@@ -12,14 +12,13 @@ from ase import units
 
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.symmetry import is_linear, symmetry_number
+from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats
 from autobatch.ensemble.conformers import Conformer
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.ensemble.shapes import superposition_for
 
-KCAL = units.kcal / units.mol
-"""eV."""
 SYMMETRIC = RankingCriteria().rmsd_threshold
 """Å. A conformer has a symmetry if its image would count as its duplicate by default."""
 NOTABLE = 0.05

@@ -17,6 +17,7 @@ import numpy as np
 
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of
+from autobatch.chem.units import KCAL
 from autobatch.core.flags import SADDLE
 from autobatch.core.provenance import ANY_JOB
 from autobatch.core.result_keys import (
@@ -38,7 +39,6 @@ from autobatch.ensemble.duplicates import DuplicateFilter
 from autobatch.ensemble.free_energies import Ensemble, ensemble_keys, gibbs_at, require_thermo
 from autobatch.ensemble.groups import ConformerGroup, LeftOut
 from autobatch.ensemble.populations import (
-    KCAL,
     NOTABLE,
     boltzmann_weights,
     degeneracy,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autobatch.chem.ase_constraints import fixes_cartesians
 from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.names import ranked_title
 from autobatch.chem.valences import UNSTATED_CHARGE
@@ -206,13 +207,9 @@ def _restore_constraints(structure: Structure) -> None:
 
 def _read_constraints(structure: Structure) -> None:
     structure.fixed = np.zeros((len(structure), 3), dtype=bool)
-    for constraint in filter(holds_coordinates, structure.constraints):
+    for constraint in filter(fixes_cartesians, structure.constraints):
         kind = type(constraint).__name__
         if ((constraint.index >= len(structure)) | (constraint.index < -len(structure))).any():
             structure.rejection = f"{kind} names an atom that does not exist; correct it"
         else:
             structure.fixed[constraint.index] |= np.asarray(getattr(constraint, "mask", True), bool)
-
-
-def holds_coordinates(constraint: Any) -> bool:
-    return type(constraint).__name__ in ("FixAtoms", "FixCartesian")

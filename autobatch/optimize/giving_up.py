@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from ase import units
 from numpy.typing import NDArray
 
 from autobatch.chem.dihedrals import dihedrals, largest_turns
+from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Outcome, Status
 from autobatch.core.rows import Rows
 from autobatch.core.structures import Bools, Floats, Ints, KnownMinima, StopRule
@@ -16,11 +16,10 @@ from autobatch.optimize.iterate import LowestPoint
 if TYPE_CHECKING:
     from autobatch.optimize.bucket import HostState
 
-_KCAL = units.kcal / units.mol
 FIRST_VERDICT = 2
 """Evaluations. The first step only mends bond lengths and angles."""
-MARGIN = 0.2 * _KCAL
-NEAR_IN_ANGLE, NEAR_IN_ENERGY = np.radians(15), 0.6 * _KCAL
+MARGIN = 0.2 * KCAL
+NEAR_IN_ANGLE, NEAR_IN_ENERGY = np.radians(15), 0.6 * KCAL
 
 
 @dataclass

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from autobatch.chem.names import name_of
+from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError
 from autobatch.core.result_keys import (
     COPIES,
@@ -20,7 +21,6 @@ from autobatch.core.result_keys import (
 )
 from autobatch.core.results import Record
 from autobatch.ensemble.free_energies import Ensemble
-from autobatch.ensemble.populations import KCAL
 from autobatch.reports.profiles import ProfilePoint
 
 MOST_RUNGS = 30

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from ase.data import chemical_symbols
 
 from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError
 from autobatch.core.flags import SEARCH_INCOMPLETE
 from autobatch.core.result_keys import (
@@ -24,7 +25,6 @@ from autobatch.core.result_keys import (
 from autobatch.core.results import Record
 from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.free_energies import Ensemble
-from autobatch.ensemble.populations import KCAL
 from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.reports.viewer import packed, posed
 

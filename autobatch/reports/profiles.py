@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ase.data import chemical_symbols
 
 from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError, some
 from autobatch.core.flags import SCAN_JUMP
 from autobatch.core.result_keys import (
@@ -21,7 +22,6 @@ from autobatch.core.result_keys import (
 )
 from autobatch.core.results import Record
 from autobatch.core.validators import frozen_in
-from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan.options import KINDS
 
 MOST_TICKS = 6

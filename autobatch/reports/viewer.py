@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autobatch.chem.superposition import kabsch
 from autobatch.core.structures import Floats, Ints
 
 MOST_ATOMS = 10_000
@@ -53,10 +54,11 @@ def posed(numbers: Ints, positions: Floats, onto: Floats | None = None) -> Float
     """
     weights = np.where(numbers > 1, 1.0, 0.1)
     centred = positions - weights @ positions / weights.sum()
-    left, _, right = np.linalg.svd(centred.T * weights @ (centred if onto is None else onto))
-    right = np.eye(3) if onto is None else right
-    left[:, 2] *= np.sign(np.linalg.det(left @ right))
-    return np.asarray(centred @ left @ right)
+    if onto is not None:
+        return np.asarray(centred @ kabsch(centred.T * weights @ onto))
+    axes = np.linalg.svd(centred.T * weights @ centred).U
+    axes[:, 2] *= np.sign(np.linalg.det(axes))
+    return np.asarray(centred @ axes)
 
 
 def packed(positions: Floats) -> str:

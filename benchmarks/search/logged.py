@@ -12,12 +12,12 @@ import ase.io
 from ase import Atoms
 
 from autobatch.chem.compounds import stereoisomers
+from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
 from autobatch.core.source import Study
 from autobatch.core.structures import Structure
 from autobatch.ensemble.criteria import RankingCriteria
-from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.search.options import WINDOW, SearchOptions
 from autobatch.ensemble.search.study import ConformerSearch
 from autobatch.workflows.request import Request

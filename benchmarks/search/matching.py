@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from ase import Atoms, units
 
+from autobatch.chem.units import KCAL
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.ensemble.conformers import Conformer
-from autobatch.ensemble.populations import KCAL, boltzmann_weights, degeneracy
+from autobatch.ensemble.populations import boltzmann_weights, degeneracy
 from autobatch.ensemble.shapes import comparison_for
 from autobatch.io.atoms import from_atoms
 

@@ -1,12 +1,11 @@
 """MMFF94 as an ASE calculator: a cheap surface with real conformers."""
 
 import numpy as np
-from ase import units
 from ase.calculators.calculator import Calculator
 from rdkit import Chem
 from rdkit.Chem import rdForceFieldHelpers
 
-KCAL = units.kcal / units.mol
+from autobatch.chem.units import KCAL
 
 
 class Mmff(Calculator):

@@ -19,11 +19,11 @@ from autobatch.chem.internal_coordinates import (
 )
 from autobatch.chem.periodic import lattice_of
 from autobatch.chem.rotatable import proper_dihedrals
+from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, FixedInternal, Floats, Ints, Structure
 from autobatch.core.validators import AtomList, frozen_in
-from autobatch.ensemble.populations import KCAL
 
 SAME_VALLEY = math.radians(20)
 """By which no other dihedral changes from one point to the next."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from autobatch.chem.internal_coordinates import unit_of
-from autobatch.ensemble.populations import KCAL
+from autobatch.chem.units import KCAL
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.ensemble.scan.options import Grid
 from autobatch.ensemble.scan.symmetry import Operation

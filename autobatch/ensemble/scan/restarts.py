@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple, Self
 
+from autobatch.chem.units import KCAL
 from autobatch.core.flags import DIHEDRAL_UNDEFINED
 from autobatch.core.structures import Floats
-from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan import starts
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.ensemble.scan.envelope import Envelope

@@ -7,6 +7,7 @@ from autobatch.chem import changes
 from autobatch.chem.internal_coordinates import MET
 from autobatch.chem.names import formula_of, name_of
 from autobatch.chem.twisted_bonds import flag_twisted_bonds
+from autobatch.chem.units import KCAL
 from autobatch.core.flags import (
     BONDS_CHANGED,
     CHANGES_UNKNOWN,
@@ -21,7 +22,6 @@ from autobatch.core.flags import (
 from autobatch.core.result_keys import GROUP, SCAN, SCAN_VALUE, TOTAL_EVALUATIONS
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
-from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.ensemble.scan.options import KINDS, Grid
 from autobatch.ensemble.scan.restarts import Restart, Restarts

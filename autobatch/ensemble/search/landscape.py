@@ -7,10 +7,10 @@ import numpy as np
 from ase import units
 
 from autobatch.chem.dihedrals import largest_turns
+from autobatch.chem.units import KCAL
 from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.core.results import OUT_OF_EVALUATIONS, TOO_HIGH, Record, Status
 from autobatch.core.structures import Floats, KnownMinima, StopRule
-from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.search.flexibility import Flexibility
 from autobatch.ensemble.search.forecast import Descriptors
 from autobatch.ensemble.search.moves import followed

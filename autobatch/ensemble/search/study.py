@@ -11,13 +11,13 @@ from rdkit import Chem
 
 from autobatch.chem.compounds import Compound
 from autobatch.chem.names import name_of
+from autobatch.chem.units import KCAL
 from autobatch.core.flags import BONDS_CHANGED, OTHER_STEREOISOMERS, SADDLE, SEARCH_INCOMPLETE
 from autobatch.core.result_keys import COMPLETENESS, DISCARDED, GIBBS, TOTAL_EVALUATIONS
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, StopRule, Structure
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
-from autobatch.ensemble.populations import KCAL
 from autobatch.ensemble.ranking import Ranking
 from autobatch.ensemble.search.flexibility import Flexibility
 from autobatch.ensemble.search.force_field import ForceField

@@ -13,6 +13,7 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from autobatch.chem.bonds import find_bonds
 from autobatch.chem.constraints import UNSUPPORTED
+from autobatch.chem.internal_coordinates import either_way
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, isotope_masses
 from autobatch.core.flags import CONVERTED
 from autobatch.core.structures import Floats, Structure
@@ -147,7 +148,7 @@ class StatedMolecule:
                 for chain in self._bonded_chains(len(pattern))
                 if all(wanted in (None, atom) for wanted, atom in zip(pattern, chain, strict=True))
             ]
-        return {min(chain, chain[::-1]) for chain in chains}
+        return set(map(either_way, chains))
 
     def _bonded_chains(self, length: int) -> list[Chain]:
         atoms = np.flatnonzero(np.greater(self.numbers, GHOST))

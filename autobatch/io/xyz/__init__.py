@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
+from ase.stress import voigt_6_to_full_3x3_stress
 from ase.units import Bohr
 
+from autobatch.chem.ase_constraints import fixes_cartesians
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.flags import CONVERTED
 from autobatch.core.keys import add_keys
@@ -18,13 +20,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB
 from autobatch.core.results import Record
 from autobatch.core.structures import MOST_ATOMS, Bools, Floats, Structure
-from autobatch.io.conventions import (
-    CONSTRAINTS,
-    arrays_as_keys,
-    holds_coordinates,
-    interpret,
-    portable_data,
-)
+from autobatch.io.conventions import CONSTRAINTS, arrays_as_keys, interpret, portable_data
 from autobatch.io.keys import ESCAPED, fits_a_line, plain, take_unfit, unescape
 from autobatch.io.structure_file import Damaged, Keys, StructureFile
 from autobatch.io.text import as_laid_out, open_lines, spaced, write_text
@@ -157,7 +153,7 @@ def _format_frame(record: Record, job: Provenance) -> str:
     if outcome.energy is not None:
         info["energy"] = outcome.energy
     if outcome.stress is not None:
-        info["stress"] = outcome.stress[[0, 5, 4, 5, 1, 3, 4, 3, 2]]
+        info["stress"] = voigt_6_to_full_3x3_stress(outcome.stress).ravel()
     return format_geometry(structure, info, record.positions, record.cell, outcome.forces)
 
 
@@ -191,7 +187,7 @@ def _add_columns(arrays: Arrays, added: dict[str, Any]) -> dict[str, Any]:
 
 
 def _comment_keys(structure: Structure, *tables: dict[str, Any]) -> dict[str, Any]:
-    others = [c.todict() for c in structure.constraints if not holds_coordinates(c)]
+    others = [c.todict() for c in structure.constraints if not fixes_cartesians(c)]
     reserved = {CONSTRAINTS: others} if others else {}
     info: dict[str, Any] = {}
     for table in tables:
