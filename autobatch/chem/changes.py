@@ -8,7 +8,6 @@ from itertools import batched
 from typing import NamedTuple, Self
 
 import numpy as np
-from ase.data import chemical_symbols
 
 from autobatch.chem.bonds import (
     CHEMICAL_REACH,
@@ -24,6 +23,7 @@ from autobatch.chem.bonds import (
 )
 from autobatch.chem.elements import METAL
 from autobatch.chem.isotopes import mass_numbers
+from autobatch.chem.names import atom_label
 from autobatch.chem.periodic import images_within, lattice_of
 from autobatch.chem.stereo import Sites
 from autobatch.core.errors import one_line
@@ -167,7 +167,7 @@ def flag_one(record: Record, twisted: Sequence[int] = ()) -> int:
 
 def _named(numbers: Ints, sites: list[list[int]], joint: str) -> str:
     shown = sites[:MOST_NAMED]
-    names = [joint.join(f"{chemical_symbols[numbers[a]]}{a + 1}" for a in site) for site in shown]
+    names = [joint.join(atom_label(numbers, a) for a in site) for site in shown]
     more = len(sites) - len(shown)
     return ", ".join(names) + (f" and {more} more" if more else "")
 

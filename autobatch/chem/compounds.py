@@ -18,6 +18,7 @@ from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.chem.names import name_of, title_of
 from autobatch.chem.perception import perceive
+from autobatch.chem.rdkit_atoms import isotopes_of, numbers_of, unpaired_electrons
 from autobatch.chem.scope import ANY_MOLECULE
 from autobatch.core.flags import LOOKS_LIKE_BOHR, MISSING_HYDROGENS, SPIN_ASSUMED, STEREO_ENUMERATED
 from autobatch.core.settings import Settings
@@ -129,7 +130,7 @@ def _with_hydrogens(structure: Structure, block: object) -> Chem.Mol:
 
 
 def _require_one_molecule(molecule: Chem.Mol) -> None:
-    numbers = _numbers(molecule)
+    numbers = numbers_of(molecule)
     if not numbers.all() or molecule.HasQuery():
         raise Unsuitable("it has a wildcard, a query or an R group; draw one whole molecule")
     if any(
@@ -164,15 +165,15 @@ def _require_small_and_organic(numbers: Ints) -> None:
 def _settle_state(structure: Structure, molecule: Chem.Mol, settings: Settings) -> None:
     structure.charge = Chem.GetFormalCharge(molecule)
     if structure.spin is None:
-        structure.spin = settings.spin or 1 + drawings.unpaired_electrons(molecule)
+        structure.spin = settings.spin or 1 + unpaired_electrons(molecule)
         structure.flags += (SPIN_ASSUMED,) * (settings.spin is None and structure.spin > 2)
-    whole = replace(structure, numbers=_numbers(molecule))
+    whole = replace(structure, numbers=numbers_of(molecule))
     if reason := impossible_state(whole, ANY_MOLECULE):
         raise Unsuitable(reason)
 
 
 def _template(given: Structure, molecule: Chem.Mol, smiles: str) -> Structure:
-    numbers = _numbers(molecule)
+    numbers = numbers_of(molecule)
     template = Structure(
         given.index,
         numbers,
@@ -187,12 +188,8 @@ def _template(given: Structure, molecule: Chem.Mol, smiles: str) -> Structure:
     )
     if not name_of(template):
         template.info["name"] = smiles
-    isotopes = np.array([atom.GetIsotope() for atom in molecule.GetAtoms()])
+    isotopes = isotopes_of(molecule)
     set_isotopes(template, np.where(isotopes == mass_numbers(template), 0, isotopes))
     _, table = drawings.bare_molblock(molecule).split("\n", 1)
     template.data = given.data | {MOLBLOCK: f"{title_of(name_of(template))}\n{table}"}
     return template
-
-
-def _numbers(molecule: Chem.Mol) -> Ints:
-    return np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()], np.int64)

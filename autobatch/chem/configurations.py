@@ -14,6 +14,7 @@ from rdkit import Chem
 
 from autobatch.chem.drawings import side_of
 from autobatch.chem.molecules import Molecule
+from autobatch.chem.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.core.structures import Ints
 
 MOST_ISOMERS = 32
@@ -59,9 +60,7 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
 
 
 def _graph(molecule: Chem.Mol) -> Molecule:
-    numbers, isotopes = np.array(
-        [(a.GetAtomicNum(), a.GetIsotope()) for a in molecule.GetAtoms()]
-    ).T
+    numbers, isotopes = numbers_of(molecule), isotopes_of(molecule)
     bonds = np.array(np.nonzero(np.triu(Chem.GetAdjacencyMatrix(molecule))))
     return Molecule.of(numbers, bonds, Chem.GetFormalCharge(molecule), isotopes)
 

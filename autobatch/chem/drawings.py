@@ -82,10 +82,6 @@ def bare_molblock(molecule: Chem.Mol) -> str:
     return re.sub(r"(?m)^([ \d]{6}  2)  3$", r"\1  0", block)  # a crossed bond: cis or trans
 
 
-def unpaired_electrons(molecule: Chem.Mol) -> int:
-    return sum(atom.GetNumRadicalElectrons() for atom in molecule.GetAtoms())
-
-
 def smiles_of(molecule: Chem.Mol) -> str:
     """Canonical, with an extension only for its groups of relative configurations."""
     with rdBase.BlockLogs():

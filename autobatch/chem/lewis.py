@@ -13,6 +13,7 @@ from rdkit import Chem, rdBase
 from rdkit.Chem.rdDetermineBonds import DetermineBondOrders
 
 from autobatch.chem.elements import METAL
+from autobatch.chem.rdkit_atoms import unpaired_electrons
 from autobatch.core.structures import Floats
 
 MOST_FOR_RDKIT = 500
@@ -61,8 +62,7 @@ def resonance_form(skeleton: Chem.Mol, charge: int, stretches: Floats) -> Chem.M
 
 def is_closed_shell(lewis: Chem.Mol, charge: int) -> bool:
     """Whether every electron that the charge leaves has found a pair."""
-    paired = not any(atom.GetNumRadicalElectrons() for atom in lewis.GetAtoms())
-    return paired and Chem.GetFormalCharge(lewis) == charge
+    return not unpaired_electrons(lewis) and Chem.GetFormalCharge(lewis) == charge
 
 
 def _by_rdkit(skeleton: Chem.Mol, charge: int) -> Chem.Mol | None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from ase.data import chemical_symbols
 
-from autobatch.core.structures import Structure
+from autobatch.core.structures import Ints, Structure
 
 NAME_KEYS = "name", "title", "comment"
 
@@ -14,6 +14,11 @@ def name_of(structure: Structure) -> str:
     """What its input called it, if anything."""
     given = (structure.info.get(key) for key in NAME_KEYS)
     return next((str(name) for name in given if name is not None), "")
+
+
+def atom_label(numbers: Ints, atom: int) -> str:
+    """Such as `C1` for atom 0."""
+    return f"{chemical_symbols[numbers[atom]]}{atom + 1}"
 
 
 def on_one_line(text: str) -> str:
@@ -45,6 +50,10 @@ def _formula(packed_counts: bytes) -> str:
     return "".join(
         symbol + (str(counts[symbol]) if counts[symbol] > 1 else "") for symbol in symbols
     )
+
+
+def formula_with_state(structure: Structure) -> str:
+    return with_state(formula_of(structure), structure.charge or 0, structure.spin or 1)
 
 
 def with_state(formula: str, charge: int, spin: int) -> str:

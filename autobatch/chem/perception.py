@@ -14,6 +14,7 @@ from autobatch.chem.bonds import bonded_pairs, bonded_to, find_bonds, reach_of, 
 from autobatch.chem.elements import IONIC, METAL
 from autobatch.chem.lewis import resonance_form
 from autobatch.chem.molecules import REMEMBERED, Constitution, Molecule, is_network, skeleton
+from autobatch.chem.rdkit_atoms import unpaired_electrons
 from autobatch.core.structures import Floats, Ints
 
 NO_STRUCTURE = "no Lewis structure"
@@ -96,11 +97,10 @@ def _doubtful_valences(constitution: Constitution, lewis: Chem.Mol, spin: int) -
     numbers = constitution.numbers
     if (METAL[numbers] & ~IONIC[numbers]).any():
         return "the oxidation state of a metal cannot be told from its bonds"
-    unpaired = sum(atom.GetNumRadicalElectrons() for atom in lewis.GetAtoms())
     ions = (lewis.GetAtomWithIdx(atom) for atom in np.flatnonzero(IONIC[numbers]).tolist())
     outer = Chem.GetPeriodicTable().GetNOuterElecs
     if (
-        unpaired >= spin
+        unpaired_electrons(lewis) >= spin
         or Chem.GetFormalCharge(lewis) != constitution.charge
         or any(ion.GetFormalCharge() != outer(ion.GetAtomicNum()) for ion in ions)
         or lewis.HasSubstructMatch(_FAR_FETCHED)

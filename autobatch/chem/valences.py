@@ -1,10 +1,11 @@
 """Whether a connection table states the charges that its bonds imply."""
 
 import numpy as np
-from ase.data import atomic_numbers, chemical_symbols
+from ase.data import atomic_numbers
 
 from autobatch.chem.bonds import fragments
 from autobatch.chem.elements import IONIC, METAL
+from autobatch.chem.names import atom_label
 from autobatch.core.structures import Floats, Ints
 
 UNSTATED_CHARGE = "its bonds imply a charge that it does not state"
@@ -58,7 +59,7 @@ def _ionic_valence(numbers: Ints, bonds: Ints, orders: Floats, charges: Ints) ->
     if not implied.sum():
         return None
     atom = np.flatnonzero(implied * implied.sum() > 0)[0]
-    return f"{chemical_symbols[numbers[atom]]}{atom + 1} has {valences[atom]} bonds and no charge"
+    return f"{atom_label(numbers, atom)} has {valences[atom]} bonds and no charge"
 
 
 def no_closed_shell(numbers: Ints, bonds: Ints, charge: int) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from ase.data import chemical_symbols
 
-from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.chem.names import formula_with_state, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError
 from autobatch.core.flags import SEARCH_INCOMPLETE
@@ -76,7 +76,7 @@ class MoleculeCard:
     def __init__(self, source: Path, lowest: Record) -> None:
         structure, keys = lowest.structure, lowest.outcome.keys
         self.name, self.group = name_of(structure), keys.get(GROUP)
-        self.formula = with_state(formula_of(structure), structure.charge or 0, structure.spin or 1)
+        self.formula = formula_with_state(structure)
         self.smiles = str(keys.get(SMILES) or "")
         self.level = LevelOfTheory.of(lowest, source).name
         self.search = SearchSummary.of(lowest, source)

@@ -5,9 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from ase.data import chemical_symbols
-
-from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.chem.names import atom_label, formula_with_state, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError, some
 from autobatch.core.flags import SCAN_JUMP
@@ -41,12 +39,10 @@ class Profile:
         structure, keys = first.structure, first.outcome.keys
         ((numbers, _),) = frozen_in(keys[SCAN])
         self.atoms, self.kind = [number - 1 for number in numbers], KINDS[len(numbers)]
-        self.formula = with_state(formula_of(structure), structure.charge or 0, structure.spin or 1)
+        self.formula = formula_with_state(structure)
         self.name = name_of(structure) or f"{self.formula}, index {keys.get(PARENT)}"
         self.model = str(keys.get(MODEL))
-        self.label = "–".join(
-            f"{chemical_symbols[structure.numbers[a]]}{a + 1}" for a in self.atoms
-        )
+        self.label = "–".join(atom_label(structure.numbers, a) for a in self.atoms)
         self.drawn = first
         """The lowest point that is still the input's molecule, if any is."""
         self._found: list[tuple[float, float, tuple[str, ...]]] = []

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from autobatch.core.errors import some
 from autobatch.core.results import Status
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
 from autobatch.ensemble.groups import ConformerGroup, LeftOut
@@ -88,8 +89,8 @@ def _on_stereoisomers(groups: Sequence[ConformerGroup]) -> Iterator[str]:
 def _on_false_minima(groups: Sequence[ConformerGroup]) -> Iterator[str]:
     if places := [f"rank {r} of group {group.number}" for group in groups for r in group.imaginary]:
         yield (
-            f"{_some(places)}: the lowest frequency is slightly imaginary, so this may be no "
-            "minimum, and its weight another conformer's; relax again with --config tight"
+            f"{some(places, MOST_NAMED)}: the lowest frequency is slightly imaginary, so this may "
+            "be no minimum, and its weight another conformer's; relax again with --config tight"
         )
     crowded = [group for group in groups if group.near_copies]
     if crowded and (pair := crowded[0].near_copies):
@@ -102,12 +103,8 @@ def _on_false_minima(groups: Sequence[ConformerGroup]) -> Iterator[str]:
 
 
 def _named(groups: Sequence[ConformerGroup]) -> str:
-    return f"group{'s' * (len(groups) > 1)} {_some([str(group.number) for group in groups])}"
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    numbers = [group.number for group in groups]
+    return f"group{'s' * (len(groups) > 1)} {some(numbers, MOST_NAMED)}"
 
 
 def _listed(counts: Counter[str] | Counter[Status]) -> str:

@@ -82,7 +82,7 @@ def _show_outcome(report: Report, spent: str = "") -> None:
 
 
 def _show_energies(outputs: list[Path]) -> None:
-    from autobatch.chem.names import formula_of, name_of, with_state
+    from autobatch.chem.names import formula_with_state, name_of
     from autobatch.io.outputs import holds_nothing, read_results
 
     table = new_table("Index", "Name", "Formula", "Status", "Energy, eV", "fmax, eV/Å")
@@ -94,7 +94,7 @@ def _show_energies(outputs: list[Path]) -> None:
             table.add_row(
                 str(structure.index),
                 name if len(name) <= 20 else f"{name[:19]}…",
-                with_state(formula_of(structure), structure.charge or 0, structure.spin or 1),
+                formula_with_state(structure),
                 Text(outcome.status, _STYLES.get(outcome.status, "red")),
                 "" if outcome.energy is None else f"{outcome.energy:.6f}",
                 "" if outcome.fmax is None else f"{outcome.fmax:.4f}",

@@ -13,6 +13,7 @@ from autobatch.chem.drawings import BadDrawing, parse_molblock, smiles_of
 from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.isotopes import isotope_masses, mass_numbers, set_isotopes
 from autobatch.chem.names import formula_of, name_of, ranked_title, title_of
+from autobatch.chem.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.flags import SPIN_ASSUMED
 from autobatch.core.keys import add_keys
@@ -84,7 +85,7 @@ def _structure(index: int, text: str) -> Structure:
     block, tags = _realigned(text[: end.end()].rstrip() + "\n"), _tags(text[end.end() :])
     block = _LOWER_CASE.sub(lambda atom: atom[1] + atom[2].upper(), block)
     molecule = _molecule(block)
-    numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()], np.int64)
+    numbers = numbers_of(molecule)
     positions = molecule.GetConformer().GetPositions() if len(numbers) else np.zeros((0, 3))
     structure = Structure(index, numbers, positions, info=tags, data={MOLBLOCK: block})
     _read_layout(structure)
@@ -124,18 +125,14 @@ def _reject_sketch(structure: Structure, block: str, unfit: str) -> None:
         structure.rejection = f"{DRAWING}, and {fault}" if is_flat else f"{unfit}. Also, {fault}"
 
 
-def _isotopes(molecule: Chem.Mol) -> Ints:
-    return np.array([atom.GetIsotope() for atom in molecule.GetAtoms()], np.int64)
-
-
 def _read_isotopes(structure: Structure, molecule: Chem.Mol) -> None:
     """Our tag of masses may be more exact than the connection table, but never contradicts it."""
-    stated = _isotopes(molecule)
+    stated = isotopes_of(molecule)
     set_isotopes(structure, np.where(stated == mass_numbers(structure), 0, stated))
 
 
 def _states_masses(block: str, structure: Structure) -> bool:
-    isotopes = _isotopes(_molecule(block))
+    isotopes = isotopes_of(_molecule(block))
     masses = isotope_masses(structure.numbers, isotopes)
     return bool(isotopes.any()) and np.array_equal(masses, structure.arrays[MASSES])
 
@@ -264,8 +261,7 @@ def _table_of(block: Any, structure: Structure) -> Chem.Mol | None:
         table = _molecule(block)
     except ValueError:
         return None
-    numbers = [atom.GetAtomicNum() for atom in table.GetAtoms()]
-    return table if numbers == structure.numbers.tolist() else None
+    return table if np.array_equal(numbers_of(table), structure.numbers) else None
 
 
 def _own_tags(record: Record) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import numpy as np
 from rdkit import Chem
 
 from autobatch.chem.hydrogens import NO_HYDROGENS
+from autobatch.chem.rdkit_atoms import numbers_of
 from autobatch.chem.valences import IMPLIED_CHARGE, unstated_charge
 from autobatch.core.structures import Floats, Ints
 from autobatch.io.conventions import DRAWING
@@ -39,9 +40,8 @@ def unfit(molecule: Chem.Mol, block: str, open_shell: bool) -> str | None:
         )
     if not any(map(molecule.HasSubstructMatch, _MAY_HIDE_A_CHARGE)):
         return None
-    numbers = np.array([atom.GetAtomicNum() for atom in atoms], np.int64)
     charges = np.array([atom.GetFormalCharge() for atom in atoms], np.int64)
-    return unstated_charge(numbers, *bonds_of(molecule), charges, open_shell)
+    return unstated_charge(numbers_of(molecule), *bonds_of(molecule), charges, open_shell)
 
 
 def _may_lack_hydrogens(atom: Chem.Atom) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from rdkit import Chem
 
-from autobatch.chem.drawings import BadDrawing, parse_smiles, unpaired_electrons
+from autobatch.chem.drawings import BadDrawing, parse_smiles
+from autobatch.chem.rdkit_atoms import numbers_of, unpaired_electrons
 from autobatch.core.structures import Structure
 from autobatch.io.conventions import interpret
 from autobatch.io.smiles.table import Row, rows_of
@@ -38,7 +39,7 @@ def structure_of(index: int, row: Row, place: str) -> Structure:
         shown = row.smiles[:SHOWN] + "..." * (len(row.smiles) > SHOWN)
         structure.rejection = f"the SMILES '{shown}' {place} cannot be read: {error}"
         return structure
-    structure.numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()], np.int64)
+    structure.numbers = numbers_of(molecule)
     structure.positions = np.zeros((len(structure), 3))
     _read_state(interpret(structure), molecule, place)
     if structure.rejection is None:

@@ -11,6 +11,7 @@ from ase.build import bulk, molecule
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
+from autobatch.chem.rdkit_atoms import numbers_of
 from autobatch.core.batch import Batch
 from autobatch.core.structures import Structure
 from autobatch.io.atoms import from_atoms
@@ -35,8 +36,7 @@ def specimen(name: str) -> Atoms:
 def _embedded(smiles: str) -> Atoms:
     graph = Chem.AddHs(Chem.MolFromSmiles(smiles))
     rdDistGeom.EmbedMolecule(graph, randomSeed=1)
-    numbers = [atom.GetAtomicNum() for atom in graph.GetAtoms()]
-    return Atoms(numbers=numbers, positions=graph.GetConformer().GetPositions())
+    return Atoms(numbers=numbers_of(graph), positions=graph.GetConformer().GetPositions())
 
 
 def structures(names: Sequence[str]) -> list[Structure]:
