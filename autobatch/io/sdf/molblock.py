@@ -3,13 +3,14 @@
 import re
 
 import numpy as np
-from rdkit import Chem
+from rdkit import Chem, rdBase
 
 from autobatch.chem.hydrogens import NO_HYDROGENS
 from autobatch.chem.rdkit_atoms import numbers_of
 from autobatch.chem.valences import IMPLIED_CHARGE, unstated_charge
 from autobatch.core.structures import Floats, Ints
 from autobatch.io.conventions import DRAWING
+from autobatch.io.text import as_laid_out
 
 _NONMETALS = frozenset((5, 6, 7, 8, 9, 14, 15, 16, 17, 33, 34, 35, 53))
 """The elements whose open valences mean a missing hydrogen."""
@@ -18,6 +19,20 @@ _ORDERS |= dict.fromkeys((Chem.BondType.AROMATIC, Chem.BondType.UNSPECIFIED), 1.
 _IONS = ",".join(f"#{number}v{valence}" for number, valence in IMPLIED_CHARGE)
 _MAY_HIDE_A_CHARGE = [Chem.MolFromSmarts(s) for s in (f"[{_IONS},h,D0;+0]", "*!-!=!#*")]
 """Any other record is spared the time that reading its bonds takes."""
+
+
+def parse(block: str) -> Chem.Mol:
+    claimed = re.search(r"^M  V30 +COUNTS +(\d+)", block, re.MULTILINE)
+    if claimed and (len(claimed[1]) > 9 or int(claimed[1]) > block.count("\n")):
+        raise ValueError("the record that begins there has fewer atoms than it claims")
+    with rdBase.BlockLogs():
+        try:
+            molecule = Chem.MolFromMolBlock(as_laid_out(block), sanitize=False, removeHs=False)
+        except RuntimeError:
+            molecule = None
+    if molecule is None:
+        raise ValueError("RDKit cannot read the atoms and bonds of the record that begins there")
+    return molecule
 
 
 def unfit(molecule: Chem.Mol, block: str, open_shell: bool) -> str | None:
