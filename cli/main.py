@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from autobatch.core.errors import RelaxError, one_line
-from autobatch.core.streams import outlive_terminal
 
 from . import doctor, export, garbage, rank, run, scan, search, status, warm
 from .command import Commands, Quiet, switch
 from .signals import Interrupted, interruptions
+from .streams import outlive_terminal
 from .views.terminal import be_quiet, complain, insist, stdout
 
 UNUSABLE = 2

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from autobatch.device.memory import HostMemory, Memory
 
@@ -25,6 +25,10 @@ class Pass:
     added_bytes: int = 0
     """The most that use rose above its level on entry."""
     parts: dict[str, "Pass"] = field(default_factory=dict)
+
+    def reported(self) -> dict[str, Any]:
+        """As the JSON report has it, with the parts in a list."""
+        return vars(self) | {"parts": [part.reported() for part in self.parts.values()]}
 
 
 class Meter:

@@ -132,9 +132,7 @@ class LocalEngine:
         yield Waiting("Timing a sample")
         seconds, kinds = 0.0, {}
         for kind in filter(lambda kind: kind.count, plan.kinds.values()):
-            # A remembered ladder's times are those of another day's load.
-            probed = 0.0 if self.model.adds_solvent else _probed_round(plan.probes, kind)
-            per_round = probed or self._sampled_round(plan, kind)
+            per_round = self._measured_round(plan, kind)
             rounds = kind.typical_evaluations(plan.settings)
             seconds += per_round * rounds
             kinds[kind.name] = {
@@ -157,7 +155,7 @@ class LocalEngine:
             "products": loaded and loaded.products,
             "budgets": {plan.kinds[key].name: limit for key, limit in plan.budget.limits.items()},
             "out_of_memory": plan.budget.shrinks,
-            "passes": [_nested(asdict(passes[name])) for name in PASS_ORDER if name in passes],
+            "passes": [passes[name].reported() for name in PASS_ORDER if name in passes],
             "probes": [asdict(probe) for probe in plan.probes],
         }
 
@@ -268,11 +266,18 @@ class LocalEngine:
         memory.release()
         return needed > memory.free()
 
-    def _sampled_round(self, plan: Plan, kind: Kind) -> float:
+    def _measured_round(self, plan: Plan, kind: Kind) -> float:
         """The time to evaluate and step every structure of a kind once."""
+        if self.model.adds_solvent:  # the probe leaves it out, and a full batch does not speed it
+            return self._sampled_round(plan, kind, copies=1)
+        # A remembered ladder's times are those of another day's load.
+        if probed := _probed_round(plan.probes, kind):
+            return probed
         limit = plan.budget.limits.get(kind.sample[0].structure.periodic, 0.0)
         copies = max(int(min(limit, kind.cost) / sum(c.cost for c in kind.sample)), 1)
-        copies = 1 if self.model.adds_solvent else copies
+        return self._sampled_round(plan, kind, copies)
+
+    def _sampled_round(self, plan: Plan, kind: Kind, copies: int) -> float:
         work = [self._triage(plan, candidate) for candidate in kind.sample] * copies
         if recalled := _probed_round(plan.recalled, kind):  # or this takes longer than a probe
             work = work[: math.ceil(SAMPLE_SECONDS / recalled * kind.count)]
@@ -302,6 +307,7 @@ class LocalEngine:
 
 
 def evaluates_unattended(model: Model, device: torch.device) -> bool:
+    """Whether the host is free during an evaluation. An added solvent is computed there."""
     return model.batched and device != CPU and not model.adds_solvent
 
 
@@ -314,7 +320,3 @@ def _probed_round(probes: list[Probe], kind: Kind) -> float:
     ladders = [probe for probe in probes if probe.kind == kind.name and probe.ceiling]
     paces = [min(r.seconds / r.scaler for r in each.rungs if r.fits) for each in ladders]
     return kind.cost * sum(paces) / max(len(paces), 1)
-
-
-def _nested(measured: dict[str, Any]) -> dict[str, Any]:
-    return measured | {"parts": [_nested(part) for part in measured["parts"].values()]}

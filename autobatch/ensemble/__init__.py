@@ -1,1 +1,1 @@
-"""Bonds, stereochemistry, duplicates and ranking. Imports no torch."""
+"""Duplicates, ranking, thermochemistry, searches and scans. Imports no torch."""

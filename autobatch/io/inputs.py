@@ -10,6 +10,7 @@ from itertools import batched, islice
 from pathlib import Path
 from typing import Any
 
+from autobatch.core.cores import usable_cores
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import COMPANIONS, digest
 from autobatch.core.structures import Structure
@@ -48,7 +49,7 @@ class Input:
         return self._selection or self.format.at(self.path)
 
     def __iter__(self) -> Iterator[Structure]:
-        if self._is_large and len(os.sched_getaffinity(0)) > 1:
+        if self._is_large and usable_cores() > 1:
             return read_ahead(self._read)
         return self._read()
 

@@ -1,1 +1,1 @@
-"""Energies and forces for a batch: ORB, D3, SevenNet, xTB and any ASE calculator."""
+"""Energies and forces for a batch: networks, xTB and ASE's calculators, with D3 and a solvent."""

@@ -24,7 +24,8 @@ from distributed.comm.registry import get_backend
 from samples import SMALL_ORB, assert_same_results, conformers
 from shaking import ROUNDS, WIDTH, Shaking, run_method
 
-from autobatch.engine.cluster import client, connection, versions
+from autobatch.engine import versions
+from autobatch.engine.cluster import client, connection
 from autobatch.engine.cluster.spec import WorkerSpec
 
 JOB = ["run", "in.xyz", "--calculator", "mortal:Mortal", "--scales-with", "n_atoms"]

@@ -20,7 +20,7 @@ from autobatch.core.errors import ModelError, NoStressError
 from autobatch.core.events import Notice, Progress
 from autobatch.core.settings import Precision, Settings
 from autobatch.engine import local
-from autobatch.engine.cluster.versions import software
+from autobatch.engine.versions import software
 from autobatch.engine.warm import address as addresses
 from autobatch.engine.warm import calls, client, residents
 from autobatch.engine.warm import service as services

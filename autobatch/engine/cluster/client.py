@@ -26,11 +26,11 @@ from autobatch.engine.cluster import connection
 from autobatch.engine.cluster.chunks import Chunk, Chunker
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.engine.cluster.stats import WorkerStats
-from autobatch.engine.cluster.versions import software
 from autobatch.engine.cluster.worker import Briefing, Reply, forget, relax_chunk
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import Work
+from autobatch.engine.versions import software
 from autobatch.potentials.models import Model
 
 PIECES = 8

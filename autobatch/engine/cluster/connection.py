@@ -13,10 +13,10 @@ import dask
 import psutil
 from distributed import Client, LocalCluster, Security
 
+from autobatch.core.cores import THREAD_VARIABLES, usable_cores
 from autobatch.core.errors import ModelError, one_line
 
 LOOPBACK = "127.0.0.1"
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _LOCAL: dict[str, Any] = {
     # One death may be chance. After a second, looking for the cause is cheaper than a third try.
     "distributed.scheduler.allowed-failures": 1,
@@ -33,10 +33,6 @@ _LOCAL: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
     "logging.distributed": "critical",
 }
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 @contextmanager
@@ -63,7 +59,7 @@ def started(devices: Sequence[str]) -> Iterator[Any]:
     Dask runs the code of whoever can connect, and every user of a machine can reach its loopback.
     So each end of a connection must show a key that is made for this cluster alone.
     """
-    threads = dict.fromkeys(_THREADS, max(cores() // len(devices), 1))
+    threads = dict.fromkeys(THREAD_VARIABLES, max(usable_cores() // len(devices), 1))
     # Dask's own choice makes glibc return every freed tensor to the system.
     environment = {"distributed.nanny.pre-spawn-environ": threads}
     with (

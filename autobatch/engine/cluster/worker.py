@@ -14,10 +14,10 @@ from autobatch.core.events import Notice, Step, drained
 from autobatch.core.provenance import file_facts
 from autobatch.core.results import Outcome
 from autobatch.core.structures import Structure
-from autobatch.engine.cluster.versions import require_same, software
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import Engine
+from autobatch.engine.versions import require_same, software
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 

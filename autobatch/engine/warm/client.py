@@ -1,24 +1,25 @@
 """A call's side: an engine that hands its work to `relax warm`, or does it here if that is lost."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain, count
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, Self
 
 from autobatch.batching.kinds import Candidate
+from autobatch.core.cores import THREAD_VARIABLES
 from autobatch.core.errors import one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting, drained
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, Structure
 from autobatch.device.meter import Meter
-from autobatch.engine.cluster.versions import software
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import PASS_ORDER, Work
+from autobatch.engine.versions import software
 from autobatch.engine.warm.address import Address
-from autobatch.engine.warm.messages import CARDS, THREADS, EngineLost, Returned, variables
+from autobatch.engine.warm.messages import CARDS, EngineLost, Returned, variables
 from autobatch.potentials.models import Model
 
 if TYPE_CHECKING:
@@ -50,7 +51,9 @@ class WarmEngine:
         except (OSError, EOFError, AuthenticationError) as error:
             raise EngineLost(f"the warm engine cannot be reached ({one_line(error)})") from None
         model = replace(self.model, weights=self.model.weights and self.model.weights.absolute())
-        self.model = yield from self._ask("start", model, self._settings, variables(THREADS))
+        self.model = yield from self._ask(
+            "start", model, self._settings, variables(THREAD_VARIABLES)
+        )
         if self._statistics["device"] != "cpu":
             self.host_meter = Meter.on_host()
         return self
@@ -128,7 +131,7 @@ class WarmEngine:
         """The engine's figures for this call, with the passes that ran here."""
         theirs = self._statistics if self._local is None else self._local.statistics(plan)
         own = self.host_meter.passes | self.meter.passes
-        passes = {name: _listed(asdict(each)) for name, each in own.items()}
+        passes = {name: each.reported() for name, each in own.items()}
         for each in theirs["passes"]:
             if each["name"] == "relax" and (here := passes.get("relax")):
                 each = each | {"seconds": here["seconds"], "parts": each["parts"] + here["parts"]}
@@ -177,7 +180,3 @@ class WarmEngine:
     def _here(self) -> "LocalEngine":
         assert self._local is not None
         return self._local
-
-
-def _listed(measured: dict[str, Any]) -> dict[str, Any]:
-    return measured | {"parts": [_listed(part) for part in measured["parts"].values()]}

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 CARDS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_TF32_OVERRIDE")
 """The variables that decide which card computes, and how."""
-THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 class Returned(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a client and its workers must have in common."""
+"""What a client must have in common with its workers, or with the warm engine."""
 
 import hashlib
 import importlib.metadata
@@ -22,7 +22,7 @@ def software(*packages: str) -> dict[str, str]:
             # A client without a card may have torch's +cpu build.
             found[package] = importlib.metadata.version(package).partition("+")[0]
     # Two commits of relax may have one version number.
-    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     return found | {"relax's code": code.hexdigest()[:8]}
 
