@@ -77,6 +77,10 @@ class Batch(Rows):
     def upload(self, values: np.ndarray) -> Tensor:
         return upload(values, self.device)
 
+    def by_structure(self, per_atom: Tensor) -> list[np.ndarray]:
+        """Each structure's rows of an (A, ...) tensor, on the host."""
+        return np.split(per_atom.cpu().numpy(), self.offsets[1:-1])
+
     def where_strained(self, stresses: Tensor) -> Tensor:
         """(B, 3, 3) `stresses` in float64, and zero for the structures whose cell stays."""
         return torch.where(self.upload(self.strained)[:, None, None], stresses.double(), 0.0)
@@ -129,6 +133,11 @@ class Prediction(NamedTuple):
         self.forces[batch.atoms_of(rows)] = part.forces
         if self.stresses is not None and part.stresses is not None:
             self.stresses[batch.upload(rows)] = part.stresses
+
+    def largest_gap(self, other: "Prediction") -> float:
+        """In an energy or a force, on whichever devices; NaN if either has one."""
+        ours, theirs = (torch.cat([p.energies, p.forces.flatten()]).cpu() for p in (self, other))
+        return float((ours - theirs).abs().max())
 
 
 class Rounding(NamedTuple):

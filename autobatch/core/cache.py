@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +28,23 @@ def recall(folder: str, key: object) -> Any:
 
 
 def remember(folder: str, key: object, value: object) -> None:
-    """Both are plain JSON. A reader finds the old entry or the new one, never a part."""
-    path = _path(folder, key)
-    partial = path.with_suffix(f".{secrets.token_hex(4)}.partial")
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            entry = {"key": key, "value": value, "checksum": _hash([key, value])}
-            partial.write_text(json.dumps(entry))
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    """Both are plain JSON."""
+    with suppress(OSError), new_entry(_path(folder, key)) as partial:
+        entry = {"key": key, "value": value, "checksum": _hash([key, value])}
+        partial.write_text(json.dumps(entry))
+
+
+@contextmanager
+def new_entry(path: Path) -> Iterator[Path]:
+    """The file to fill, which then becomes `path`. A reader finds the old entry or the new one,
+    never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _path(folder: str, key: object) -> Path:

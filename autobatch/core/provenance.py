@@ -28,9 +28,13 @@ _FILE_CHANGES = {
 }
 
 
-def digest(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(path: Path) -> str:
+    return sha256_of(path)[:16]
 
 
 def remembered_digest(path: Path) -> str:

@@ -19,7 +19,7 @@ from autobatch.device import kernels
 from autobatch.device.meter import Meter
 from autobatch.potentials.loading import Loaded, read_checkpoint
 from autobatch.potentials.models import Damping, Model
-from autobatch.potentials.terms import sum_by
+from autobatch.potentials.terms import mean_over_atoms
 
 GROWTH = 1.25
 """From one padded size to the next."""
@@ -82,9 +82,7 @@ class AimNet:
             return rows.index_copy(0, slots, values).unflatten(0, shape)
 
         # Far from the origin, float32 would round the distances.
-        centres = sum_by(batch.owner, batch.positions, len(batch)) / batch.upload(
-            batch.sizes[:, None]
-        )
+        centres = mean_over_atoms(batch, batch.positions)
         positions = (batch.positions - centres[batch.owner]).float().requires_grad_()
         molecules = {"coord": padded(positions), "numbers": padded(batch.numbers)}
         energies = self._network(molecules | {"charge": batch.charge, "mult": batch.spin})["energy"]

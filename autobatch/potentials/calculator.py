@@ -107,7 +107,7 @@ def _stress(atoms: Atoms) -> Floats:
 
 def _images(batch: Batch) -> Iterator[Atoms]:
     """Each row as the calculator sees it, with the input's own keys and arrays."""
-    positions = np.split(batch.positions.cpu().numpy(), batch.offsets[1:-1])
+    positions = batch.by_structure(batch.positions)
     cells, charges, spins = batch.cell.cpu().numpy(), batch.charge.tolist(), batch.spin.tolist()
     for row, source in enumerate(batch.structures):
         info = source.info | {"charge": charges[row], "spin": spins[row]}

@@ -56,7 +56,7 @@ class Solvation:
         """By ticket, for as long as a structure is in use."""
 
     def __call__(self, batch: Batch) -> Prediction:
-        positions = np.split(batch.positions.cpu().numpy(), batch.offsets[1:-1])
+        positions = batch.by_structure(batch.positions)
         rows = list(zip(batch.structures, batch.tickets.tolist(), positions, strict=True))
         shifts = [self._shift(*row) for row in rows]
         if len(batch) == 1:  # an error then names the cause, and OpenMP has the cores

@@ -90,6 +90,11 @@ def sum_by(index: Tensor, values: Tensor, count: int) -> Tensor:
     return values.new_zeros((count, *values.shape[1:])).scatter_add(0, spread, values)
 
 
+def mean_over_atoms(batch: Batch, values: Tensor) -> Tensor:
+    """(B, N) from (A, N)."""
+    return sum_by(batch.owner, values, len(batch)) / batch.upload(batch.sizes)[:, None]
+
+
 def stresses_from(batch: Batch, slopes: Tensor) -> Tensor:
     """(B, 3, 3) The stresses, from each energy's derivative with respect to a deformation."""
     volumes = signed_volumes(batch).abs()[:, None, None]

@@ -63,16 +63,14 @@ class Trials:
     def rounding(self, products: Products) -> Rounding:
         """Medians, since a fine-tuned model may be lost on some of the molecules."""
         errors = self._evaluate(products, self._molecules).forces - self._reference.forces
-        by_molecule = np.split(errors.cpu().numpy(), self._molecules.offsets[1:-1])
+        by_molecule = self._molecules.by_structure(errors)
         largest = [np.linalg.norm(each, axis=1).max() for each in by_molecule]
         pairs = zip(by_molecule, by_molecule[len(MOLECULES) :], strict=False)
         smooth = [2 * np.vdot(a, b) / (np.vdot(a, a) + np.vdot(b, b) + 1e-30) for a, b in pairs]
         return Rounding(float(np.median(largest)), float(np.clip(np.median(smooth), 0, 1)))
 
     def largest_error(self, products: Products) -> float:
-        found, exact = self._evaluate(products, self._molecules), self._reference
-        errors = found.energies - exact.energies, (found.forces - exact.forces).flatten()
-        return float(torch.cat(errors).abs().max())
+        return self._evaluate(products, self._molecules).largest_gap(self._reference)
 
     def seconds(self, products: Products) -> float:
         network, times = self.build(products), []

@@ -9,9 +9,10 @@ from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from autobatch.core.cache import cache_folder
+from autobatch.core.cache import cache_folder, new_entry
 from autobatch.core.errors import ModelError
 from autobatch.core.events import Stage, Waiting
+from autobatch.core.provenance import sha256_of
 from autobatch.core.settings import Settings
 from autobatch.potentials.models import Download, Model, Packaged
 
@@ -56,28 +57,28 @@ def download(name: str, checkpoint: Download) -> Path:
 
     # orb-models' downloader has no time-out and retries for half a minute on a machine offline.
     target = _cached(url := checkpoint.url)
-    partial = target.with_name(f"{target.name}.{os.getpid()}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with urllib.request.urlopen(url, timeout=PATIENCE) as source, partial.open("wb") as sink:
-            shutil.copyfileobj(source, sink)
-            if source.length:
-                raise OSError("the connection closed early")
-        with partial.open("rb") as file:
-            if not file.read(2).startswith((b"PK", b"\x80")):
-                raise OSError("the server sent something that is not a checkpoint")
-        if checkpoint.sha256 not in (None, hashlib.sha256(partial.read_bytes()).hexdigest()):
-            raise OSError("the file's SHA-256 is not the one that its maker states")
-        return partial.replace(target)
+        with new_entry(target) as partial:
+            with urllib.request.urlopen(url, timeout=PATIENCE) as reply, partial.open("wb") as sink:
+                shutil.copyfileobj(reply, sink)
+                if reply.length:
+                    raise OSError("the connection closed early")
+            _verify(partial, checkpoint)
     except (OSError, http.client.HTTPException) as error:
         raise ModelError(
             f"cannot download the weights of {name} ({getattr(error, 'reason', error)}). "
             f"Fetch {url} elsewhere and pass it with --weights, "
             "or use a model that needs no download: 7net-0 or gfn2-xtb"
         ) from None
-    finally:
-        if partial.exists():
-            partial.unlink()
+    return target
+
+
+def _verify(path: Path, checkpoint: Download) -> None:
+    with path.open("rb") as file:
+        if not file.read(2).startswith((b"PK", b"\x80")):
+            raise OSError("the server sent something that is not a checkpoint")
+    if checkpoint.sha256 not in (None, sha256_of(path)):
+        raise OSError("the file's SHA-256 is not the one that its maker states")
 
 
 def _cached(url: str) -> Path:

@@ -3,7 +3,6 @@
 import importlib.metadata
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -11,7 +10,7 @@ from typing import Self
 import torch
 
 from autobatch.core.batch import Batch
-from autobatch.core.cache import cache_folder
+from autobatch.core.cache import recall, remember
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Waiting
 from autobatch.core.provenance import remembered_digest
@@ -49,18 +48,15 @@ def _precision(settings: Settings, device: torch.device) -> Precision:
 
 
 def _fast_code_agrees(model: OrbModel, checkpoint: OrbCheckpoint) -> Stage[bool]:
-    versions = "-".join(map(importlib.metadata.version, ("relax", "orb-models")))
-    passed = cache_folder() / "compared" / f"{remembered_digest(checkpoint.path)}-{versions}"
-    with suppress(OSError):
-        if passed.exists():
-            return True
+    versions = map(importlib.metadata.version, ("relax", "orb-models"))
+    key = [remembered_digest(checkpoint.path), *versions]
+    if recall("compared", key):
+        return True
     yield Waiting("Comparing the fast ORB code with orb-models' own, once per checkpoint")
     if problem := disagreement(model, trial_batch(CPU)):
         yield Notice(f"the fast ORB code {problem}; using orb-models' own, which is slower")
         return False
-    with suppress(OSError):  # without a cache the comparison is simply made every time
-        passed.parent.mkdir(parents=True, exist_ok=True)
-        passed.touch()
+    remember("compared", key, True)
     return True
 
 
@@ -75,8 +71,7 @@ def disagreement(model: OrbModel, batch: Batch) -> str | None:
             fast = FastOrb(checkpoint, CPU, torch.float64)(edges)
         except (KeyError, RuntimeError) as error:
             return f"cannot run this checkpoint ({one_line(error)})"
-    gaps = torch.cat([fast.energies - stock.energies, (fast.forces - stock.forces).flatten()])
-    gap = float(gaps.abs().max())
+    gap = fast.largest_gap(stock)
     return None if gap < AGREEMENT else f"is off by {gap:.1g} on this checkpoint"
 
 

@@ -17,7 +17,7 @@ from autobatch.device.neighbours import Edges
 from autobatch.potentials.models import OrbModel
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.products import TF32, Products
-from autobatch.potentials.terms import signed_volumes, sum_by
+from autobatch.potentials.terms import mean_over_atoms, signed_volumes, sum_by
 
 _VOIGT = torch.tensor([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 _ROUNDABLE = re.compile(r".*\.(_edge_mlp\.mlp\.NN-\d+|_edge_fn\.mlp\.NN-[1-9]\d*)")
@@ -116,7 +116,7 @@ def graph_of(edges: Edges, model: OrbModel, dtype: torch.dtype) -> Any:
     batch = edges.batch
     sizes = batch.upload(batch.sizes)
     # Centred, so that a molecule far from the origin loses no digits to float32.
-    centres = sum_by(batch.owner, batch.positions, len(batch)) / sizes[:, None]
+    centres = mean_over_atoms(batch, batch.positions)
     periodic = batch.upload(batch.periodic)[:, None, None]
     positions = batch.positions - (centres * ~periodic[:, 0])[batch.owner]
     one_hot = torch.nn.functional.one_hot(batch.numbers, 118)

@@ -1,6 +1,5 @@
 """The checkpoint, the model, edge counts and D3, each against a reference from elsewhere."""
 
-import hashlib
 from pkgutil import resolve_name
 
 import torch
@@ -9,6 +8,7 @@ from ase.neighborlist import neighbor_list
 from autobatch.core.batch import Batch, Prediction
 from autobatch.core.errors import ModelError
 from autobatch.core.events import Stage, Waiting
+from autobatch.core.provenance import sha256_of
 from autobatch.device.cards import CPU
 from autobatch.device.neighbours import count_edges
 from autobatch.engine.local import LocalEngine
@@ -44,8 +44,7 @@ def weights(subject: Subject) -> Stage[str]:
     subject.model = yield from locate(subject.model, subject.settings)
     if (path := subject.model.weights) is None:
         raise Skipped(f"{subject.model.name} has no checkpoint")
-    with path.open("rb") as file:
-        subject.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    subject.sha256 = sha256_of(path)
     subject.facts["weights"] = {"path": str(path), "sha256": subject.sha256}
     return f"{path.name}, {path.stat().st_size / 1e6:.1f} MB"
 
@@ -199,14 +198,8 @@ def dispersion(subject: Subject) -> str:
         results.append(d3(batch_of(PAIR, device)))
     if subject.no_card:
         return f"against the dftd3 package: {finding}"
-    gap = largest_gap(results[0], results[-1])
+    gap = results[0].largest_gap(results[-1])
     return verify(gap < 1e-4, f"as the dftd3 package; card and CPU differ by {gap:.0e} eV or eV/Å")
-
-
-def largest_gap(one: Prediction, other: Prediction) -> float:
-    """In an energy or a force; NaN if either has one."""
-    ours, theirs = (torch.cat([p.energies, p.forces.flatten()]).cpu() for p in (one, other))
-    return float((ours - theirs).abs().max())
 
 
 def _devices(subject: Subject) -> list[torch.device]:

@@ -18,7 +18,6 @@ from autobatch.core.results import Record, Status
 from autobatch.core.settings import Precision
 from autobatch.device import kernels
 from autobatch.engine.plan import Plan
-from autobatch.workflows.doctor.answers import largest_gap
 from autobatch.workflows.doctor.rows import Skipped, verify
 from autobatch.workflows.doctor.specimens import copies, small_molecules, specimen, structures
 from autobatch.workflows.doctor.subject import Subject, records_of
@@ -43,7 +42,7 @@ def forces(subject: Subject) -> str:
     on_card = Batch.of(inputs, subject.device)
     assert subject.host.loaded is not None
     reference = subject.host.loaded.potential(Batch.of(inputs))
-    gap = largest_gap(loaded.potential(on_card), reference)
+    gap = loaded.potential(on_card).largest_gap(reference)
     finding = verify(gap < 1e-3, f"molecules and a crystal differ by {gap:.0e} eV or eV/Å")
     if loaded.precision is not Precision.MIXED:
         return finding
