@@ -10,7 +10,7 @@ from rich.text import Text
 from autobatch.core.settings import Settings
 
 from .command import command
-from .options import MODEL_OPTIONS, Overwrite, Report, with_options
+from .options import MODEL_OPTIONS, Overwrite, ReportPath, with_options
 from .views.progress import follow
 from .views.terminal import complain, say, stdout, wrote
 
@@ -26,7 +26,7 @@ _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim"}
     exits="0 no check failed, 2 some did.",
 )
 @with_options(MODEL_OPTIONS)
-def doctor(settings: Settings, report: Report = None, overwrite: Overwrite = False) -> None:
+def doctor(settings: Settings, report: ReportPath = None, overwrite: Overwrite = False) -> None:
     """Check this machine and model against known answers."""
     from autobatch.engine.warm.address import Address
     from autobatch.workflows.doctor.examination import examine

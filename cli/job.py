@@ -10,7 +10,16 @@ import typer
 from autobatch.core.settings import Settings
 
 from .command import Handler, in_place_of, switch
-from .options import Devices, Overwrite, Report, Scheduler, Select, ShardOf, Summary, Workers
+from .options import (
+    Devices,
+    Overwrite,
+    ReportPath,
+    SchedulerAddress,
+    Select,
+    ShardOf,
+    Summary,
+    Workers,
+)
 from .signals import interruptions
 from .views.jobs import shortfall
 from .views.progress import follow
@@ -24,7 +33,7 @@ EXITS = "0 all converged, 3 some did not, 2 unusable, 130/143 interrupted."
 
 @dataclass(frozen=True)
 class JobOptions:
-    report: Report
+    report: ReportPath
     summary: Summary
     select: Select
     overwrite: Overwrite
@@ -33,7 +42,7 @@ class JobOptions:
     ]
     devices: Devices
     workers: Workers
-    scheduler: Scheduler
+    scheduler: SchedulerAddress
     shard: ShardOf
 
     def run(

@@ -191,8 +191,8 @@ def output_option(word: str) -> Any:
     return typer.Option("--output", "-o", metavar="PATH", help=f"{text} {usual}")
 
 
-Output = Annotated[str | None, output_option("relaxed")]
-Report = _optional(Path, "Write the JSON report.", "FILE")
+OutputPath = Annotated[str | None, output_option("relaxed")]
+ReportPath = _optional(Path, "Write the JSON report.", "FILE")
 Summary = _optional(Path, "Write a CSV row for each structure.", "FILE")
 Select = _optional(str, "Only these rows of a database, such as 'N>0,natoms<50'.", "QUERY")
 Overwrite = Annotated[bool, switch("--overwrite", "Replace files that are in the way.")]
@@ -201,5 +201,7 @@ Devices = _optional(
     str, "A worker on each: all, or cuda:0,cuda:1.", "LIST", rich_help_panel=_SCALING
 )
 Workers = _optional(int, "That many workers on the CPU's cores.", "N", rich_help_panel=_SCALING)
-Scheduler = _optional(str, "Join a running Dask cluster.", "ADDRESS", rich_help_panel=_SCALING)
+SchedulerAddress = _optional(
+    str, "Join a running Dask cluster.", "ADDRESS", rich_help_panel=_SCALING
+)
 ShardOf = _optional(str, "Relax share I of N, for `relax merge`.", "I/N", rich_help_panel=_SCALING)

@@ -9,14 +9,7 @@ from autobatch.core.settings import Settings
 
 from .command import command
 from .job import EXITS, JobOptions, with_job_options
-from .options import (
-    Inputs,
-    Output,
-    Overwrite,
-    Report,
-    Select,
-    with_settings,
-)
+from .options import Inputs, OutputPath, Overwrite, ReportPath, Select, with_settings
 from .views import jobs
 from .views.progress import follow
 
@@ -34,7 +27,7 @@ app = typer.Typer()
 )
 @with_settings
 @with_job_options
-def run(inputs: Inputs, settings: Settings, job: JobOptions, output: Output = None) -> None:
+def run(inputs: Inputs, settings: Settings, job: JobOptions, output: OutputPath = None) -> None:
     """Relax every structure. The same command resumes an interrupted job."""
     report = job.run(inputs, output, settings)
     jobs.show_run(report)
@@ -46,7 +39,7 @@ def run(inputs: Inputs, settings: Settings, job: JobOptions, output: Output = No
 def plan(
     inputs: Inputs,
     settings: Settings,
-    report: Report = None,
+    report: ReportPath = None,
     select: Select = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -33,7 +33,8 @@ def status(
     for path, found in jobs.statuses(output).items():
         _show_status(path, found)
     if export is not None:
-        say(f"Exported {jobs.export(output, export, overwrite):,} finished records to {export}")
+        count = jobs.export_finished(output, export, overwrite)
+        say(f"Exported {count:,} finished records to {export}")
 
 
 def _show_status(output: Path, found: "JobStatus") -> None:

@@ -22,7 +22,7 @@ def warm(
     ],
 ) -> None:
     """Keep models loaded for every relax call inside COMMAND."""
-    from autobatch.workflows.warm import become
+    from autobatch.workflows.warm import exec_beside_engine
 
     interruptions.uninstall()
-    become(words)
+    exec_beside_engine(words)

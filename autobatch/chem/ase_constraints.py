@@ -6,9 +6,9 @@ from typing import Any
 
 from autobatch.chem.internal_coordinates import (
     ConstraintError,
+    coordinate_name,
     either_way,
     minimum_images,
-    name_of,
     unit_of,
 )
 from autobatch.core.structures import FixedInternal, Structure
@@ -64,15 +64,17 @@ def _existing(kind: str, indices: Sequence[Any], length: int, size: int) -> Atom
         raise ConstraintError(f"{kind} names an atom that does not exist; correct it")
     atoms = tuple(int(i) % size for i in indices)
     if len(set(atoms)) < length:
-        raise ConstraintError(f"{name_of(atoms)} in its {kind} names an atom twice; correct it")
+        raise ConstraintError(
+            f"{coordinate_name(atoms)} in its {kind} names an atom twice; correct it"
+        )
     return atoms
 
 
 def _require_nearest_images(atoms: AtomList, structure: Structure) -> None:
     if minimum_images(structure, atoms).any():
         raise ConstraintError(
-            f"{name_of(atoms)} is held between the nearest periodic images, which these atoms "
-            "are not; give its FixInternals mic=True"
+            f"{coordinate_name(atoms)} is held between the nearest periodic images, which these "
+            "atoms are not; give its FixInternals mic=True"
         )
 
 

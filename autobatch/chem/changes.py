@@ -228,12 +228,12 @@ def _inverted(
     comparable = (before * after != 0) & np.array([reacted.isdisjoint(a) for a in atoms], bool)
     kinds = np.repeat(Sites._fields, [len(rows) for rows in sites])
     found: dict[tuple[str, str], list[list[int]]] = {}
-    for site in _culprits(constitution.identity, before * comparable, after * comparable):
+    for site in _responsible_sites(constitution.identity, before * comparable, after * comparable):
         found.setdefault(_INVERSIONS[kinds[site]], []).append(atoms[site])
     return found
 
 
-def _culprits(identity: Callable[[Ints], bytes], before: Ints, after: Ints) -> list[int]:
+def _responsible_sites(identity: Callable[[Ints], bytes], before: Ints, after: Ints) -> list[int]:
     turned = np.flatnonzero(before != after).tolist()
     if not turned or identity(after) == (original := identity(before)):
         return []

@@ -33,7 +33,7 @@ class TooManyIsomers(Exception):
     """Its argument is the number of configurations that are open."""
 
 
-class Choice(NamedTuple):
+class StereoChoice(NamedTuple):
     """Centres that invert together, or a double bond."""
 
     atoms: Sequence[int] = ()
@@ -65,7 +65,7 @@ def _graph(molecule: Chem.Mol) -> Molecule:
     return Molecule.of(numbers, bonds, Chem.GetFormalCharge(molecule), isotopes)
 
 
-def _assign_open(molecule: Chem.RWMol, graph: Molecule) -> list[Choice]:
+def _assign_open(molecule: Chem.RWMol, graph: Molecule) -> list[StereoChoice]:
     """Give each open element some configuration. Returns the ways to change them."""
     sites, order = graph.constitution.sites, graph.order
     centres = set(order[sites.centres[:, 0]].tolist())
@@ -82,11 +82,11 @@ def _assign_open(molecule: Chem.RWMol, graph: Molecule) -> list[Choice]:
             if frozenset((bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())) in rigid:
                 bond.SetStereoAtoms(element.controllingAtoms[0], element.controllingAtoms[2])
                 bond.SetStereo(_TRANS)
-                choices.append(Choice(bond=element.centeredOn))
+                choices.append(StereoChoice(bond=element.centeredOn))
     return _assign_centres(molecule, atoms) + choices
 
 
-def _assign_centres(molecule: Chem.RWMol, unassigned: set[int]) -> list[Choice]:
+def _assign_centres(molecule: Chem.RWMol, unassigned: set[int]) -> list[StereoChoice]:
     """The centres of an AND or OR group are stated only relative to each other."""
     groups: Any = molecule.GetStereoGroups()
     relative = [
@@ -98,11 +98,13 @@ def _assign_centres(molecule: Chem.RWMol, unassigned: set[int]) -> list[Choice]:
     stated = {a.GetIdx() for a in molecule.GetAtoms() if a.GetChiralTag() in (_CW, _CCW)}
     bridgeheads = _bridgeheads(molecule)
     _spread(molecule, sorted(stated.difference(*relative)), unassigned, bridgeheads)
-    choices = [Choice(_spread(molecule, atoms, unassigned, bridgeheads)) for atoms in relative]
+    choices = [
+        StereoChoice(_spread(molecule, atoms, unassigned, bridgeheads)) for atoms in relative
+    ]
     while unassigned:
         unassigned.remove(atom := min(unassigned))
         molecule.GetAtomWithIdx(atom).SetChiralTag(_CW)
-        choices.append(Choice(_spread(molecule, [atom], unassigned, bridgeheads)))
+        choices.append(StereoChoice(_spread(molecule, [atom], unassigned, bridgeheads)))
     return choices
 
 
@@ -174,7 +176,7 @@ def stated_signs(molecule: Chem.Mol, graph: Molecule) -> Ints:
     return np.array(signs + [0] * (sum(map(len, sites)) - len(signs)), np.int64)
 
 
-def _with_inverted(molecule: Chem.Mol, choices: list[Choice]) -> Chem.Mol:
+def _with_inverted(molecule: Chem.Mol, choices: list[StereoChoice]) -> Chem.Mol:
     isomer = Chem.Mol(molecule)
     for atoms, bond in choices:
         for atom in atoms:

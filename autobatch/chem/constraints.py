@@ -13,11 +13,11 @@ from ase.data import atomic_numbers
 from autobatch.chem.ase_constraints import fixes_cartesians, restated, stated_by, stating
 from autobatch.chem.internal_coordinates import (
     ConstraintError,
-    checked,
+    coordinate_name,
     either_way,
     is_straight,
-    name_of,
     unit_of,
+    with_start_values,
 )
 from autobatch.core.errors import InputError
 from autobatch.core.settings import Settings
@@ -90,7 +90,7 @@ def _settle(structure: Structure, settings: Settings) -> None:
     fixed = atoms[:, None] | (np.zeros(3, bool) if structure.fixed is None else structure.fixed)
 
     wanted = stated + [each for each in named if len(each.atoms) > 1]
-    structure.fixed_internals = checked(_distinct(wanted), structure, fixed)
+    structure.fixed_internals = with_start_values(_distinct(wanted), structure, fixed)
     _state_internals(structure, {either_way(each.atoms) for each in stated}, _with_values(named))
     _state_atoms(structure, atoms)
     structure.fixed = fixed if fixed.any() else None
@@ -145,7 +145,7 @@ def _distinct(wanted: list[FixedInternal]) -> list[FixedInternal]:
             found[either_way(internal.atoms)] = first._replace(value=internal.value)
         elif abs(np.sin(difference / 2) if len(internal.atoms) == 4 else difference) > 1e-6:
             raise ConstraintError(
-                f"{name_of(internal.atoms)} is given two different values; keep one"
+                f"{coordinate_name(internal.atoms)} is given two different values; keep one"
             )
     return list(found.values())
 

@@ -27,7 +27,7 @@ class ConstraintError(Exception):
     """Why a structure's constraints cannot be honoured, with the remedy."""
 
 
-def name_of(atoms: Sequence[int]) -> str:
+def coordinate_name(atoms: Sequence[int]) -> str:
     kind = ("distance", "angle", "dihedral")[len(atoms) - 2]
     return f"the {kind} {','.join(str(atom + 1) for atom in atoms)}"
 
@@ -52,7 +52,7 @@ def minimum_images(structure: Structure, atoms: Sequence[int]) -> Ints:
     return minimum_image_shifts(links, lattice_of(structure.cell, structure.pbc))
 
 
-def checked(
+def with_start_values(
     wanted: Sequence[FixedInternal], structure: Structure, fixed: Bools
 ) -> tuple[FixedInternal, ...]:
     """The same, with starting values in place of NaN. Raises unless all can be met at once."""
@@ -88,7 +88,7 @@ class InternalCoordinate:
     """A constrained coordinate that can be measured in any geometry of its structure."""
 
     def __init__(self, internal: FixedInternal, structure: Structure) -> None:
-        self.atoms, self.name = list(internal.atoms), name_of(internal.atoms)
+        self.atoms, self.name = list(internal.atoms), coordinate_name(internal.atoms)
         self.shifts = minimum_images(structure, internal.atoms) @ structure.cell
         start = self.value_in(structure.positions)
         self.internal = internal._replace(value=start) if math.isnan(internal.value) else internal

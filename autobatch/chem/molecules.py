@@ -86,9 +86,9 @@ class Constitution:
         graph, hydrogen = self.neighbours, self.numbers == 1
         carbons, atoms = graph.first, graph.second
         unlike = graph.tally(hydrogen & (self.isotopes == 0))[carbons] > 0
-        telling = unlike & (self.isotopes[atoms] > 0)
-        silent = atoms[hydrogen[atoms] & (self.numbers[carbons] == 6) & ~telling]
-        return np.delete(np.arange(len(self.numbers)), silent)
+        labelled = unlike & (self.isotopes[atoms] > 0)
+        left_out = atoms[hydrogen[atoms] & (self.numbers[carbons] == 6) & ~labelled]
+        return np.delete(np.arange(len(self.numbers)), left_out)
 
     @cached_property
     def candidate_sites(self) -> Sites:

@@ -27,11 +27,11 @@ def rotated_to_targets(structure: Structure) -> Floats:
     positions = structure.positions
     if not structure.fixed_internals or structure.periodic or len(structure) > LARGEST_TURNED:
         return positions
-    chains = [InternalCoordinate(held, structure) for held in structure.fixed_internals]
-    for chain in chains:
-        if len(chain.atoms) == 4 and abs(chain.shortfall(positions)) > MET:
-            turns = _turns(structure, positions, chain)
-            positions = next((x for x in turns if _no_worse(chains, positions, x)), positions)
+    coordinates = [InternalCoordinate(held, structure) for held in structure.fixed_internals]
+    for coordinate in coordinates:
+        if len(coordinate.atoms) == 4 and abs(coordinate.shortfall(positions)) > MET:
+            turns = _turns(structure, positions, coordinate)
+            positions = next((x for x in turns if _no_worse(coordinates, positions, x)), positions)
     return positions
 
 
@@ -82,5 +82,5 @@ def _clashes(structure: Structure, side: Bools, before: Floats, after: Floats) -
     return bool((new < np.minimum(radii[side, None] + radii[~side] + CLEARANCE, old - MET)).any())
 
 
-def _no_worse(chains: list[InternalCoordinate], before: Floats, after: Floats) -> bool:
-    return all(abs(c.shortfall(after)) < abs(c.shortfall(before)) + MET for c in chains)
+def _no_worse(coordinates: list[InternalCoordinate], before: Floats, after: Floats) -> bool:
+    return all(abs(c.shortfall(after)) < abs(c.shortfall(before)) + MET for c in coordinates)

@@ -59,8 +59,8 @@ class Evaluator:
         """By ticket, for the last call."""
         self._potential, self._budget, self._memory = potential, budget, memory
         self._references = references
-        self._witness: Batch | None = None
-        self._witness_share = -1.0
+        self._control: Batch | None = None
+        self._control_share = -1.0
 
     def __call__(self, batch: Batch) -> Prediction:
         return drained(self.launches(batch))
@@ -124,28 +124,28 @@ class Evaluator:
         return Fault("it ran out of memory even alone", out_of_memory=True)
 
     def _remember(self, part: Batch, sound: Ints) -> None:
-        """Keep the costliest geometry that has worked, as a witness for later failures."""
+        """Keep the costliest geometry that has worked, as the control for later failures."""
         shares = self._budget.shares(part.tickets[sound])
-        if shares.max() > self._witness_share:
-            self._witness = part.select(sound[shares.argmax(), None])
-            self._witness_share = float(shares.max())
+        if shares.max() > self._control_share:
+            self._control = part.select(sound[shares.argmax(), None])
+            self._control_share = float(shares.max())
 
     def _blame(self, ticket: int, fault: Fault, device: torch.device) -> None:
         self.faults[ticket] = fault
-        if self._witness is not None:
-            if self._works(self._witness):
+        if self._control is not None:
+            if self._works(self._control):
                 return
             if fault.out_of_memory:
                 raise ModelError(NO_MEMORY_LEFT)
         for structure in (water(), *self._references()):
-            witness = Batch.of([structure], device, tickets=[-1])
-            if self._works(witness):
-                self._witness, self._witness_share = witness, -1.0
+            control = Batch.of([structure], device, tickets=[-1])
+            if self._works(control):
+                self._control, self._control_share = control, -1.0
                 return
         raise ModelError(f"every structure fails: {fault.text}")
 
-    def _works(self, witness: Batch) -> bool:
-        answer = drained(self._attempt(witness, rough=False))
+    def _works(self, control: Batch) -> bool:
+        answer = drained(self._attempt(control, rough=False))
         return not isinstance(answer, Fault) and bool(np.isfinite(answer[1][0]).all())
 
 

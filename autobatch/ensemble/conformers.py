@@ -15,7 +15,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats
-from autobatch.ensemble.held import Held
+from autobatch.ensemble.constraint_signatures import ConstraintSignature
 
 
 class Conformer(NamedTuple):
@@ -24,7 +24,7 @@ class Conformer(NamedTuple):
     identity: bytes
     """Equal for the same bonds, isotopes, configuration, charge and spin."""
     shape: Floats
-    held: Held
+    constraints: ConstraintSignature
     constitution: Constitution | None = None
     smiles: str | None = None
     achiral: bool = False
@@ -38,7 +38,8 @@ class Conformer(NamedTuple):
         if structure.periodic:
             shape = np.vstack([record.cell * structure.pbc[:, None], positions])
             atoms = numbers.tobytes(), isotopes.tobytes(), structure.pbc.tobytes()
-            return cls(fingerprint(*atoms, *state), shape, Held.of(structure, numbers))
+            constraints = ConstraintSignature.of(structure, numbers)
+            return cls(fingerprint(*atoms, *state), shape, constraints)
         bonds = find_bonds(numbers, positions)
         constitution, order = Molecule.of(numbers, bonds, structure.charge or 0, isotopes)
         isomer = constitution.stereoisomer(positions[order])
@@ -46,7 +47,7 @@ class Conformer(NamedTuple):
         return cls(
             fingerprint(isomer.identity, *state),
             shape - shape.mean(axis=0),
-            Held.of(structure, constitution.classes[order.argsort()]),
+            ConstraintSignature.of(structure, constitution.classes[order.argsort()]),
             constitution,
             isomer.smiles,
             isomer.achiral,

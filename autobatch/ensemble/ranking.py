@@ -76,7 +76,7 @@ class Ranking:
         self.kept_flags.update(record.flags)
         self.single_points += record.outcome.status is Status.EVALUATED
         self.periodic += record.structure.periodic
-        self.constrained += bool(conformer.held.coordinates)
+        self.constrained += bool(conformer.constraints.coordinates)
         if _is_slightly_imaginary(record):
             self._imaginary.add(len(self._offsets))
         self._offsets.append(self._scratch.tell())
@@ -131,9 +131,9 @@ class Ranking:
             if group.found > 1 and self._is_copy(entry, conformer, filters):
                 continue
             self._degeneracies[entry] = self._degeneracy(entry, conformer)
-            constrained += [entry] if conformer.held.coordinates else []
+            constrained += [entry] if conformer.constraints.coordinates else []
             unperceived.update(conformer.unperceived)
-        if len({held for _, held in filters}) > 1:
+        if len({constraints for _, constraints in filters}) > 1:
             group.unweighted = len(constrained)
             np.asarray(self._degeneracies)[constrained] = math.nan
         group.unperceived = tuple(sorted(unperceived)) if group.found > 1 else ()
@@ -143,7 +143,7 @@ class Ranking:
         self, entry: int, conformer: Conformer, filters: dict[tuple[bytes, bytes], DuplicateFilter]
     ) -> bool:
         """Of an entry that passed the `filters` earlier, which then takes over its copies."""
-        if (key := (conformer.identity, fingerprint(conformer.held))) not in filters:
+        if (key := (conformer.identity, fingerprint(conformer.constraints))) not in filters:
             comparison = comparison_for(conformer.constitution, self._merges_mirrors(conformer))
             thresholds = self.criteria.energy_threshold, self.criteria.rmsd_threshold
             filters[key] = DuplicateFilter(comparison, *thresholds)
@@ -161,7 +161,7 @@ class Ranking:
 
     def _merges_mirrors(self, conformer: Conformer) -> bool:
         asked = not self.criteria.keep_mirror_images and self.criteria.rmsd_threshold > 0
-        return asked and conformer.achiral and not conformer.held.handed
+        return asked and conformer.achiral and not conformer.constraints.handed
 
     def _summarise(self, group: ConformerGroup) -> None:
         distinct, relative = self._distinct(group)

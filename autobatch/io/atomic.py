@@ -15,7 +15,7 @@ from autobatch.core.errors import OutputError, WouldReplace
 type Identities = dict[object, Path]
 
 
-def real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     """Unlike `Path.resolve`, this leaves a loop of links for the next system call to name."""
     return Path(os.path.realpath(path))
 
@@ -24,7 +24,7 @@ def identities(paths: Iterable[Path | None]) -> Identities:
     """Files by what any other name of theirs would share: the real path, and the inode."""
     found: Identities = {}
     for path in filter(None, paths):
-        found[real(path)] = path
+        found[real_path(path)] = path
         with suppress(OSError):
             status = path.stat()
             found[status.st_dev, status.st_ino] = path
@@ -47,7 +47,7 @@ def check_destination(
             raise OutputError(f"{path}: this exists and is not a file; name a file")
         if not path.parent.is_dir():
             raise OutputError(f"{path}: the folder {path.parent} does not exist")
-        _new_partial(real(path), status).unlink()
+        _new_partial(real_path(path), status).unlink()
         if status and status.st_size and not (overwrite or replaceable(path)):
             raise WouldReplace(f"{path} exists")
 
@@ -71,7 +71,7 @@ def allow_many_open_files() -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """An empty file of this writer's own, which then becomes `path` in one step. By then it is on
     the disk, with the permissions of the file that it replaces."""
-    target = real(path)
+    target = real_path(path)
     with writing(path):
         partial = _new_partial(target, old := _status(target))
         try:
@@ -87,7 +87,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove_partials(path: Path) -> None:
     """Those that a killed writer left. Only the holder of the file's lock may."""
-    target = real(path)
+    target = real_path(path)
     for middle in ("", "[0-9a-f]" * 6 + "."):
         for partial in target.parent.glob(f".{glob.escape(target.name)}.{middle}partial*"):
             with suppress(OSError):

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from autobatch.core.errors import OutputError
-from autobatch.io.atomic import check_destination, real, remove_partials, writing
+from autobatch.io.atomic import check_destination, real_path, remove_partials, writing
 
 
 @contextmanager
@@ -74,5 +74,5 @@ def _try_lock(descriptor: int, mode: int) -> bool:
 
 
 def _lock_path(output: Path) -> Path:
-    target = real(output)
+    target = real_path(output)
     return target.with_name(f".{target.name}.lock")

@@ -69,7 +69,7 @@ class Correction(Rows):
 
 
 @dataclass
-class Forecast(Rows):
+class ResidualForecast(Rows):
     """Of the residual after the next step. NaN until there is one."""
 
     expected: Floats
@@ -102,14 +102,14 @@ class Handover(Rows):
     """Of the last good evaluation."""
     forces: Floats
     correction: Correction
-    forecast: Forecast
+    forecast: ResidualForecast
 
     @classmethod
     def starting(cls, rounding: Rounding, positions: Floats) -> Self:
         zero, forces = np.zeros(len(positions)), np.zeros_like(positions)
         never, none = zero.astype(bool), zero.astype(np.int64)
         correction = Correction(rounding.smooth, none, zero + rounding.force, zero, forces)
-        forecast = Forecast(zero + np.nan, zero + FIRST_FACTOR, zero, zero + np.nan, none)
+        forecast = ResidualForecast(zero + np.nan, zero + FIRST_FACTOR, zero, zero + np.nan, none)
         return cls(~never, never, never, zero, forces, correction, forecast)
 
     def doubts(self, sizes: Ints, out_of_steps: Bools) -> Floats:

@@ -10,7 +10,7 @@ from autobatch.core.events import Notice, Stage
 from autobatch.core.provenance import COMPANIONS, Provenance, digest
 from autobatch.core.result_keys import JOB, RANK, STATUS
 from autobatch.io import formats
-from autobatch.io.atomic import real
+from autobatch.io.atomic import real_path
 from autobatch.io.inputs import Input
 from autobatch.io.outputs import first_keys, holds_nothing, is_output, read_totals
 from autobatch.io.smiles.spelling import is_meant_as_smiles
@@ -58,7 +58,7 @@ def _files(
     for path in paths:
         entries = (yield from _structure_files(path, smiles)) if path.is_dir() else [path]
         # A pattern such as * catches the output folder, which may be empty or hold only outputs.
-        is_output_folder = len(paths) > 1 and output_folder and real(path) == real(output_folder)
+        is_output_folder = len(paths) > 1 and _is_same(path, output_folder)
         if not entries and not is_output_folder:
             has_smiles = formats.SMILES in map(formats.by_name, _entries(path))
             hint = f"; for its SMILES, {_SEARCH}" * has_smiles
@@ -67,8 +67,8 @@ def _files(
             ours = set(filter(is_ours, entries))
             skipped |= ours if len(ours) < len(entries) or is_output_folder else set()
         for file in entries:
-            found.setdefault(real(file), file)
-    skipped -= {found.get(real(path)) for path in paths}
+            found.setdefault(real_path(file), file)
+    skipped -= {found.get(real_path(path)) for path in paths}
     skipped |= _by_products(list(found.values()), output_folder, is_ours)
     skipped |= _made_from_the_others(list(found.values()), set(paths))
     if skipped:
@@ -84,6 +84,10 @@ def _files(
     return sources
 
 
+def _is_same(path: Path, other: Path | None) -> bool:
+    return other is not None and real_path(path) == real_path(other)
+
+
 def _written_by_run(path: Path) -> bool:
     return is_output(path) and RANK not in first_keys(path)
 
@@ -95,14 +99,16 @@ def _by_products(
 
     The shell has expanded any pattern, so this is all that tells its catch from a named result.
     """
-    places = {(real(p.parent), n) for p in paths for n in (p.name, formats.uncompressed(p).stem)}
+    places = {
+        (real_path(p.parent), n) for p in paths for n in (p.name, formats.uncompressed(p).stem)
+    }
     names = {name for _, name in places}
 
     def is_named_after_another(path: Path) -> bool:
         if not (match := _OUTPUT_NAME.fullmatch(path.name)):
             return False
-        if output_folder is None or real(path.parent) != real(output_folder):
-            return (real(path.parent), match[1]) in places
+        if not _is_same(path.parent, output_folder):
+            return (real_path(path.parent), match[1]) in places
         words = match[1].split("-")  # folders may have gone in front
         return any("-".join(words[first:]) in names for first in range(len(words)))
 
@@ -129,7 +135,7 @@ def find_results(paths: Sequence[Path]) -> Stage[list[Path]]:
     found: dict[Path, Path] = {}
     for path in paths:
         for file in (yield from _results_in(path)) if path.is_dir() else [path]:
-            if found.setdefault(real(file), file) is not file:
+            if found.setdefault(real_path(file), file) is not file:
                 raise InputError(f"{file} is given twice; name each file once")
     return list(found.values())
 

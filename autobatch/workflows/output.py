@@ -16,14 +16,14 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.source import Source
 from autobatch.core.structures import Ints, Structure
-from autobatch.io.atomic import real, writing
+from autobatch.io.atomic import real_path, writing
 from autobatch.io.draft import Draft
 from autobatch.io.journal import Journal, journal_path, remove_journal
 from autobatch.io.journal.studies import concluded
 from autobatch.io.lock import locked
 from autobatch.io.outputs import Totals, write_output
 from autobatch.workflows.resume import adopt_journal, complete_output
-from autobatch.workflows.shards import Shard, effort
+from autobatch.workflows.shards import Shard, expected_cost
 
 WRITE_AHEAD_FROM = 1000
 """Structures. A smaller output is written in a moment, at the end."""
@@ -146,10 +146,10 @@ class Output:
         if self.shard is None:
             yield from self.source
         else:
-            yield from self.shard.share((s, effort(s)) for s in self.source)
+            yield from self.shard.share((s, expected_cost(s)) for s in self.source)
 
     def _facts(self) -> dict[str, Any]:
-        return {"input": str(real(self.source.path)), "metadata": self.source.metadata}
+        return {"input": str(real_path(self.source.path)), "metadata": self.source.metadata}
 
     def _write(self, records: Iterator[Record]) -> None:
         self._claim()

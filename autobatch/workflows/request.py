@@ -14,7 +14,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.source import Method, Source
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.io import formats
-from autobatch.io.atomic import Identities, check_destination, identities, make_folder, real
+from autobatch.io.atomic import Identities, check_destination, identities, make_folder, real_path
 from autobatch.io.inputs import Input
 from autobatch.io.journal import journal_path
 from autobatch.io.outputs import check_format
@@ -144,12 +144,12 @@ def pair(
 def _clashes(outputs: dict[Input, Path]) -> list[list[Input]]:
     claims = defaultdict(list)
     for source, output in outputs.items():
-        claims[real(output)].append(source)
+        claims[real_path(output)].append(source)
     return [rivals for rivals in claims.values() if len(rivals) > 1]
 
 
 def _prefixes(rivals: list[Input]) -> list[str]:
     """The folders that tell them apart, such as `a-` and `b-` for a/x.xyz and b/x.xyz."""
-    folders = [real(source.path.parent) for source in rivals]
+    folders = [real_path(source.path.parent) for source in rivals]
     common = os.path.commonpath(folders)
     return ["".join(f"{part}-" for part in folder.relative_to(common).parts) for folder in folders]

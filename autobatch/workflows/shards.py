@@ -30,7 +30,7 @@ class Shard(NamedTuple):
     def share[T](self, items: Iterable[tuple[T, int]]) -> Iterator[T]:
         """Of items with their costs: each goes to the shard that has the least so far.
 
-        Stored shards and journals rely on this rule and on `effort`, so neither may change.
+        Stored shards and journals rely on this rule and on `expected_cost`, so neither may change.
         """
         loads = [(0, number) for number in range(1, self.of + 1)]
         for item, cost in items:
@@ -40,7 +40,7 @@ class Shard(NamedTuple):
                 yield item
 
 
-def effort(structure: Structure) -> int:
+def expected_cost(structure: Structure) -> int:
     """Atoms times typical evaluations, in whole numbers so that every machine agrees."""
     atoms = len(structure)
     return atoms * (300 + 150 * math.isqrt(atoms) if structure.periodic else 60 + atoms * 7 // 5)

@@ -63,7 +63,7 @@ def statuses(place: Path) -> dict[Path, JobStatus]:
     return {output: status_of(output) for output in sorted(outputs)}
 
 
-def export(output: Path, destination: Path, overwrite: bool) -> int:
+def export_finished(output: Path, destination: Path, overwrite: bool) -> int:
     """Write the records that are finished so far, in input order. Returns how many."""
     path = journal_path(output)
     check_format(destination)

@@ -10,7 +10,7 @@ from autobatch.engine.warm.address import VARIABLE
 from autobatch.engine.warm.lifetime import launch
 
 
-def become(command: Sequence[str]) -> NoReturn:
+def exec_beside_engine(command: Sequence[str]) -> NoReturn:
     """By an exec, so that the exit status, the signals and the terminal are the command's own."""
     if shutil.which(command[0]) is None:
         raise SettingsError(f"{command[0]}: no such command, or it cannot be run")

@@ -33,7 +33,7 @@ def follow(events: "Iterator[Event]") -> dict[str, Any]:
     from autobatch.core.events import Done, Notice, Progress, Waiting
 
     report: dict[str, Any] = {}
-    view = _View() if stderr.quiet else _Line() if stderr.is_interactive else _Log()
+    view = _View() if stderr.quiet else _LiveLine() if stderr.is_interactive else _Log()
     with closing(view), closing(cast("Generator[Event]", events)):
         for event in events:
             match event:
@@ -84,7 +84,7 @@ class _View:
         return Text(", ").join(parts)
 
 
-class _Line(_View):
+class _LiveLine(_View):
     def __init__(self) -> None:
         super().__init__()
         self._spinner = Spinner("dots", style="cyan")

@@ -10,6 +10,7 @@ from rdkit.Chem import AllChem, rdMolTransforms
 from scipy.spatial.transform import Rotation
 
 from autobatch.chem.isotopes import set_isotopes
+from autobatch.chem.units import KCAL
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
@@ -49,7 +50,7 @@ def result(molecule, kcal=0.0, job=JOB, flags=(), **info):
     structure = molecule if isinstance(molecule, Structure) else structure_of(molecule)
     structure.info |= info
     keys = {"relax_job": job, "relax_model": job.split("model:")[1].split(";")[0]}
-    outcome = Outcome(Status.CONVERGED, None, 10, structure.positions, kcal / 23.060548 - 100)
+    outcome = Outcome(Status.CONVERGED, None, 10, structure.positions, kcal * KCAL - 100)
     outcome.forces, outcome.fmax = np.zeros_like(structure.positions), 0.0
     outcome.flags, outcome.keys = flags, keys
     return Record(structure, outcome)

@@ -21,8 +21,7 @@ WATER = "O 0 0 0.1\nH 0 0.76 -0.5\nH 0 -0.76 -0.5\n"
 
 
 def read(content):
-    Path("in.xyz").write_bytes(content.encode() if isinstance(content, str) else content)
-    return list(Input(Path("in.xyz")))
+    return read_as("in.xyz", content)
 
 
 def evaluated(structure):

@@ -82,12 +82,12 @@ def with_noise(surface: Surface, in_energy: float, in_forces: float, seed: int =
 def springs(atoms: Atoms):
     """A cheap, exactly repeatable surface whose minimum has the distances of `atoms`."""
     rest = atoms.get_all_distances()
-    stiffness = 40 * np.exp(-rest)
+    force_constants = 40 * np.exp(-rest)
 
     def surface(x):
         apart = x[:, None] - x
         distance = np.linalg.norm(apart, axis=-1)
-        tension = stiffness * (distance - rest)
+        tension = force_constants * (distance - rest)
         forces = -((tension / (distance + np.eye(len(x))))[..., None] * apart).sum(axis=1)
         return (tension * (distance - rest)).sum() / 4, forces
 

@@ -13,7 +13,7 @@ from folders import FILES, IMAGES, TOY, assert_as_if_alone, listed, write_folder
 from samples import assert_same_results, conformers, springs, structures
 
 from autobatch.workflows import run
-from autobatch.workflows.shards import Shard, effort
+from autobatch.workflows.shards import Shard, expected_cost
 
 
 @pytest.fixture(autouse=True)
@@ -202,7 +202,9 @@ def test_merge_names_a_missing_repeated_or_foreign_shard(relax):
 
 
 def test_shards_cost_about_the_same_even_where_sizes_repeat_in_step_with_them():
-    work = [(s, effort(s)) for s in structures(conformers(200, ("H2", "C60", "CH4", "C6H6")))]
+    work = [
+        (s, expected_cost(s)) for s in structures(conformers(200, ("H2", "C60", "CH4", "C6H6")))
+    ]
     shares = [list(Shard(number, 4).share(work)) for number in range(1, 5)]
     assert sorted(s.index for share in shares for s in share) == list(range(200))
     atoms = [sum(map(len, share)) for share in shares]

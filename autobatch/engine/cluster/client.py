@@ -26,7 +26,7 @@ from autobatch.engine.cluster import connection
 from autobatch.engine.cluster.chunks import Chunk, Chunker
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.engine.cluster.stats import WorkerStats
-from autobatch.engine.cluster.worker import Briefing, Reply, forget, relax_chunk
+from autobatch.engine.cluster.worker import JobSpec, Reply, forget, relax_chunk
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import Work
@@ -54,7 +54,7 @@ class ClusterEngine:
         self.meter = self.host_meter = self._here.meter
         self._files = file_facts(**model.files)
         self._versions = json.dumps([model.packages, software(*model.packages)])
-        self._token, self._briefing = uuid.uuid4().hex, b""
+        self._token, self._job_spec = uuid.uuid4().hex, b""
         self._chunker, self._stats = Chunker(0.0), WorkerStats()
         self._open = ExitStack()
         self._client: Any = None
@@ -77,7 +77,7 @@ class ClusterEngine:
         """The workers load and probe when their first chunk comes."""
         theirs, weights = copy.copy(plan), plan.settings.weights
         theirs.settings = replace(plan.settings, weights=weights and weights.absolute())
-        self._briefing = pickle.dumps(Briefing(theirs, self._files, self._devices))
+        self._job_spec = pickle.dumps(JobSpec(theirs, self._files, self._devices))
         count = sum(kind.count for kind in plan.kinds.values())
         devices = self._devices[: count if plan.is_complete else None]
         if self._client is None and self._scheduler is not None:
@@ -90,7 +90,7 @@ class ClusterEngine:
 
     def statistics(self, plan: Plan) -> dict[str, Any]:
         own = self._here.statistics(plan)
-        return self._stats.amend(own) if self._briefing else own
+        return self._stats.amend(own) if self._job_spec else own
 
     def close(self) -> None:
         self._open.close()
@@ -133,7 +133,7 @@ class ClusterEngine:
             )
 
     def _submit(self, chunk: Chunk) -> Any:
-        arguments = self._token, self._versions, self._briefing, pickle.dumps(chunk)
+        arguments = self._token, self._versions, self._job_spec, pickle.dumps(chunk)
         return self._client.submit(relax_chunk, *arguments, key=f"relax-{uuid.uuid4().hex}")
 
     def _collect(self) -> Iterator[Event]:

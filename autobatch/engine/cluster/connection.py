@@ -36,7 +36,7 @@ _LOCAL: dict[str, Any] = {
 
 
 @contextmanager
-def _as_we_want_it(options: dict[str, Any]) -> Iterator[None]:
+def _configured(options: dict[str, Any]) -> Iterator[None]:
     """Dask logs what we report ourselves, and writes its workers' environment into ours."""
     environment = dict(os.environ)
     with ExitStack() as stack:
@@ -63,7 +63,7 @@ def started(devices: Sequence[str]) -> Iterator[Any]:
     # Dask's own choice makes glibc return every freed tensor to the system.
     environment = {"distributed.nanny.pre-spawn-environ": threads}
     with (
-        _as_we_want_it(_LOCAL | environment),
+        _configured(_LOCAL | environment),
         tempfile.TemporaryDirectory(prefix="relax-", ignore_cleanup_errors=True) as scratch,
         LocalCluster(
             n_workers=len(devices),
@@ -111,7 +111,7 @@ def _stop_at_once(cluster: Any) -> None:
 def joined(address: str) -> Iterator[Any]:
     """TLS comes from Dask's configuration, as for any other client."""
     place = {"scheduler_file" if Path(address).is_file() else "address": address}
-    with _as_we_want_it({}):
+    with _configured({}):
         try:
             client = Client(**place)
         except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:

@@ -22,7 +22,7 @@ from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 
 
-class Briefing(NamedTuple):
+class JobSpec(NamedTuple):
     """All that a worker needs to know of a job. It goes with each chunk: any may be the first."""
 
     plan: Plan
@@ -50,7 +50,7 @@ _turn = threading.Lock()
 """A worker may have several threads, but it has one device."""
 
 
-def relax_chunk(token: str, versions: str, briefing: bytes, chunk: bytes) -> bytes:
+def relax_chunk(token: str, versions: str, job_spec: bytes, chunk: bytes) -> bytes:
     """Takes pickles, so that differing versions are named before they can garble anything."""
     from distributed import get_worker
 
@@ -59,7 +59,7 @@ def relax_chunk(token: str, versions: str, briefing: bytes, chunk: bytes) -> byt
         packages, expected = json.loads(versions)
         require_same(expected, software(*packages), "install the same versions everywhere")
         with _turn:
-            notices = _prepare(token, pickle.loads(briefing), name)
+            notices = _prepare(token, pickle.loads(job_spec), name)
             return pickle.dumps(_relax(token, pickle.loads(chunk), name, notices))
     except RelaxError as error:
         raise type(error)(f"worker {name} on {socket.gethostname()}: {error}") from None
@@ -68,20 +68,20 @@ def relax_chunk(token: str, versions: str, briefing: bytes, chunk: bytes) -> byt
             forget(token)
 
 
-def _prepare(token: str, briefing: Briefing, name: Any) -> list[Notice]:
+def _prepare(token: str, job_spec: JobSpec, name: Any) -> list[Notice]:
     notices: list[Notice] = []
     if token not in _jobs:
         _release()
-        settings = briefing.plan.settings
-        if briefing.devices:
-            settings = replace(settings, device=briefing.devices[name])
+        settings = job_spec.plan.settings
+        if job_spec.devices:
+            settings = replace(settings, device=job_spec.devices[name])
         model = drained(locate(choose_model(settings), settings), notices.append)
         remedy = "give every worker the same checkpoint and calculator module"
-        require_same(briefing.files, file_facts(**model.files), remedy)
+        require_same(job_spec.files, file_facts(**model.files), remedy)
         started = LocalEngine(model, settings).started()
-        _jobs[token] = drained(started, notices.append), briefing.plan
+        _jobs[token] = drained(started, notices.append), job_spec.plan
     engine, plan = _jobs[token]
-    plan.kinds = briefing.plan.kinds  # a source that is read only once may have brought a new one
+    plan.kinds = job_spec.plan.kinds  # a source that is read only once may have brought a new one
     drained(engine.prepare(plan), notices.append)
     return notices
 

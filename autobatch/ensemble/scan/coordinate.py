@@ -14,8 +14,8 @@ from autobatch.chem.dihedrals import dihedrals
 from autobatch.chem.internal_coordinates import (
     ConstraintError,
     InternalCoordinate,
+    coordinate_name,
     either_way,
-    name_of,
 )
 from autobatch.chem.periodic import lattice_of
 from autobatch.chem.rotatable import proper_dihedrals
@@ -69,7 +69,7 @@ class ScannedCoordinate:
                 f"--along names atom {max(atoms) + 1}, but it has only {len(structure)}; "
                 "correct the number"
             )
-        self.atoms, self.name = atoms, name_of(atoms)
+        self.atoms, self.name = atoms, coordinate_name(atoms)
         self._internal = InternalCoordinate(FixedInternal(atoms, math.nan), structure)
         if len(atoms) == 4:
             self._internal.require_defined(structure.positions)

@@ -9,7 +9,7 @@ from autobatch.chem.drawings import BadDrawing, parse_smiles
 from autobatch.chem.rdkit_atoms import numbers_of, unpaired_electrons
 from autobatch.core.structures import Structure
 from autobatch.io.conventions import interpret
-from autobatch.io.smiles.table import Row, rows_of
+from autobatch.io.smiles.table import SmilesRow, rows_of
 from autobatch.io.structure_file import Keys, StructureFile
 
 NO_GEOMETRY = "it is a SMILES, which has no geometry; give it to `relax search`"
@@ -27,7 +27,7 @@ class SmilesFile(StructureFile):
         return iter(())
 
 
-def structure_of(index: int, row: Row, place: str) -> Structure:
+def structure_of(index: int, row: SmilesRow, place: str) -> Structure:
     structure = Structure(index, np.zeros(0, np.int64), np.zeros((0, 3)), info=row.keys)
     if row.smiles:
         structure.info.setdefault("name", row.smiles)

@@ -31,7 +31,7 @@ _COMMENT = re.compile(r"\s*(#(?!N/A|NAME\?|REF!|VALUE!|\d+[,;\t])|//|sep=.$|[\s,
 """Or an empty row. A spreadsheet's failed formula begins no comment, nor does a label like #12."""
 
 
-class Row(NamedTuple):
+class SmilesRow(NamedTuple):
     line: int
     smiles: str
     keys: Keys
@@ -47,7 +47,7 @@ class Columns(NamedTuple):
     header: int = 0
     """The number of the line that has the titles, if any has."""
 
-    def row(self, line: int, cells: list[str]) -> Row:
+    def row(self, line: int, cells: list[str]) -> SmilesRow:
         cells, fault = self._with_whole_name(cells), None
         if any(cells[len(self.titles) :]) and self.header:
             fault = (
@@ -61,7 +61,7 @@ class Columns(NamedTuple):
             if column != self.name or titles[column].lower() != "name":
                 value = cell if column == self.name or cell.isalpha() else number_or_text(cell)
                 add_keys(keys, {titles[column] or f"column_{column + 1}": value})
-        return Row(line, given.get(self.smiles, ""), keys, fault)
+        return SmilesRow(line, given.get(self.smiles, ""), keys, fault)
 
     def _with_whole_name(self, cells: list[str]) -> list[str]:
         """Unquoted, `ethyl acetate` or `1,4-dioxane` has fallen into several cells."""
@@ -73,11 +73,11 @@ class Columns(NamedTuple):
         return [*cells[: self.name], self.delimiter.join(cells[self.name : end]), *cells[end:]]
 
 
-def typed_row(argument: str) -> Row:
+def typed_row(argument: str) -> SmilesRow:
     return _unheaded(BLANKS, 2, 0).row(0, _cells(argument, BLANKS))
 
 
-def rows_of(path: Path) -> Iterator[Row]:
+def rows_of(path: Path) -> Iterator[SmilesRow]:
     start = list(islice((line for line in numbered(path) if _is_data(line)), SAMPLE))
     if not start:
         return

@@ -77,7 +77,7 @@ class Topology:
 
 
 @lru_cache(maxsize=32)
-def all_pairs(n: int) -> Ints:
+def index_pairs(n: int) -> Ints:
     """(2, n (n − 1) / 2)"""
     return np.array(np.tril_indices(n, -1))
 
@@ -99,7 +99,7 @@ def neighbour_table(bonds: Ints, degree: Ints) -> Ints:
 
 
 def bonded_triples(neighbours: Ints) -> Ints:
-    later, earlier = all_pairs(neighbours.shape[1])
+    later, earlier = index_pairs(neighbours.shape[1])
     centre, slot = np.nonzero(neighbours[:, later] >= 0)
     return np.array([neighbours[centre, earlier[slot]], centre, neighbours[centre, later[slot]]]).T
 

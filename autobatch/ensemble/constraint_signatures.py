@@ -1,4 +1,4 @@
-"""What was held while a result relaxed. Results under different constraints do not compete."""
+"""The constraints that a result relaxed under. Results under different ones do not compete."""
 
 import math
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ LENGTH, ANGLE = 0.001, math.radians(0.1)
 """Å and rad to which held values are compared. An SDF's coordinates are ten times finer."""
 
 
-class Held(NamedTuple):
+class ConstraintSignature(NamedTuple):
     coordinates: tuple[object, ...] = ()
     """Empty for a free structure."""
     handed: bool = False
