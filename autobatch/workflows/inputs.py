@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from autobatch.core.errors import InputError, some
 from autobatch.core.events import Notice, Stage
@@ -89,7 +90,15 @@ def _is_same(path: Path, other: Path | None) -> bool:
 
 
 def _written_by_run(path: Path) -> bool:
-    return is_output(path) and RANK not in first_keys(path)
+    """Ranked conformers are not: they are worth relaxing again, on another model."""
+    keys = first_keys(path)
+    return is_output(path) and RANK not in keys and not _is_of_search(path, keys)
+
+
+def _is_of_search(path: Path, keys: dict[str, Any]) -> bool:
+    """Its first record has no rank if that molecule was rejected."""
+    job = Provenance.parse(keys.get(JOB), path)
+    return job is not None and job.method == "search"
 
 
 def _by_products(
@@ -149,7 +158,13 @@ def _results_in(folder: Path) -> Stage[list[Path]]:
     results = [path for path in keys if STATUS in keys[path]]
     if not results:
         raise InputError(f"{folder}: this folder holds no results of relax")
-    totals = {path: read_totals(path) for path in results if RANK not in keys[path]}
+    searches = [path for path in results if _is_of_search(path, keys[path])]
+    totals = {p: read_totals(p) for p in results if RANK not in keys[p] or p in searches}
+    # The ranking of a search carries its job, and is longer or shorter than it or else a copy.
+    searches.sort(key=lambda p: (totals[p] is None, not _OUTPUT_NAME.fullmatch(p.name)))
+    originals = {keys[path][JOB]: path for path in reversed(searches)}
+    for ranking in set(searches) - set(originals.values()):
+        del totals[ranking]
     wholes = [each.job.facts for each in totals.values() if each and "shard" not in each.job.facts]
     merged = {
         path

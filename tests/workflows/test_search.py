@@ -152,3 +152,23 @@ def test_several_molecules_get_a_probe_though_their_first_round_is_small(relax):
     model = "--weights", SMALL_ORB, "--no-d3", "--scales-with", "n_atoms"
     relax("search", "O", "N", *model, "--max-evaluations", "1", "--report", "report.json")
     assert json.loads(Path("report.json").read_text())["probes"]
+
+
+def test_a_folder_of_searches_gives_each_molecule_once(relax):
+    """One output begins with a rejected molecule, and one lies beside its shards and ranking."""
+    quick = "--model", "gfn2-xtb", "--max-evaluations", 12
+    Path("a.smi").write_text("C1CC ring\nO water\n")
+    Path("b.smi").write_text("N ammonia\nF fluoride\n")
+    Path("out").mkdir()
+    assert relax("search", "a.smi", *quick, "-o", "out/").returncode == 3
+    for shard in ("1/2", "2/2"):
+        relax("search", "b.smi", *quick, "--shard", shard, "-o", "out/")
+    assert relax("merge", *Path("out").glob("b.*"), "-o", "out/b.sdf").returncode == 0
+    assert relax("rank", "out/b.sdf", "-o", "out/again.sdf").returncode == 0
+    assert relax("export", "out", "--format", "xyz", "-o", "dft").returncode == 0
+    assert {p.stem for p in Path("dft").iterdir()} == {"water_1", "ammonia_1", "fluoride_1"}
+
+    for suffix in ("sdf", "xyz"):
+        relax("search", "a.smi", *quick, "-o", f"first.{suffix}")
+        relax("run", f"first.{suffix}", "--model", "gfn2-xtb", "-o", f"{suffix}.xyz")
+        assert "ring" in keys(ase.io.read(f"{suffix}.xyz", ":"), "reason")[0]
