@@ -10,7 +10,7 @@ from typing import IO
 from autobatch.chem.names import name_of, title_of
 from autobatch.core.errors import InputError, SettingsError, some
 from autobatch.core.events import Done, Event, Notice, Stage, Waiting
-from autobatch.core.result_keys import SCAN
+from autobatch.core.result_keys import RANK, SCAN
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.io.atomic import check_destination, identities, make_folder, replacing, writing
@@ -47,7 +47,7 @@ def export(
 
             def take(source: Path, record: Record) -> None:
                 if selection.admits(source, record):
-                    to_rank = criteria.top and "relax_rank" not in record.outcome.keys
+                    to_rank = criteria.top and RANK not in record.outcome.keys
                     (ranking if to_rank else inputs).add(source, record)
 
             yield from read(sources, take)
@@ -78,6 +78,10 @@ def _keywords(given: str | None, template: InputTemplate, ours: ExportFormat | N
     if keywords := (given or "").strip():
         if not template.uses("keywords"):
             raise SettingsError(f"{template.origin} has no place for --keywords; leave them out")
+        if ours is ExportFormat.ORCA and keywords.startswith("%") and "!" not in keywords:
+            raise SettingsError("--keywords begins with a block; put the method in front of it")
+        if ours is ExportFormat.GAUSSIAN and "%chk=" in keywords.lower():
+            yield Notice("all inputs get the same checkpoint file; a bare %chk gives each its own")
         return keywords
     if ours in USUAL_KEYWORDS:
         yield Notice(f"Without --keywords, these are single points with {USUAL_KEYWORDS[ours]}")
@@ -138,7 +142,7 @@ class PendingInputs:
 
 
 class Selection:
-    """Which results get a file, or a place in the ranking. A ranked file has chosen already."""
+    """Which results get a file, or a place in the ranking. A ranking or scan has chosen."""
 
     def __init__(self, criteria: RankingCriteria, inputs: PendingInputs) -> None:
         self._criteria, self._template = criteria, inputs.template
@@ -148,8 +152,8 @@ class Selection:
         keys, top = record.outcome.keys, self._criteria.top
         if top and SCAN in keys:
             raise SettingsError(f"{source} holds a scan, and --top picks conformers; leave it out")
-        if "relax_rank" in keys:
-            keys["relax_rank"] = rank = EnergyLevel.of(record, source).rank
+        if RANK in keys:
+            keys[RANK] = rank = EnergyLevel.of(record, source).rank
             if top and rank > top:
                 return False
         if cause := self._obstacle(record):
@@ -163,7 +167,8 @@ class Selection:
             return record.outcome.status.value
         if record.structure.periodic and not self._template.uses("cell"):
             return f"periodic, since {self._template.origin} has no place for a cell"
-        barred = "relax_rank" not in record.outcome.keys and self._criteria.barred(record.flags)
+        is_chosen = not record.outcome.keys.keys().isdisjoint((RANK, SCAN))
+        barred = not is_chosen and self._criteria.barred(record.flags)
         return f"flagged, which --keep {','.join(barred)} would export" if barred else None
 
 

@@ -79,6 +79,8 @@ def test_each_file_has_its_geometry_charge_multiplicity_and_isotopes(format, exp
         ("orca", "B3LYP Opt %pal nprocs 8 end", "! B3LYP Opt\n%pal nprocs 8 end\n\n*xyz"),
         ("orca", "! B3LYP\n! Opt", "index0\n! B3LYP\n! Opt\n\n*xyz"),
         ("gaussian", "B3LYP/6-31G* %mem=8GB\n\nOpt", "%mem=8GB\n#p B3LYP/6-31G* Opt\n\nH2O"),
+        ("orca", "%pal nprocs 8 end ! HF", "\n%pal nprocs 8 end\n! HF\n\n*xyz"),
+        ("gaussian", "%chk HF/STO-3G", "%chk=H2O_index0.chk\n#p HF/STO-3G\n"),
         ("gaussian", " #n HF/STO-3G", "\n#n HF/STO-3G\n\nH2O"),
     ],
 )
@@ -150,8 +152,15 @@ def test_the_points_of_a_scan_are_named_by_their_values(export):
     points = butanols()
     for record, value in zip(points, (-60.0, 0.0, 7.5), strict=True):
         record.outcome.keys |= {"relax_group": 1, "relax_scan": "1,2", "relax_scan_value": value}
+    points[2].outcome.flags = ("bonds_changed",)
     export(points, "--format", "xyz", "--top", 1, status=2)
-    assert export(points, "--format", "xyz") == [f"butanol_at{v}.xyz" for v in ("-60", "0", "7p5")]
+    names = [f"butanol_1-2_at{value}.xyz" for value in ("-60", "0", "7p5")]
+    assert export(points, "--format", "xyz") == names and "in spite of" in export.done.stderr
+
+
+def test_an_orca_block_alone_is_no_method(export):
+    export([result("O")], "--format", "orca", "--keywords", "%pal nprocs 8 end HF", status=2)
+    assert "put the method in front" in export.done.stderr
 
 
 ODD_NAMES = [

@@ -7,7 +7,7 @@ from numbers import Real
 from pathlib import Path
 
 from autobatch.chem.names import formula_of, name_of
-from autobatch.core.result_keys import GROUP, RANK, SCAN_VALUE
+from autobatch.core.result_keys import GROUP, RANK, SCAN, SCAN_VALUE
 from autobatch.core.results import Record
 
 LONGEST = 60
@@ -28,6 +28,8 @@ class FileNames:
         name = _safe(name_of(record.structure)) or formula_of(record.structure)[:LONGEST]
         if source and group is None and self._several_sources:
             name = "_".join(filter(None, (_safe(source.name.partition(".")[0]), name)))
+        if (scanned := record.outcome.keys.get(SCAN)) is not None:
+            name += "_" + _safe(str(scanned).replace(",", "-"))
         series, place = (source, group, name), _place(record)
         # Files that were joined can hold one place twice.
         if series not in self._stems or (self._stems[series], place) in self._places:
