@@ -16,11 +16,11 @@ from itertools import batched, cycle, islice, product
 from pathlib import Path
 
 import numpy as np
-from ase import units
 from ase.build import molecule
 from scipy.spatial.transform import Rotation
 
 from autobatch.chem.changes import flag_changes
+from autobatch.chem.units import KCAL
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure, water
@@ -30,7 +30,6 @@ from benchmarks.conformers import machine
 
 FOLDER = Path("build/answers")
 RELAX = Path(sys.executable).with_name("relax")
-KCAL = units.kcal / units.mol
 RNG = np.random.default_rng(0)
 
 

@@ -16,8 +16,7 @@ from ase import Atoms, units
 from scipy.stats import spearmanr
 
 import autobatch
-
-KCAL = units.kcal / units.mol
+from autobatch.chem.units import KCAL
 
 
 def sample(folder: Path, every: int) -> list[list[Atoms]]:

@@ -17,6 +17,8 @@ from .views.terminal import wrote
 
 app = typer.Typer()
 
+_TO = "A distance or angle needs an end. To a lower dihedral, it goes the shorter way."
+
 
 def _option(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Scan")
@@ -48,9 +50,7 @@ def scan(
     first: Annotated[
         float | None, _option("--from", "X", "Degrees or Å. A dihedral makes a full turn from 0.")
     ] = None,
-    last: Annotated[
-        float | None, _option("--to", "X", "For a distance or angle, give either or both.")
-    ] = None,
+    last: Annotated[float | None, _option("--to", "X", _TO)] = None,
     plot: Annotated[
         Path | None, _option("--plot", "FILE", "Draw the profiles as .svg, .png or .pdf.")
     ] = None,

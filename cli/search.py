@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from autobatch.core.settings import ROOM_TEMPERATURE, Settings
+from autobatch.core.settings import NOT_FOR_SEARCHES, ROOM_TEMPERATURE, Settings
 from autobatch.ensemble.criteria import RankBy
-from autobatch.ensemble.search.options import NOT_FOR_SEARCHES, WINDOW, Effort, SearchOptions
+from autobatch.ensemble.search.options import WINDOW, Effort, SearchOptions
 
 from .command import command
 from .job import JobOptions, with_job_options

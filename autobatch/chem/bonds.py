@@ -127,6 +127,12 @@ def bonded_to(atom: int, pairs: Ints) -> Ints:
     return np.asarray(pairs[::-1][pairs == atom])
 
 
+def branch(base: int, atom: int, pairs: Ints, count: int) -> Bools:
+    """Of `count` atoms, those that stay joined to one when its bond to the base is cut."""
+    parts = fragments(pairs[:, ~np.isin(pairs, (base, atom)).all(axis=0)], count)
+    return np.asarray(parts == parts[atom])
+
+
 def shared_hydrogens(numbers: Ints, pairs: Ints) -> Bools:
     return np.asarray((numbers == 1) & (np.bincount(pairs.ravel(), minlength=len(numbers)) > 1))
 

@@ -6,12 +6,14 @@ Whatever the key and the flags add becomes an ASE constraint too, so that the ou
 import math
 from collections.abc import Sequence, Set
 from copy import deepcopy
+from numbers import Real
 
 import numpy as np
 from ase.data import atomic_numbers
 
 from autobatch.chem.ase_constraints import fixes_cartesians, restated, stated_by, stating
 from autobatch.chem.internal_coordinates import (
+    MET,
     ConstraintError,
     coordinate_name,
     either_way,
@@ -20,6 +22,7 @@ from autobatch.chem.internal_coordinates import (
     with_start_values,
 )
 from autobatch.core.errors import InputError
+from autobatch.core.result_keys import PARENT, SCAN, SCAN_VALUE
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, FixedInternal, Structure
 from autobatch.core.validators import HEAVY, AtomList, Frozen, frozen_in
@@ -45,7 +48,21 @@ def constrain(structure: Structure, settings: Settings) -> str | None:
             _settle(structure, settings)
         except ConstraintError as error:
             return str(error)
+    if SCAN in structure.info and not settings.single_point and not _keeps_scan_value(structure):
+        for key in (SCAN, SCAN_VALUE, PARENT):
+            structure.info.pop(key, None)
     return None
+
+
+def _keeps_scan_value(structure: Structure) -> bool:
+    """Whether the point of an earlier scan is still held where its keys say."""
+    for atoms, value in structure.fixed_internals:
+        names = {",".join(str(atom + 1) for atom in way) for way in (atoms, atoms[::-1])}
+        stated = structure.info.get(SCAN_VALUE)
+        if str(structure.info[SCAN]) in names and isinstance(stated, Real):
+            gap = value - float(stated) * unit_of(atoms)
+            return abs(math.remainder(gap, math.tau) if len(atoms) == 4 else gap) < 2 * MET
+    return False
 
 
 def carries_constraints(structure: Structure) -> bool:

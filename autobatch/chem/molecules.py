@@ -168,10 +168,17 @@ def automorphisms(constitution: Constitution, most: int) -> Ints | None:
         return np.arange(len(atoms))[None]
     if len(atoms) > MOST_ATOMS:
         return None
-    bonds = constitution.bonds[:, np.isin(constitution.bonds, atoms).all(axis=0)]
-    graph = skeleton(constitution.numbers[atoms], atoms.searchsorted(bonds), classes + 1)
-    orders = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=most + 1)
-    return np.array(orders) if len(orders) <= most else None
+    numbers, bonds = constitution.numbers, constitution.bonds
+    orders = self_matches(numbers, bonds, constitution.classes, atoms, most + 1)
+    return orders if len(orders) <= most else None
+
+
+def self_matches(numbers: Ints, bonds: Ints, classes: Ints, atoms: Ints, most: int) -> Ints:
+    """(·, n) Up to `most` orders of some ascending atoms that keep their classes and bonds."""
+    among = atoms.searchsorted(bonds[:, np.isin(bonds, atoms).all(axis=0)])
+    graph = skeleton(numbers[atoms], among, classes[atoms] + 1)
+    orders = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=most)
+    return np.array(orders, np.int64).reshape(len(orders), len(atoms))
 
 
 def skeleton(numbers: Ints, bonds: Ints, isotopes: Ints | None = None) -> Chem.Mol:

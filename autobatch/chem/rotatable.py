@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from autobatch.chem.bonds import fragments
+from autobatch.chem.bonds import branch
 from autobatch.core.structures import Floats, Ints
 
 IN_LINE = math.radians(160)
@@ -49,15 +49,14 @@ def rotatable_dihedrals(
     classes = list(Chem.CanonicalRankAtoms(molecule, breakTies=False))
 
     def priority(atom: int, base: int) -> tuple[int, ...]:
-        parts = fragments(bonds[:, (bonds != base).all(axis=0)], len(numbers))
-        size = np.count_nonzero((parts == parts[atom]) & (numbers > 1))
+        beyond = branch(base, atom, bonds[:, (bonds != base).all(axis=0)], len(numbers))
+        size = np.count_nonzero(beyond & (numbers > 1))
         return int(size), int(numbers[atom]), classes[atom], -atom
 
     found = []
-    for k, ((near, far), order) in enumerate(zip(bonds.T.tolist(), ends.values(), strict=True)):
+    for (near, far), order in zip(bonds.T.tolist(), ends.values(), strict=True):
         own = rows[(rows[:, 1:3] == (near, far)).all(axis=1)].tolist()
-        if own and order == Chem.BondType.SINGLE:
-            parts = fragments(np.delete(bonds, k, axis=1), len(numbers))
-            if parts[near] != parts[far]:
-                found.append(max(own, key=lambda r: (priority(r[0], r[1]), priority(r[3], r[2]))))
+        is_single = order == Chem.BondType.SINGLE
+        if own and is_single and not branch(near, far, bonds, len(numbers))[near]:
+            found.append(max(own, key=lambda r: (priority(r[0], r[1]), priority(r[3], r[2]))))
     return sorted(map(tuple, found), key=lambda atoms: atoms[1:3])

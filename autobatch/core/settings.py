@@ -138,7 +138,9 @@ class Settings:
 _VALIDATORS = {each.name: get_args(each.type)[1] for each in fields(Settings)}
 PHYSICAL = tuple(each.name for each in fields(Settings) if CHANGES_RESULTS in get_args(each.type))
 """The settings that change results."""
-NOT_FOR_SCANS = ("single_point", "thermo", "temperature", "relax_cell", "pressure", "trajectory")
+_ONLY_FOR_RUNS = ("single_point", "relax_cell", "pressure", "trajectory")
+NOT_FOR_SCANS = (*_ONLY_FOR_RUNS, "thermo", "temperature")
+NOT_FOR_SEARCHES = (*_ONLY_FOR_RUNS, "freeze", "freeze_element")
 
 
 def _checked(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,12 +18,18 @@ from autobatch.core.result_keys import (
     GROUP,
     JOB,
     MODEL,
+    PARENT,
     PREVIOUS_ENERGY,
     PREVIOUS_MODEL,
     RANK,
     REASON,
+    RELATIVE_ENERGY,
     RESULT_KEYS,
+    SCAN,
+    SCAN_VALUE,
+    STATUS,
 )
+from autobatch.core.results import Status
 from autobatch.core.structures import MASSES, MOLBLOCK, Structure
 from autobatch.io.text import spaced
 
@@ -82,13 +88,25 @@ def _for_next_level(keys: dict[str, Any]) -> dict[str, Any]:
     kept = {COPIES: keys[COPIES]} if COPIES in keys else {}
     if isinstance(energy := keys.get("energy"), Real) and MODEL in keys:
         kept |= {PREVIOUS_ENERGY: float(energy), PREVIOUS_MODEL: keys[MODEL]}
+    # A point that a scan could not reach does not have its value.
+    if RELATIVE_ENERGY in keys or any(s.is_success and s == keys.get(STATUS) for s in Status):
+        point = {name: keys.get(name) for name in (SCAN, SCAN_VALUE, PARENT)}
+        kept |= point if all(value is not None for value in point.values()) else {}
     return kept
+
+
+def drop_results(structure: Structure) -> None:
+    """What was kept for a next level is not true of the geometries that a study makes of it."""
+    for name in RESULT_KEYS.intersection(structure.info):
+        del structure.info[name]
 
 
 def keep_rejected(structure: Structure, judged: bool) -> Structure:
     """A drawing that was written to a format without bonds must not pass on its second reading.
     `judged` says that it comes from an SDF, whose reader has had its own look at the bonds."""
     reason = structure.info.get(REASON)
+    if isinstance(reason, str) and not len(structure):
+        structure.rejection = reason  # a search had no geometry to write
     if judged and NO_ORDERS not in structure.info:
         return structure
     lasting = (DRAWING, NO_HYDROGENS, TAG_CONFLICT, UNSTATED_CHARGE)

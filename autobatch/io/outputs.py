@@ -106,7 +106,7 @@ class Totals:
         self.counts[status] += 1
         for flag in flags:
             self.flags[flag] += 1
-        parent, group = keys.get(PARENT), keys.get(GROUP)
+        parent, group = keys.get(PARENT) if self.job.method else None, keys.get(GROUP)
         self.parents += parent is None or parent != self._last[0]
         if TOTAL_EVALUATIONS in keys:  # which all results of a group repeat
             evaluations = keys[TOTAL_EVALUATIONS] * (group is None or self._last != (parent, group))

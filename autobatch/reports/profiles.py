@@ -1,6 +1,7 @@
 """The energy profiles among results, for the terminal, the figure and the page."""
 
 import math
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -40,18 +41,25 @@ class Profile:
         ((numbers, _),) = frozen_in(keys[SCAN])
         self.atoms, self.kind = [number - 1 for number in numbers], KINDS[len(numbers)]
         self.formula = formula_with_state(structure)
-        self.name = name_of(structure) or f"{self.formula}, index {keys.get(PARENT)}"
+        self._title, self._parent = name_of(structure), keys.get(PARENT)
+        self.name = self._title or f"{self.formula}, index {self._parent}"
         self.model = str(keys.get(MODEL))
         self.label = "–".join(atom_label(structure.numbers, a) for a in self.atoms)
         self.drawn = first
         """The lowest point that is still the input's molecule, if any is."""
         self._found: list[tuple[float, float, tuple[str, ...]]] = []
 
+    def tell_apart(self, source: Path | None) -> None:
+        """From another profile of the same name and atoms."""
+        place = f"index {self._parent}" + (f" of {source.name}" if source else "")
+        self.name = f"{self._title or self.formula}, {place}"
+
     def add(self, record: Record) -> None:
         outcome = record.outcome
         if not math.isfinite(value := float(outcome.keys[SCAN_VALUE])):
             raise ValueError(value)
-        energy = outcome.energy if RELATIVE_ENERGY in outcome.keys else None
+        is_on_grid = outcome.status.is_success or RELATIVE_ENERGY in outcome.keys
+        energy = outcome.energy if is_on_grid else None
         status = () if outcome.status.is_success else (outcome.status.value,)
         self._found.append((value, math.nan if energy is None else energy, status + record.flags))
         self.drawn = min(self.drawn, record, key=_fitness_for_drawing)
@@ -128,6 +136,8 @@ class Profiles:
 
     def __init__(self, most: int) -> None:
         self._most, self._profiles = most, dict[tuple[object, ...], Profile | None]()
+        self._namesakes: defaultdict[tuple[str, str], list[tuple[Path, Profile]]]
+        self._namesakes = defaultdict(list)
 
     def add(self, source: Path, record: Record) -> None:
         """A scan that was refused has no points."""
@@ -136,11 +146,21 @@ class Profiles:
         try:
             name = source, keys.get(PARENT), str(keys[SCAN]), keys.get(JOB)
             if name not in self._profiles:
-                self._profiles[name] = Profile(record) if self.count < self._most else None
+                self._profiles[name] = (
+                    self._new(source, record) if self.count < self._most else None
+                )
             if profile := self._profiles[name]:
                 profile.add(record)
         except (KeyError, IndexError, TypeError, ValueError):
             raise InputError(f"{source}: the keys of its scan are damaged") from None
+
+    def _new(self, source: Path, first: Record) -> Profile:
+        profile = Profile(first)
+        (alike := self._namesakes[profile.name, profile.label]).append((source, profile))
+        in_several_files = any(path != source for path, _ in alike)
+        for path, each in alike if len(alike) > 1 else ():
+            each.tell_apart(path if in_several_files else None)
+        return profile
 
     @property
     def count(self) -> int:

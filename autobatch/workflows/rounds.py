@@ -4,7 +4,6 @@ A further study is opened only when the engine has room and no open one has a st
 memory depends on the batch and not on the input.
 """
 
-import os
 import signal
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,12 +12,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from autobatch.chem.names import name_of
+from autobatch.core.cores import THREAD_VARIABLES, usable_cores
 from autobatch.core.errors import InputError, RelaxError, one_line
 from autobatch.core.events import Event, Notice, Waiting
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.source import Method, Study, Unsuitable
 from autobatch.core.structures import Structure
 from autobatch.device.meter import Meter
+from autobatch.io.conventions import drop_results
 from autobatch.io.journal.studies import MOST_PARENTS, MOST_STUDIES, Slot
 from autobatch.workflows.output import StudyOutput
 
@@ -60,7 +61,7 @@ class Rounds:
         self._proposing: dict[Future[Proposal], OpenStudy] = {}
         self._ready: list[Structure] = []
         self._pool: Executor | None = None
-        self._cores = len(os.sched_getaffinity(0))
+        self._cores = usable_cores()
         self._notices: list[Notice] = []
         self._finished = self._refused = 0
         self._latest, self._has_spoken = "", False
@@ -113,6 +114,7 @@ class Rounds:
         for structure in output.pending():
             if structure.index >= MOST_PARENTS:
                 raise InputError(f"{output.source.path} has over {MOST_PARENTS:,} structures")
+            drop_results(structure)
             for number, study in enumerate(self._studies_of(output, structure)):
                 slot = Slot.of(structure.index, number)
                 if slot.is_concluded(output.journal()):
@@ -195,7 +197,7 @@ class Rounds:
             self._notices.append(Notice("there are more such; each has its relax_reason"))
 
 
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 
 
 def _ignore_interrupts() -> None:

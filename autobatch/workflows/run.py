@@ -132,7 +132,9 @@ class Job:
         if complete and todo:
             yield Notice(f"Up to date already: {some(complete)}", warning=False)
         if earlier := sum(len(output.earlier) for output in todo):
-            yield Notice(f"Resuming: {earlier:,} finished already", warning=False)
+            method = self.request.method
+            done = f"the {method.name} keeps its finished work" if method else None
+            yield Notice(f"Resuming: {done or f'{earlier:,} finished already'}", warning=False)
         if folder := self.settings.trajectory:
             jobs = {output.label: output.job for output in todo}
             check_trajectories(folder, jobs, self._used, self.request.overwrite)

@@ -6,14 +6,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from autobatch.chem.names import formula_of, name_of, with_state
+from autobatch.chem.names import formula_with_state, name_of
 from autobatch.core.errors import SettingsError
-from autobatch.core.result_keys import COMPLETENESS, DISCARDED, GROUP, TOTAL_EVALUATIONS
-from autobatch.core.settings import ROOM_TEMPERATURE, Settings, flag
+from autobatch.core.result_keys import COMPLETENESS, DISCARDED, GROUP, SMILES, TOTAL_EVALUATIONS
+from autobatch.core.settings import NOT_FOR_SEARCHES, ROOM_TEMPERATURE, Settings, flag
 from autobatch.core.source import Study
 from autobatch.core.structures import Structure
 from autobatch.ensemble.criteria import RankBy, RankingCriteria
-from autobatch.ensemble.search.options import NOT_FOR_SEARCHES, WIDEST_WINDOW, WINDOW, SearchOptions
+from autobatch.ensemble.search.options import WIDEST_WINDOW, WINDOW, SearchOptions
 from autobatch.io.outputs import holds_nothing, read_results
 from autobatch.reports.energy_diagrams import EnergyLevel
 
@@ -104,8 +104,8 @@ def searched_groups(outputs: Sequence[Path]) -> Iterator[SearchedGroup]:
             yield SearchedGroup(
                 number,
                 name_of(structure),
-                with_state(formula_of(structure), structure.charge or 0, structure.spin or 1),
-                str(outcome.keys.get("relax_smiles", "")),
+                formula_with_state(structure),
+                str(outcome.keys.get(SMILES, "")),
                 [EnergyLevel.of(record, path) for record in records],
                 outcome.keys[TOTAL_EVALUATIONS],
                 outcome.keys[COMPLETENESS],

@@ -67,7 +67,7 @@ def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteri
         stdout,
     )
     notes = {
-        SEARCH_INCOMPLETE: "! stopped short; raise --effort or --max-evaluations.",
+        SEARCH_INCOMPLETE: "! stopped short; repeat with --overwrite and a higher --effort.",
         STEREO_ENUMERATED: "Open configurations are enumerated, one of each mirror pair.",
         OTHER_STEREOISOMERS: "An axis allows more stereoisomers; give each as a 3D structure.",
     }

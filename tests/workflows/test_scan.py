@@ -159,3 +159,38 @@ def test_an_interrupted_scan_resumes(relax, monkeypatch):
         relax("scan", "in.xyz", *XTB, *options, "-o", "cut.xyz")
     assert "Resuming" in relax("scan", "in.xyz", *XTB, *options, "-o", "cut.xyz").stderr
     assert_same_results(ase.io.read("cut.xyz", ":"), whole)
+
+
+def test_another_level_keeps_the_profile_for_as_long_as_the_values_hold(relax):
+    water = molecule("H2O")
+    water.info["name"] = "water"
+    scanned(relax, [water, water], "--along", "2,1,3", "--from", 100, "--to", 110, "--step", 10)
+    kept = {"held": (), "point": ("--single-point",), "free": ("--release",)}
+    for name, options in (kept | {"moved": ("--freeze", "3,1,2=110")}).items():
+        assert relax("run", "in.scan.xyz", *XTB, *options, "-o", f"{name}.xyz").returncode == 0
+        kept[name] = column(ase.io.read(f"{name}.xyz", ":"), "scan_value")
+    assert kept["held"] == kept["point"] == [100, 110] * 2
+    assert (kept["free"], kept["moved"]) == ([None] * 4, [None, 110] * 2)
+    assert relax("report", "point.xyz").returncode == 0
+    page = Path("report.html").read_text()
+    assert page.count("<circle") == 4 and "water, index 0" in page and "water, index 1" in page
+
+    stretched = scanned(
+        relax, ase.io.read("held.xyz"), "--along", "1,2", "--from", 1, "--to", 1, "--overwrite"
+    )
+    assert (column(stretched, "scan"), column(stretched, "previous_energy")) == (["1,2"], [None])
+
+
+def test_a_bond_that_is_held_cannot_make_a_full_turn(relax):
+    options = "--along", "3,1,2,6", "--freeze", "4,1,2,7"
+    (ethane,) = scanned(relax, molecule("C2H6"), *options, status=3)
+    assert "cannot turn" in ethane.info["relax_reason"]
+
+
+def test_a_chain_that_changes_hand_at_the_mirror_plane_is_flagged(relax):
+    gauche = built("FCCCF")
+    gauche.set_dihedral(1, 2, 3, 4, 60, indices=[4, 9, 10])
+    gauche.set_dihedral(0, 1, 2, 3, 180, indices=[3, 4, 7, 8, 9, 10])
+    points = scanned(relax, gauche, "--along", "1,2,3,4", "--from", 150, "--to", 210, "--step", 30)
+    hands = [np.sign(180 - point.get_dihedral(1, 2, 3, 4)) for point in points]
+    assert hands[0] == -hands[2] and column(points, "flags") == ["scan_jump"] * 3

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from autobatch.chem.bonds import find_bonds, fragments
+from autobatch.chem.bonds import bonded_to, branch, find_bonds
 from autobatch.chem.constraints import constrain, drop
 from autobatch.chem.dihedrals import dihedrals
 from autobatch.chem.internal_coordinates import (
@@ -77,6 +77,8 @@ class ScannedCoordinate:
             raise ConstraintError(reason)
         held = {either_way(each.atoms): each for each in settled.fixed_internals}
         rivals = {a for a in held if len(a) == len(atoms) and axis_of(a) == axis_of(atoms)}
+        self.frozen_beside = sorted(rivals & frozen_by(settings))
+        """The dihedrals about the same bond that --freeze holds."""
         rivals -= frozen_by(settings)
         self._input = deepcopy(structure)
         if not settings.release:
@@ -117,13 +119,10 @@ class ScannedCoordinate:
         return find_bonds(subject.numbers, subject.positions, lattice_of(subject.cell, subject.pbc))
 
     def neighbours(self, atom: int) -> list[int]:
-        return sorted(self.bonds[::-1][self.bonds == atom].tolist())
+        return sorted(bonded_to(atom, self.bonds).tolist())
 
     def branch(self, base: int, atom: int) -> Bools:
-        """What stays joined to the atom when its bond to the base is cut."""
-        kept = self.bonds[:, ~np.isin(self.bonds, (base, atom)).all(axis=0)]
-        parts = fragments(kept, len(self.subject))
-        return np.asarray(parts == parts[atom])
+        return branch(base, atom, self.bonds, len(self.subject))
 
     @cached_property
     def is_torsion(self) -> bool:

@@ -1,7 +1,9 @@
 """The scans that the options make of one structure."""
 
+import numpy as np
+
 from autobatch.chem.geometry import bad_geometry, too_dense
-from autobatch.chem.internal_coordinates import ConstraintError, unit_of
+from autobatch.chem.internal_coordinates import ConstraintError, coordinate_name, unit_of
 from autobatch.chem.rotatable import rotatable_dihedrals
 from autobatch.core.errors import SettingsError
 from autobatch.core.result_keys import GROUP, SCAN
@@ -13,6 +15,9 @@ from autobatch.core.validators import AtomList
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, axis_of, frozen_by
 from autobatch.ensemble.scan.options import ScanOptions
 from autobatch.ensemble.scan.study import RelaxedScan
+
+WIDEST_BEND = 120
+"""Degrees. With its bond held, a dihedral can only bend an end of it out of plane."""
 
 
 class RefusedScan:
@@ -66,4 +71,11 @@ def _scan(structure: Structure, atoms: AtomList, options: ScanOptions, settings:
         grid = options.grid(coordinate.value_in(structure.positions) / unit_of(atoms))
     except (ConstraintError, SettingsError) as error:
         return RefusedScan(structure, atoms, str(error))
+    bends = coordinate.frozen_beside and coordinate.is_torsion and not coordinate.in_ring
+    if bends and np.ptp(grid.values) > WIDEST_BEND:
+        reason = (
+            f"--freeze holds {coordinate_name(coordinate.frozen_beside[0])}, so the scanned bond "
+            f"cannot turn; leave that out, or keep within {WIDEST_BEND}° with --from and --to"
+        )
+        return RefusedScan(structure, atoms, reason)
     return RelaxedScan(coordinate, grid)

@@ -19,7 +19,7 @@ JUMP = 0.5 * KCAL
 """By which a neighbour's valley must pass above a point, for each of the usual steps."""
 
 
-class Move(IntEnum):
+class Alteration(IntEnum):
     """What is done to a point to make a start of it."""
 
     ROTAMER = -1
@@ -35,7 +35,7 @@ class Restart(NamedTuple):
     place: int
     source: int = -1
     """The serial number of a point, or else the input."""
-    move: int = Move.NONE
+    alteration: int = Alteration.NONE
 
     @classmethod
     def of(cls, place: int, source: ScanPoint) -> Self:
@@ -80,7 +80,10 @@ class Restarts:
         for place, point in envelope.lowest.items():
             for beside, (source, *_) in envelope.trails(place):
                 end = self.ends.get(Restart.of(place, source))
-                if end is not None and abs(end - point.energy) > JUMP * min(max(share, 0.2), 1):
+                # Where a point and its mirror image differ, the rest of the molecule changes hand.
+                is_seam = len(envelope.forms(beside, source)) > 1
+                least = ASYMMETRY if is_seam else JUMP * min(max(share, 0.2), 1)
+                if end is not None and abs(end - point.energy) > least:
                     found.add((min(place, k := envelope.original(beside)), max(place, k)))
         return found
 
@@ -135,13 +138,13 @@ class Restarts:
     def _from_images(self) -> Starts:
         """Where a point with two like substituents exchanged lies under the profile."""
         envelope, best = self.envelope, dict[int, tuple[float, Restart, Floats]]()
-        for move, operation in enumerate(self._symmetry.exchanges, Move.EXCHANGE):
+        for alteration, operation in enumerate(self._symmetry.exchanges, Alteration.EXCHANGE):
             for point in (point for point in envelope.lowest.values() if not point.faults):
                 image = operation.image(point.positions)
                 for positions in [image, *(m.image(image) for m in [envelope.mirror] if m)]:
                     place = envelope.nearest(value := self.coordinate.value_in(positions))
                     gain = envelope.energy_at(value) - point.energy
-                    restart = Restart(place, point.serial, move)
+                    restart = Restart(place, point.serial, alteration)
                     is_new = place in envelope.lowest and restart not in self.ends
                     if is_new and gain > best.get(place, (ASYMMETRY,))[0]:
                         best[place] = gain, restart, positions
@@ -159,13 +162,13 @@ class Restarts:
         for place in sorted({order[-1], *map(envelope.original, ends)}.intersection(order)):
             point = envelope.lowest[place]
             if (positions := starts.inverted(coordinate, point.positions)) is not None:
-                yield Restart(place, point.serial, Move.INVERSION), positions
+                yield Restart(place, point.serial, Alteration.INVERSION), positions
         for place in sorted({order[0], order[-1]}):
             point = envelope.lowest[place]
             for k, positions in enumerate(
                 starts.with_hydrogens_turned(coordinate, point.positions)
             ):
-                yield Restart(place, point.serial, Move.ROTAMER - k), positions
+                yield Restart(place, point.serial, Alteration.ROTAMER - k), positions
 
 
 def _has_its_value(point: ScanPoint) -> bool:

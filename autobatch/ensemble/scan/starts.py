@@ -8,6 +8,7 @@ import numpy as np
 
 from autobatch.chem.dihedrals import dihedrals
 from autobatch.chem.internal_coordinates import MET
+from autobatch.chem.superposition import kabsch
 from autobatch.chem.turning import rotated_to_targets, turned_about
 from autobatch.chem.twisted_bonds import PYRAMIDAL
 from autobatch.core.structures import FixedInternal, Floats
@@ -93,6 +94,4 @@ def with_hydrogens_turned(coordinate: ScannedCoordinate, positions: Floats) -> I
 
 def superposed(positions: Floats, onto: Floats) -> Floats:
     centred, centre = positions - positions.mean(axis=0), onto.mean(axis=0)
-    left, _, right = np.linalg.svd(centred.T @ (onto - centre))
-    right[2] *= np.sign(np.linalg.det(left @ right))
-    return np.asarray(centred @ left @ right + centre)
+    return np.asarray(centred @ kabsch(centred.T @ (onto - centre)) + centre)

@@ -19,7 +19,14 @@ from autobatch.core.flags import (
     SEPARATED,
     STEREO_CHANGED,
 )
-from autobatch.core.result_keys import GROUP, SCAN, SCAN_VALUE, TOTAL_EVALUATIONS
+from autobatch.core.result_keys import (
+    CHANGES,
+    GROUP,
+    RELATIVE_ENERGY,
+    SCAN,
+    SCAN_VALUE,
+    TOTAL_EVALUATIONS,
+)
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
@@ -31,7 +38,7 @@ MOST_STRAIN = 85 * KCAL
 MOST_STARTS = 20
 """For each point of the grid."""
 
-_RESTART, _CHANGES = "relax_restart", "relax_changes"
+_RESTART = "relax_restart"
 _REACTIONS = {BONDS_CHANGED, STEREO_CHANGED}
 _OF_ONE_STEP = _REACTIONS | {SEPARATED, CHANGES_UNKNOWN, NEEDS_SCAN}
 """The flags that compare a result with its start, where the input is what matters."""
@@ -83,7 +90,7 @@ class RelaxedScan:
         """With the flags for how it differs from the input, and the number of those changes."""
         (structure, ended), coordinate = record, self._coordinate
         kept = tuple(flag for flag in record.flags if flag not in _OF_ONE_STEP)
-        keys = {name: value for name, value in ended.keys.items() if name != _CHANGES}
+        keys = {name: value for name, value in ended.keys.items() if name != CHANGES}
         outcome, faults = replace(ended, flags=(), keys=keys), int(DIHEDRAL_UNDEFINED in kept)
         if outcome.energy is not None:
             outcome.positions = record.positions
@@ -97,7 +104,7 @@ class RelaxedScan:
         if not self._coordinate.in_ring or restart.source < 0 or energy is None:
             return None
         if _REACTIONS.intersection(record.flags):
-            return f"gives way ({record.outcome.keys[_CHANGES]})"
+            return f"gives way ({record.outcome.keys[CHANGES]})"
         is_strained = energy > min(point.energy for point in known) + MOST_STRAIN
         return f"is strained by over {MOST_STRAIN / KCAL:.0f} kcal/mol" if is_strained else None
 
@@ -131,7 +138,7 @@ class RelaxedScan:
             outcome.flags += (SCAN_JUMP,) * (envelope.original(place) in jumps)
             outcome.flags += (SCAN_UNSETTLED,) * unsettled
             if (energy := energies.get(place)) is not None:
-                outcome.keys["relax_relative_energy"] = round((energy - lowest) / KCAL, 6)
+                outcome.keys[RELATIVE_ENERGY] = round((energy - lowest) / KCAL, 6)
         return records
 
     def _result(self, place: int) -> Record:

@@ -9,7 +9,8 @@ from rdkit import Chem
 
 from autobatch.chem.bonds import fragments
 from autobatch.chem.dihedrals import dihedrals
-from autobatch.chem.molecules import Molecule, skeleton
+from autobatch.chem.molecules import Molecule, self_matches
+from autobatch.chem.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.core.structures import Bools, Floats, Ints
 
 MOST_AUTOMORPHISMS = 32
@@ -50,12 +51,11 @@ class Flexibility:
 
     def __init__(self, molecule: Chem.Mol) -> None:
         atoms = list(molecule.GetAtoms())
-        self.numbers = np.array([atom.GetAtomicNum() for atom in atoms])
+        self.numbers = numbers_of(molecule)
         pairs = [sorted((b.GetBeginAtomIdx(), b.GetEndAtomIdx())) for b in molecule.GetBonds()]
         self.bonds = np.array(sorted(pairs), np.int64).reshape(-1, 2).T
         self.neighbours = [[other.GetIdx() for other in atom.GetNeighbors()] for atom in atoms]
-        isotopes = np.array([atom.GetIsotope() for atom in atoms])
-        charge = Chem.GetFormalCharge(molecule)
+        charge, isotopes = Chem.GetFormalCharge(molecule), isotopes_of(molecule)
         self.graph = constitution, order = Molecule.of(self.numbers, self.bonds, charge, isotopes)
         self.classes = constitution.classes[order.argsort()]
         self.counted = np.isin(np.arange(len(atoms)), order[constitution.rmsd_atoms])
@@ -173,11 +173,9 @@ class Flexibility:
     def _automorphisms(self) -> Ints:
         """(·, N) They move only the atoms that count."""
         atoms = np.flatnonzero(self.counted)
-        bonds = atoms.searchsorted(self.bonds[:, self.counted[self.bonds].all(axis=0)])
-        graph = skeleton(self.numbers[atoms], bonds, self.classes[atoms] + 1)
-        found = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=MOST_AUTOMORPHISMS)
+        found = self_matches(self.numbers, self.bonds, self.classes, atoms, MOST_AUTOMORPHISMS)
         orders = np.tile(np.arange(len(self.numbers)), (len(found) + 1, 1))
-        orders[1:, atoms] = atoms[np.array(found, np.int64).reshape(len(found), len(atoms))]
+        orders[1:, atoms] = atoms[found]
         return np.unique(orders, axis=0)
 
 

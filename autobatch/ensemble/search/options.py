@@ -10,15 +10,6 @@ WINDOW = 3.0
 """kcal/mol."""
 WIDEST_WINDOW = 50.0
 MOST_EVALUATIONS = 2_000_000
-NOT_FOR_SEARCHES = (
-    "single_point",
-    "freeze",
-    "freeze_element",
-    "relax_cell",
-    "pressure",
-    "trajectory",
-)
-"""Of the settings."""
 
 
 class Effort(StrEnum):

@@ -13,7 +13,15 @@ from autobatch.chem.compounds import Compound
 from autobatch.chem.names import name_of
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import BONDS_CHANGED, OTHER_STEREOISOMERS, SADDLE, SEARCH_INCOMPLETE
-from autobatch.core.result_keys import COMPLETENESS, DISCARDED, GIBBS, TOTAL_EVALUATIONS
+from autobatch.core.result_keys import (
+    CHANGES,
+    COMPLETENESS,
+    COPIES,
+    DISCARDED,
+    GIBBS,
+    JOB,
+    TOTAL_EVALUATIONS,
+)
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, StopRule, Structure
@@ -191,7 +199,7 @@ class ConformerSearch:
             else self._refined
         )
         for basin, (_, outcome) in zip(basins, records, strict=True):
-            outcome.keys["relax_copies"] = basin.hits
+            outcome.keys[COPIES] = basin.hits
         sound = [
             r
             for r in records
@@ -204,12 +212,12 @@ class ConformerSearch:
     def _ranked(self, records: list[Record]) -> Iterator[Record]:
         ranking = Ranking(replace(self._criteria, keep=frozenset([EVERY_FLAG])), io.BytesIO())
         for record in records:
-            record.outcome.keys["relax_job"] = ""  # all are of one model
+            record.outcome.keys[JOB] = ""  # all are of one model
             ranking.add(Path(), record)
         for group in ranking.groups:
             ranking.remove_duplicates(group)
             for _, record in ranking.records(group):
-                del record.outcome.keys["relax_job"]
+                del record.outcome.keys[JOB]
                 yield record
 
     def _failure(self) -> Record:
@@ -225,7 +233,7 @@ class ConformerSearch:
             outcome.status = Status.FAILED
             remedy = "its protonation state, or give a --solvent"
             remedy = remedy if BONDS_CHANGED in record.flags else "its configurations"
-            changes = outcome.keys.get("relax_changes")
+            changes = outcome.keys.get(CHANGES)
             outcome.reason = f"no start stayed this molecule ({changes}); check {remedy}"
         elif outcome.status.is_success:
             outcome.status = Status.FAILED
