@@ -72,7 +72,7 @@ class ConformerSearch:
         """kcal/mol. Moves need higher minima to begin from than a narrow window has."""
         self._refined: list[Record] | None = None
         self._seeds: Seeds | None = None
-        self._is_exhausted = False
+        self._is_exhausted = self._is_refining = False
 
     @cached_property
     def _landscape(self) -> Landscape:
@@ -90,6 +90,7 @@ class ConformerSearch:
             return starts
         if not self._refines or self._refined is not None:
             return []
+        self._is_refining = True
         return [self._structure(b.record.positions) for b in self._worth_refining() if b.record]
 
     def _next_starts(self) -> list[Structure]:
@@ -172,7 +173,10 @@ class ConformerSearch:
             f"{count:,} conformer{'s' * (count != 1)} in {spent:,} evaluation{'s' * (spent != 1)}"
         )
         share = f", about {self._completeness:.0%} of the population" * bool(count)
-        return f"{name if len(name) <= 30 else name[:29] + '…'}: {found}{share}"
+        name = name if len(name) <= 30 else name[:29] + "…"
+        if self._is_refining and self._refined is None:
+            return f"{name}: frequencies of {count:,} conformer{'s' * (count != 1)}"
+        return f"{name}: {found}{share}"
 
     def results(self) -> list[Record]:
         landscape = self._landscape
