@@ -78,4 +78,4 @@ def _scan(structure: Structure, atoms: AtomList, options: ScanOptions, settings:
             f"cannot turn; leave that out, or keep within {WIDEST_BEND}° with --from and --to"
         )
         return RefusedScan(structure, atoms, reason)
-    return RelaxedScan(coordinate, grid)
+    return RelaxedScan(coordinate, grid, settings)

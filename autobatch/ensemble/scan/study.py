@@ -28,15 +28,19 @@ from autobatch.core.result_keys import (
     TOTAL_EVALUATIONS,
 )
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.core.structures import Structure
+from autobatch.core.settings import Settings
+from autobatch.core.structures import StopRule, Structure
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.ensemble.scan.options import KINDS, Grid
-from autobatch.ensemble.scan.restarts import Restart, Restarts
+from autobatch.ensemble.scan.restarts import Alteration, Restart, Restarts
 
 MOST_STRAIN = 85 * KCAL
 """Of a ring, above the lowest point. It is what breaking a C–C bond takes."""
 MOST_STARTS = 20
 """For each point of the grid."""
+ROTAMER_MARGIN, MOST_EVALUATIONS = 1 * KCAL, 10**6
+"""A turned OH or NH₂ is given up if it is unlikely to come this near to its point. --max-steps is
+its only other bound."""
 
 _RESTART = "relax_restart"
 _REACTIONS = {BONDS_CHANGED, STEREO_CHANGED}
@@ -45,8 +49,9 @@ _OF_ONE_STEP = _REACTIONS | {SEPARATED, CHANGES_UNKNOWN, NEEDS_SCAN}
 
 
 class RelaxedScan:
-    def __init__(self, coordinate: ScannedCoordinate, grid: Grid) -> None:
+    def __init__(self, coordinate: ScannedCoordinate, grid: Grid, settings: Settings) -> None:
         self._coordinate, self._grid = coordinate, grid
+        self._gives_up = not settings.ensure_minimum
         self._starts = self._evaluations = 0
         self._images: dict[int, Record] = {}
         self._failures: dict[int, Record] = {}
@@ -67,6 +72,9 @@ class RelaxedScan:
         for restart, positions in (due or restarts.mirror_images()).items():
             start = self._coordinate.start(positions, restarts.envelope.values[restart.place])
             start.data[_RESTART] = list(map(int, restart))
+            if restart.alteration <= Alteration.ROTAMER and self._gives_up:
+                ceiling = restarts.envelope.lowest[restart.place].energy + ROTAMER_MARGIN
+                start.stop = StopRule(MOST_EVALUATIONS, ceiling)
             starts.append(start)
         return starts
 
