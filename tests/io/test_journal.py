@@ -122,7 +122,7 @@ def after_damage(data, undisturbed):
     with suppress(OutputError):
         assert status.status_of(OUTPUT).counts.total() == (COUNT if len(data) > 1 else 0)
     with suppress(OutputError):
-        status.export(OUTPUT, Path("export.xyz"), overwrite=True)
+        status.export_finished(OUTPUT, Path("export.xyz"), overwrite=True)
         assert Path("export.xyz").read_text() == undisturbed
     assert JOURNAL.read_bytes() == data
     try:
@@ -205,7 +205,7 @@ def test_a_changed_record_alone_is_redone(change, released, undisturbed):
     execute(f"UPDATE records SET {change} WHERE position = 2")
     if not released or change in PLAINLY_WRONG:
         with pytest.raises(OutputError, match="command again"):
-            status.export(OUTPUT, Path("export.xyz"), overwrite=False)
+            status.export_finished(OUTPUT, Path("export.xyz"), overwrite=False)
         assert not Path("export.xyz").exists()
     (warning,), redone = resume()
     assert ("redone: 1" in warning, redone, OUTPUT.read_text()) == (True, [2], undisturbed)
@@ -227,7 +227,7 @@ def test_a_record_that_lost_its_checksum_does_not_pass_for_a_released_one(undist
 def test_damaged_metadata_is_not_exported_and_costs_no_record(undisturbed):
     execute("""UPDATE job SET value = '{"a":1}' WHERE name = 'metadata'""")
     with pytest.raises(OutputError, match="metadata"):
-        status.export(OUTPUT, Path("export.db"), overwrite=False)
+        status.export_finished(OUTPUT, Path("export.db"), overwrite=False)
     assert (resume()[1], OUTPUT.read_text()) == ([], undisturbed)
 
 

@@ -44,7 +44,9 @@ def test_it_equals_the_torchscript_that_the_weights_came_in(potential):
     atoms = in_state(rattled("CH3COOH"))
     positions = torch.tensor(atoms.positions[None], dtype=torch.float32, requires_grad=True)
     given = {"coord": positions, "numbers": torch.tensor(atoms.numbers[None])}
-    energy = aimnet_weights.scripted()(given | {"charge": torch.zeros(1)})["energy"]
+    scripted = aimnet_weights.scripted()
+    scripted.outputs.atomic_shift.double()  # an oxygen's own energy has float32 steps of 1e-4 eV
+    energy = scripted(given | {"charge": torch.zeros(1)})["energy"]
     atoms.positions += 5000  # where float32 has steps of 0.0005 Å
     ours = potential(batch_of([atoms]))
     assert float(ours.energies) == pytest.approx(float(energy.detach()), abs=1e-4)
