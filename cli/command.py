@@ -28,7 +28,7 @@ Quiet = Annotated[bool | None, switch("--quiet", "Only warnings and errors.", "-
 
 
 def command(
-    app: typer.Typer, examples: Sequence[str], exits: str = "", **parsing: bool
+    app: typer.Typer, examples: Sequence[str], exits: str = "0 done, 2 unusable.", **parsing: bool
 ) -> Callable[[Handler], Handler]:
     """Register a command with what all have: examples, `--quiet`, and a look at their paths."""
     epilog = "\n".join(["Examples:", *(f"  {escape(example)}" for example in examples)])
@@ -41,7 +41,7 @@ def command(
                 _require_usable(path)
             handler(**arguments)
 
-        ending = epilog + f"\n\nExit status: {exits}" * bool(exits)
+        ending = f"{epilog}\n\nExit status: {exits}"
         register = app.command(cls=_Command, epilog=ending, context_settings=parsing)
         return register(in_place_of(handler, checked, {"quiet": Quiet}))
 

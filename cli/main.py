@@ -9,7 +9,7 @@ import typer
 
 from autobatch.core.errors import RelaxError, one_line
 
-from . import doctor, export, garbage, rank, run, scan, search, status, warm
+from . import doctor, export, garbage, merge, rank, run, scan, search, status, warm
 from .command import Commands, Quiet, switch
 from .signals import Interrupted, interruptions
 from .streams import outlive_terminal
@@ -42,7 +42,7 @@ def about(
     be_quiet(bool(quiet))
 
 
-for family in (run, search, scan, warm, rank, export, status, doctor):
+for family in (run, search, scan, rank, export, warm, merge, status, doctor):
     app.add_typer(family.app)
 
 

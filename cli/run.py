@@ -1,7 +1,4 @@
-"""The commands of a job: `run`, `plan` and `merge`."""
-
-from pathlib import Path
-from typing import Annotated
+"""The commands of a job: `run` and `plan`."""
 
 import typer
 
@@ -51,20 +48,3 @@ def plan(
         inputs=inputs, settings=settings, select=select, report=report, overwrite=overwrite
     )
     jobs.show_plan(follow(Job(request).estimate()))
-
-
-@command(app, ["relax merge molecules.relaxed.*-of-8.xyz -o molecules.relaxed.xyz"])
-def merge(
-    shards: Annotated[
-        list[Path], typer.Argument(metavar="SHARDS", help="The outputs of a job with --shard.")
-    ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="PATH", help="Its suffix gives the format.")
-    ],
-    overwrite: Overwrite = False,
-) -> None:
-    """Join the shards of a job array into one output, in input order."""
-    from autobatch.reports.json_report import summed
-    from autobatch.workflows.merge import merge
-
-    jobs.show_merged(summed([merge(shards, output, overwrite)]), output)
