@@ -121,7 +121,7 @@ class LimitSearch:
             copies = max(min(kind.count, int(kind.cost / cost)), 1)
             work = kind.cost * kind.typical_evaluations(self.settings)
             bounds = Bounds(copies, self.room, work, shared=self.others > 0)
-            self.probes.append(probe := Probe(kind.name, start, structure.index, cost))
+            self.probes.append(probe := Probe(kind.name, start, structure.input_index, cost))
             try:
                 climb(probe, partial(self.trial, structure), bounds, self.meter)
             except NoStressError:

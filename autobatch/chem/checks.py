@@ -1,6 +1,7 @@
 """What is decided before any model sees a structure: its state, its flags, its rejection."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from autobatch.chem import geometry
 from autobatch.chem.completeness import incomplete
@@ -68,11 +69,16 @@ def _check(
         contact = geometry.contact(structure) if screening.shortest < geometry.CLOSEST else None
         structure.rejection = contact or constrain(structure, settings)
         if structure.rejection is None:
-            structure.flags += (
-                *_limits_of_model(structure, model),
-                *_mistakes(structure, screening),
-            )
+            structure.flags += tuple(_limits_of_model(structure, model))
+            if structure.parent is None:  # a study's own starts may be strained on purpose
+                structure.flags += tuple(_mistakes(structure, screening))
     return structure
+
+
+def mistakes_in(structure: Structure, settings: Settings) -> tuple[str, ...]:
+    """The flags of a sound geometry that is studied, and so is never checked itself."""
+    complete_state(settled := replace(structure), settings)
+    return tuple(_mistakes(settled, *screen([settled])))
 
 
 def _limits_of_model(structure: Structure, model: ModelScope) -> Iterator[str]:

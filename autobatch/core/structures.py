@@ -117,6 +117,11 @@ class Structure:
         )
 
     @property
+    def input_index(self) -> int:
+        """The index that the user knows it by."""
+        return self.index if self.parent is None else self.parent
+
+    @property
     def periodic(self) -> bool:
         return any(self.pbc.tolist())  # asked so often that NumPy's own `any` would show
 

@@ -103,7 +103,7 @@ class Findings:
 
     def _place(self, structure: Structure) -> str:
         source = f"{self.sources[structure.source]}, " if self.sources else ""
-        return f"{source}index {structure.index if structure.parent is None else structure.parent}"
+        return f"{source}index {structure.input_index}"
 
     def matters(self) -> Iterator[tuple[str, Notice]]:
         """Each with a name, by which it can be told only once."""

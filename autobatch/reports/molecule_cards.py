@@ -25,6 +25,7 @@ from autobatch.core.result_keys import (
 from autobatch.core.results import Record
 from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.free_energies import Ensemble
+from autobatch.ensemble.search.options import percent_found
 from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.reports.viewer import packed, posed
 
@@ -55,8 +56,7 @@ class SearchSummary(NamedTuple):
 
     @property
     def percentage(self) -> int:
-        """Rounded down, so that 99.6 does not claim everything."""
-        return math.floor(round(100 * self.completeness, 6))
+        return percent_found(self.completeness)
 
 
 class ConformerRow(NamedTuple):

@@ -14,9 +14,14 @@ from ase import Atoms
 import autobatch
 from autobatch.core.results import Record
 from autobatch.ensemble.search.landscape import START, Origin
-from benchmarks.search.crest import MOLECULES
+from benchmarks.search import crest
 from benchmarks.search.logged import FOLDER, XTB, LoggedSearch, search
 from benchmarks.search.matching import Minimum, distinct, share_found
+
+MOLECULES = crest.MOLECULES | {
+    "ibuprofen": "CC(C)Cc1ccc([C@H](C)C(=O)O)cc1",
+    "WG01": "N[C@@H](Cc1c[nH]c2ccccc12)C(=O)NCC(=O)O",
+}
 
 
 class KeepingStarts(LoggedSearch):

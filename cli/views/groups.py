@@ -41,11 +41,15 @@ def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
 
 def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteria") -> None:
     from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
+    from autobatch.ensemble.search.options import percent_found
 
     if not (groups := list(islice(searched, MOST_GROUPS))):
         return
     gaps = [f"{g.conformers[1].energy:.2f}" if g.conformers[1:] else "" for g in groups]
-    found = [f"{g.completeness:.0%}{'!' if SEARCH_INCOMPLETE in g.flags else ' '}" for g in groups]
+    found = [
+        f"{percent_found(group.completeness)}%{'!' if SEARCH_INCOMPLETE in group.flags else ' '}"
+        for group in groups
+    ]
     columns = [
         figures("Group", [str(group.number) for group in groups]),
         texts("Name", [g.formula if g.name == g.smiles else g.name for g in groups], 18),

@@ -83,6 +83,13 @@ CN1C=CN(C)[C]1 C[CH-]C [c-]1ccccc1 C[N+](C)(C)[O-] [O-][n+]1ccccc1
 """
 
 
+def test_the_start_of_a_scan_or_search_is_not_taken_for_the_users_geometry():
+    (start,) = structures([built("CCO", "[#1]")])
+    assert checks.mistakes_in(start, Settings()) == ("missing_hydrogens",)
+    start.parent = 0
+    assert not next(checks.checked([start], choose_model(Settings()), Settings())).flags
+
+
 def test_complete_molecules_are_not_flagged():
     for smiles in COMPLETE.split():
         assert not is_flagged(built(smiles)), smiles

@@ -151,7 +151,8 @@ def test_a_choice_without_meaning_is_refused(relax, options, cause):
 def test_several_molecules_get_a_probe_though_their_first_round_is_small(relax):
     model = "--weights", SMALL_ORB, "--no-d3", "--scales-with", "n_atoms"
     relax("search", "O", "N", *model, "--max-evaluations", "1", "--report", "report.json")
-    assert json.loads(Path("report.json").read_text())["probes"]
+    probes = json.loads(Path("report.json").read_text())["probes"]
+    assert probes and {probe["index"] for probe in probes} <= {0, 1}
 
 
 def test_a_folder_of_searches_gives_each_molecule_once(relax):

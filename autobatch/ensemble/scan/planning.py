@@ -1,7 +1,10 @@
 """The scans that the options make of one structure."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from autobatch.chem.checks import mistakes_in
 from autobatch.chem.geometry import bad_geometry, too_dense
 from autobatch.chem.internal_coordinates import ConstraintError, coordinate_name, unit_of
 from autobatch.chem.rotatable import rotatable_dihedrals
@@ -43,6 +46,7 @@ class RefusedScan:
 def scans_of(structure: Structure, options: ScanOptions, settings: Settings) -> list[Study]:
     if reason := structure.rejection or bad_geometry(structure) or too_dense(structure):
         raise Unsuitable(reason)
+    structure = replace(structure, flags=(*structure.flags, *mistakes_in(structure, settings)))
     chains = [tuple(atom - 1 for atom in atoms) for atoms in options.along]
     if options.rotatable:
         taken = {axis_of(atoms) for atoms in [*chains, *frozen_by(settings)] if len(atoms) == 4}

@@ -30,7 +30,7 @@ from autobatch.ensemble.ranking import Ranking
 from autobatch.ensemble.search.flexibility import Flexibility
 from autobatch.ensemble.search.force_field import ForceField
 from autobatch.ensemble.search.landscape import CHANGED, START, Basin, Landscape, Origin
-from autobatch.ensemble.search.options import WINDOW, SearchOptions
+from autobatch.ensemble.search.options import WINDOW, SearchOptions, percent_found
 from autobatch.ensemble.search.proposals import Proposer
 from autobatch.ensemble.search.seeds import Seeds
 
@@ -172,7 +172,7 @@ class ConformerSearch:
         found = (
             f"{count:,} conformer{'s' * (count != 1)} in {spent:,} evaluation{'s' * (spent != 1)}"
         )
-        share = f", about {self._completeness:.0%} of the population" * bool(count)
+        share = f", about {percent_found(self._completeness)}% of the population" * bool(count)
         name = name if len(name) <= 30 else name[:29] + "…"
         if self._is_refining and self._refined is None:
             return f"{name}: frequencies of {count:,} conformer{'s' * (count != 1)}"
