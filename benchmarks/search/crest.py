@@ -2,13 +2,14 @@
 
 python -m benchmarks.search.crest [NAME ...]
 
-It needs `crest` on the path, as from conda-forge, and CREST takes half an hour for each molecule.
+It needs `crest` and `xtb` on the path, as from conda-forge. CREST takes up to an hour a molecule.
 """
 
 import os
 import resource
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import ase.io
@@ -37,35 +38,56 @@ def timed(command: list[str | Path], folder: Path, name: str) -> float:
     return float(record.read_text())
 
 
-def crest(name: str) -> tuple[float, list[Minimum]]:
+def crest(name: str) -> float:
     (folder := FOLDER / name).mkdir(parents=True, exist_ok=True)
     molecule = Chem.AddHs(Chem.MolFromSmiles(MOLECULES[name]))
     rdDistGeom.EmbedMolecule(molecule, randomSeed=1)
     rdForceFieldHelpers.MMFFOptimizeMolecule(molecule)
     Chem.MolToXYZFile(molecule, str(folder / "start.xyz"))
-    seconds = timed(["crest", "start.xyz", "--gfn2", "-T", "1"], folder, "crest")
-    path = folder / "crest_conformers.xyz"
-    comments = path.read_text().splitlines()[1 :: molecule.GetNumAtoms() + 2]
-    frames = zip(ase.io.read(path, ":", "xyz"), comments, strict=True)
-    return seconds, distinct(Minimum.of(atoms, hartree(comment)) for atoms, comment in frames)
+    return timed(["crest", "start.xyz", "--gfn2", "-T", "1"], folder, "crest")
+
+
+def minima_in(path: Path) -> list[Minimum]:
+    frames = ase.io.read(path, ":", "xyz")
+    comments = path.read_text().splitlines()[1 :: len(frames[0]) + 2]
+    energies = (hartree(comment.removeprefix(" energy:")) for comment in comments)
+    return list(map(Minimum.of, frames, energies))
+
+
+def tightened(path: Path, ceiling: float) -> list[Minimum]:
+    """CREST leaves some on a slope. xtb relaxes those under the ceiling to the end."""
+    ends = []
+    for atoms, minimum in zip(ase.io.read(path, ":", "xyz"), minima_in(path), strict=True):
+        if minimum.energy < ceiling:
+            with tempfile.TemporaryDirectory() as folder:
+                ase.io.write(Path(folder, "start.xyz"), atoms, "xyz")
+                timed(["xtb", "start.xyz", "--opt", "extreme"], Path(folder), "xtb")
+                ends += minima_in(Path(folder, "xtbopt.xyz"))
+    return ends
 
 
 def measure(name: str) -> None:
-    theirs_took, theirs = crest(name)
-    relax, folder = Path(sys.executable).with_name("relax"), FOLDER / name
+    theirs_took, folder = crest(name), FOLDER / name
+    relax = Path(sys.executable).with_name("relax")
     command = [relax, "search", MOLECULES[name], "--model", "gfn2-xtb", "-o", "relax.xyz"]
     took = timed(command, folder, "relax")
     ours = list(map(Minimum.of, results := ase.io.read(folder / "relax.xyz", ":")))
-    lowest = min(theirs[0].energy, ours[0].energy)
-    wanted, own = ([m for m in each if m.energy < lowest + WINDOW] for each in (theirs, ours))
-    missed = [f"{m.energy - lowest:.2f}" for m in wanted if not m.is_among(ours)]
+    written = distinct(minima_in(path := folder / "crest_conformers.xyz"))
     print(
         f"{name}: {took:.0f} s and {results[0].info['relax_total_evaluations']} evaluations, CREST "
         f"{theirs_took:.0f} s, {theirs_took / took:.0f} times; lowest "
-        f"{ours[0].energy - theirs[0].energy:+.2f} kcal/mol from CREST's; found "
-        f"{len(wanted) - len(missed)} of its {len(wanted)} (missed: {' '.join(missed)}), and "
-        f"{sum(not m.is_among(theirs) for m in distinct(own))} more"
+        f"{ours[0].energy - written[0].energy:+.2f} kcal/mol from CREST's"
     )
+    lowest = min(written[0].energy, ours[0].energy)
+    tight = distinct(tightened(path, lowest + WINDOW))
+    for how, theirs in ("as written", written), ("tightened", tight):
+        wanted, own = ([m for m in each if m.energy < lowest + WINDOW] for each in (theirs, ours))
+        missed = [f"{m.energy - lowest:.2f}" for m in wanted if not m.is_among(ours)]
+        print(
+            f"  {how}: found {len(wanted) - len(missed)} of its {len(wanted)} (missed: "
+            f"{' '.join(missed)}), and {sum(not m.is_among(theirs) for m in distinct(own))} more",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
