@@ -1,4 +1,4 @@
-"""One ORB v3 + D3 evaluation of drugs12 as one batch, beside orb-models' own path. CPU, float32.
+"""One ORB v3 + D3 evaluation of drugs12 as one batch, beside orb-models' own path. One thread.
 
 python -m benchmarks.orb_speed
 
@@ -153,6 +153,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    torch.set_num_threads(1)  # a thread that waits for another spins, which counts as CPU time
     if len(sys.argv) > 1:
         with torch.compiler.set_stance("force_eager"):
             serve(sys.argv[1])
