@@ -47,7 +47,7 @@ def search(
     job: JobOptions,
     output: Annotated[str | None, output_option("conformers")] = None,
     effort: Annotated[
-        Effort, _option("LEVEL", "quick, normal or thorough: to 80, 95 or 99% of the population.")
+        Effort, _option("LEVEL", "quick, normal or thorough: to 70, 95 or 99% of the population.")
     ] = _USUAL.effort,
     max_evaluations: Annotated[
         int | None, _option("N", "For each stereoisomer; frequencies come on top.")

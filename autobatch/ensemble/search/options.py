@@ -28,7 +28,7 @@ class Goal(NamedTuple):
 
 
 _GOALS = {
-    Effort.QUICK: Goal(0.8, 0.6, 1_000),
+    Effort.QUICK: Goal(0.7, 1.6, 1_000),  # with less patience its estimate would be far too high
     Effort.NORMAL: Goal(0.95, 1.6, 4_000),
     Effort.THOROUGH: Goal(0.99, 5, 20_000),
 }
