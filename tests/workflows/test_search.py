@@ -117,6 +117,25 @@ def test_free_energies_rank_the_conformers_of_a_geometry(relax):
     assert "Ensemble G" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("smiles", "dihedrals", "angles"),
+    [
+        ("OB(O)C", [(4, 0, 1, 2), (5, 2, 1, 0)], [0, 180]),  # a boronic acid is syn, anti
+        ("O[CH]C=O", [(4, 0, 1, 2), (0, 1, 2, 3)], [0, 0]),  # closed by its hydrogen bond
+        ("C=C[CH]C", [(1, 2, 3, h) for h in (8, 9, 10)], [0, 120, 120]),  # eclipsed, as in propene
+    ],
+)
+def test_the_lowest_is_found_where_mmff_has_no_parameters(smiles, dihedrals, angles):
+    lowest, *_ = autobatch.search(smiles, model="gfn2-xtb", effort="quick")
+    found = 180 - np.abs(lowest.get_dihedrals(dihedrals) - 180)
+    assert sorted(found) == pytest.approx(angles, abs=10)
+
+
+def test_a_molecule_that_no_force_field_can_move_is_still_relaxed():
+    (found,) = autobatch.search("FS(F)(F)(F)(F)F", model="gfn2-xtb")
+    assert found.get_distances(1, [0, 2, 3, 4, 5, 6]) == pytest.approx([1.57] * 6, abs=0.03)
+
+
 def test_a_rigid_molecule_ends_at_once_from_python():
     with pytest.warns(UserWarning, match="index 1"):
         benzene, bad = autobatch.search(["c1ccccc1", "c1cccc1"], calculator="mmff:Mmff", seed=2)

@@ -18,6 +18,8 @@ MOST_AUTOMORPHISMS = 32
 _FLIPPING = Chem.MolFromSmarts("[CX3](=[O,S,N])-[N,O,S]")
 """The last atom's bond is that of an amide, ester, acid or amidine: cis or trans."""
 _POLAR_HYDROGEN = Chem.MolFromSmarts("[$([#1][#7,#8,#16])]")
+_OPEN_P_ORBITAL = "[$([BX3]),$([CX3v3;!-])]"
+_CONJUGATED = Chem.MolFromSmarts(f"[$({_OPEN_P_ORBITAL}),$([OX2,SX2,NX3]-{_OPEN_P_ORBITAL})]")
 _ACCEPTOR = Chem.MolFromSmarts(
     "[#8,#9,$([#16;X1,X2]),$([#7;X1,X2]),$([NX3+0;!$(N[C,S,P]=[O,S,N])])]"
 )
@@ -177,6 +179,15 @@ class Flexibility:
         orders = np.tile(np.arange(len(self.numbers)), (len(found) + 1, 1))
         orders[1:, atoms] = atoms[found]
         return np.unique(orders, axis=0)
+
+
+def with_flat_centres(molecule: Chem.Mol) -> Chem.Mol:
+    """RDKit takes a carbon radical for sp³, and the oxygens of a boronic acid too. Their bonds
+    would then be turned to the tops of their barriers."""
+    molecule = Chem.Mol(molecule)
+    for (index,) in molecule.GetSubstructMatches(_CONJUGATED):
+        molecule.GetAtomWithIdx(index).SetHybridization(Chem.HybridizationType.SP2)
+    return molecule
 
 
 def _puckers(molecule: Chem.Mol, ring: tuple[int, ...]) -> bool:

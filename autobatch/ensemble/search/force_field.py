@@ -4,6 +4,7 @@ Only starts come from here. No energy or geometry of a result does.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -55,6 +56,11 @@ class ForceField:
         if self._mmff:
             self._mmff.SetMMFFDielectricConstant(SCREENING if solvated else 1.0)
 
+    @property
+    def is_crude(self) -> bool:
+        """UFF may leave a start on top of a barrier, with much to lose and little force."""
+        return not self._mmff
+
     def embedded(self, count: int, seed: int, plain: bool = False) -> list[Floats]:
         """By ETKDGv3. A `plain` one does without its torsions and its test of the centres, which
         some strained rings defy."""
@@ -78,7 +84,9 @@ class ForceField:
         for restraint in restraints:
             self._restrain(field, *restraint)
         field.Initialize()
-        field.Minimize(iterations, TOLERANCE)
+        # RDKit raises where no step leads downhill, as in a molecule that is all held rigid.
+        with rdBase.BlockLogs(), suppress(RuntimeError):
+            field.Minimize(iterations, TOLERANCE)
         return conformer.GetPositions(), field.CalcEnergy()
 
     def _restrain(self, field: Any, atoms: tuple[int, ...], value: float) -> None:

@@ -19,6 +19,7 @@ FOLD, TRIES, HYDROGEN_BOND = 0.25, 12, 1.9
 """How often a move closes a hydrogen bond, the turns that it tries, and the length in Å."""
 SMALL_RING, LONGEST_CRANK = 7, 5
 SLID, GRID = np.radians(25), np.radians(20)
+OFF_SADDLE = np.radians(20)
 
 
 @dataclass
@@ -55,6 +56,17 @@ def followed(flexibility: Flexibility, start: Floats, end: Floats) -> Floats:
         ) - np.pi
         if abs(slide) > SLID:
             move.turn(rotor, GRID * round(slide / GRID))
+    return move.positions
+
+
+def with_methyls_turned(flexibility: Flexibility, positions: Floats) -> Floats:
+    """Off any top of a barrier, where no force would turn them."""
+    move, is_hydrogen = Move(positions.copy()), flexibility.numbers == 1
+    for centre, around in enumerate(flexibility.neighbours):
+        stems = [atom for atom in around if not is_hydrogen[atom]]
+        if len(around) == 4 and len(stems) == 1:
+            top = flexibility.beyond(stems, centre)
+            move.rotate(top, centre, positions[centre] - positions[stems[0]], OFF_SADDLE)
     return move.positions
 
 

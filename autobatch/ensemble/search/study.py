@@ -27,9 +27,10 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, StopRule, Structure
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
 from autobatch.ensemble.ranking import Ranking
-from autobatch.ensemble.search.flexibility import Flexibility
+from autobatch.ensemble.search.flexibility import Flexibility, with_flat_centres
 from autobatch.ensemble.search.force_field import ForceField
 from autobatch.ensemble.search.landscape import CHANGED, START, Basin, Landscape, Origin
+from autobatch.ensemble.search.moves import with_methyls_turned
 from autobatch.ensemble.search.options import WINDOW, SearchOptions, percent_found
 from autobatch.ensemble.search.proposals import Proposer
 from autobatch.ensemble.search.seeds import Seeds
@@ -62,7 +63,8 @@ class ConformerSearch:
         settings: Settings,
     ) -> None:
         # As it will be once it has been to another process.
-        self._compound = compound._replace(molecule=Chem.Mol(compound.molecule.ToBinary()))
+        molecule = Chem.Mol(with_flat_centres(compound.molecule).ToBinary())
+        self._compound = compound._replace(molecule=molecule)
         self._seed, self._goal, self._criteria = options.seed, options.goal, criteria
         self._solvated = settings.solvent is not None
         self._refines = bool(settings.thermo or settings.ensure_minimum)
@@ -102,14 +104,14 @@ class ConformerSearch:
         usual = np.clip(landscape.starts // 4, SMALLEST_ROUND, LARGEST_ROUND)
         count = int(min(usual if landscape.starts else FIRST_ROUND, max(left // ENOUGH_FOR_ONE, 1)))
         random = np.random.default_rng([self._seed, landscape.starts])
-        origins = self._origins(count, random)
+        field = ForceField(self._compound.molecule, self._solvated)
+        origins = self._origins(count, field, random)
         self._is_exhausted = not origins
-        rule = self._rule(left // max(len(origins), 1))
-        return [self._start(origin, rule, random) for origin in origins]
+        rule = self._rule(left // max(len(origins), 1), field)
+        return [self._start(origin, rule, field, random) for origin in origins]
 
-    def _origins(self, count: int, random: np.random.Generator) -> list[Origin]:
-        landscape, field = self._landscape, ForceField(self._compound.molecule, self._solvated)
-        seeds = self._seeds_by(field)
+    def _origins(self, count: int, field: ForceField, random: np.random.Generator) -> list[Origin]:
+        landscape, seeds = self._landscape, self._seeds_by(field)
         if not seeds.origins:
             return []
         proposer = Proposer(landscape, field, seeds, self._window, random)
@@ -124,14 +126,20 @@ class ConformerSearch:
             self._seeds = Seeds(self._landscape.flexibility, field, self._compound.geometry, seed)
         return self._seeds
 
-    def _rule(self, evaluations: int) -> StopRule:
+    def _rule(self, evaluations: int, field: ForceField) -> StopRule:
         if not (minima := self._landscape.minima):
             return StopRule(evaluations)
         ceiling = minima[0].energy + self._window
-        return StopRule(evaluations, ceiling * KCAL, self._landscape.known_minima(ceiling + 1))
+        known = self._landscape.known_minima(ceiling + 1)
+        return StopRule(evaluations, np.inf if field.is_crude else ceiling * KCAL, known)
 
-    def _start(self, origin: Origin, rule: StopRule, random: np.random.Generator) -> Structure:
-        start = self._structure(origin.positions + random.normal(0, NOISE, origin.positions.shape))
+    def _start(
+        self, origin: Origin, rule: StopRule, field: ForceField, random: np.random.Generator
+    ) -> Structure:
+        positions = origin.positions
+        if field.is_crude:
+            positions = with_methyls_turned(self._landscape.flexibility, positions)
+        start = self._structure(positions + random.normal(0, NOISE, positions.shape))
         start.data[START], start.stop = list(origin), rule
         return start
 
