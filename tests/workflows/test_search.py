@@ -131,6 +131,12 @@ def test_the_lowest_is_found_where_mmff_has_no_parameters(smiles, dihedrals, ang
     assert sorted(found) == pytest.approx(angles, abs=10)
 
 
+def test_both_pyramids_of_a_radical_are_tried():
+    """Thirty random starts, each relaxed to the end, give these three."""
+    found = autobatch.search("CN[CH]C", model="gfn2-xtb")
+    assert keys(found, "relative_energy") == pytest.approx([0, 0.74, 1.12], abs=0.05)
+
+
 def test_a_molecule_that_no_force_field_can_move_is_still_relaxed():
     (found,) = autobatch.search("FS(F)(F)(F)(F)F", model="gfn2-xtb")
     assert found.get_distances(1, [0, 2, 3, 4, 5, 6]) == pytest.approx([1.57] * 6, abs=0.03)

@@ -20,6 +20,7 @@ _FLIPPING = Chem.MolFromSmarts("[CX3](=[O,S,N])-[N,O,S]")
 _POLAR_HYDROGEN = Chem.MolFromSmarts("[$([#1][#7,#8,#16])]")
 _OPEN_P_ORBITAL = "[$([BX3]),$([CX3v3;!-])]"
 _CONJUGATED = Chem.MolFromSmarts(f"[$({_OPEN_P_ORBITAL}),$([OX2,SX2,NX3]-{_OPEN_P_ORBITAL})]")
+_PYRAMIDAL_RADICAL = Chem.MolFromSmarts("[$([CX3v3+0]-[N,O,F,S,Cl])]")
 _ACCEPTOR = Chem.MolFromSmarts(
     "[#8,#9,$([#16;X1,X2]),$([#7;X1,X2]),$([NX3+0;!$(N[C,S,P]=[O,S,N])])]"
 )
@@ -71,6 +72,8 @@ class Flexibility:
             ring for ring in molecule.GetRingInfo().AtomRings() if _puckers(molecule, ring)
         ]
         self.amines = list(self._amines(molecule))
+        self.radicals = [atom for (atom,) in molecule.GetSubstructMatches(_PYRAMIDAL_RADICAL)]
+        """The carbon radicals that a lone pair beside them bends, to either side."""
         self.hydrogen_bonds = self._hydrogen_bonds(molecule)
         """(·, 2) Each hydrogen with each acceptor that it might reach."""
         self._images = self._automorphisms()[:, self.dihedrals].reshape(-1, 4)

@@ -20,6 +20,8 @@ FOLD, TRIES, HYDROGEN_BOND = 0.25, 12, 1.9
 SMALL_RING, LONGEST_CRANK = 7, 5
 SLID, GRID = np.radians(25), np.radians(20)
 OFF_SADDLE = np.radians(20)
+PYRAMID = 0.3
+"""Å, its height."""
 
 
 @dataclass
@@ -68,6 +70,16 @@ def with_methyls_turned(flexibility: Flexibility, positions: Floats) -> Floats:
             top = flexibility.beyond(stems, centre)
             move.rotate(top, centre, positions[centre] - positions[stems[0]], OFF_SADDLE)
     return move.positions
+
+
+def pyramids(flexibility: Flexibility, positions: Floats) -> list[Floats]:
+    """With the radicals, which a force field leaves flat, bent to one side and to the other."""
+    push = np.zeros_like(positions)
+    for centre in flexibility.radicals:
+        first, *others = positions[flexibility.neighbours[centre]]
+        normal = np.cross(*(others - first))
+        push[centre] = PYRAMID * normal / np.linalg.norm(normal)
+    return [positions + push, positions - push] if flexibility.radicals else [positions]
 
 
 def random_move(flexibility: Flexibility, positions: Floats, random: np.random.Generator) -> Move:

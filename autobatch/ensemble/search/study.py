@@ -30,7 +30,7 @@ from autobatch.ensemble.ranking import Ranking
 from autobatch.ensemble.search.flexibility import Flexibility, with_flat_centres
 from autobatch.ensemble.search.force_field import ForceField
 from autobatch.ensemble.search.landscape import CHANGED, START, Basin, Landscape, Origin
-from autobatch.ensemble.search.moves import with_methyls_turned
+from autobatch.ensemble.search.moves import pyramids, with_methyls_turned
 from autobatch.ensemble.search.options import WINDOW, SearchOptions, percent_found
 from autobatch.ensemble.search.proposals import Proposer
 from autobatch.ensemble.search.seeds import Seeds
@@ -105,7 +105,11 @@ class ConformerSearch:
         count = int(min(usual if landscape.starts else FIRST_ROUND, max(left // ENOUGH_FOR_ONE, 1)))
         random = np.random.default_rng([self._seed, landscape.starts])
         field = ForceField(self._compound.molecule, self._solvated)
-        origins = self._origins(count, field, random)
+        origins = [
+            origin._replace(positions=positions)
+            for origin in self._origins(count, field, random)
+            for positions in pyramids(landscape.flexibility, origin.positions)
+        ][:left]
         self._is_exhausted = not origins
         rule = self._rule(left // max(len(origins), 1), field)
         return [self._start(origin, rule, field, random) for origin in origins]
