@@ -19,7 +19,7 @@ import numpy as np
 from ase.build import molecule
 from scipy.spatial.transform import Rotation
 
-from autobatch.chem.changes import flag_changes
+from autobatch.chem.checks.changes import flag_changes
 from autobatch.chem.units import KCAL
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status

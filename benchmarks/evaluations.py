@@ -18,7 +18,7 @@ from ase.calculators.calculator import CalculationFailed, Calculator
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from autobatch.chem.constraints import constrain
+from autobatch.chem.constraints.held import constrain
 from autobatch.core.results import Outcome, Status
 from autobatch.core.settings import Settings
 from autobatch.io.atoms import from_atoms

@@ -27,9 +27,9 @@ from rdkit import Chem, RDConfig, rdBase
 from rdkit.Chem import rdDetermineBonds, rdDistGeom, rdForceFieldHelpers
 
 import autobatch
+from autobatch.chem.checks.hydrogens import lacks_hydrogens
+from autobatch.chem.checks.screening import screen
 from autobatch.chem.elements import METAL
-from autobatch.chem.hydrogens import lacks_hydrogens
-from autobatch.chem.screening import screen
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.io.atoms import from_atoms

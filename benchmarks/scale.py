@@ -20,8 +20,8 @@ import ase.io
 from ase import Atoms
 from ase.data import chemical_symbols
 
-from autobatch.chem.changes import flag_changes
-from autobatch.chem.checks import checked
+from autobatch.chem.checks.changes import flag_changes
+from autobatch.chem.checks.inputs import checked
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings

@@ -16,9 +16,9 @@ from autobatch.batching.limits import LimitSearch
 from autobatch.batching.probe import Probe
 from autobatch.batching.scalers import least_costs, scalers, units_per_edge
 from autobatch.batching.store import StoredLadders
-from autobatch.chem.changes import flag_changes
-from autobatch.chem.held_twists import lowest_minimum
-from autobatch.chem.internal_coordinates import flag_lost_constraints
+from autobatch.chem.checks.changes import flag_changes
+from autobatch.chem.constraints.held_twists import lowest_minimum
+from autobatch.chem.constraints.internal_coordinates import flag_lost_constraints
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting
 from autobatch.core.results import Outcome, Record, Status

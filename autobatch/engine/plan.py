@@ -10,8 +10,8 @@ from autobatch.batching.budget import Budget, SerialBudget
 from autobatch.batching.kinds import Candidate, Kind
 from autobatch.batching.probe import Probe
 from autobatch.batching.store import StoredLadders
-from autobatch.chem.checks import checked
-from autobatch.chem.electronic_state import complete_state, unseen_state
+from autobatch.chem.checks.electronic_state import complete_state, unseen_state
+from autobatch.chem.checks.inputs import checked
 from autobatch.core.events import Event, Notice, Waiting
 from autobatch.core.settings import Coordinates, Settings
 from autobatch.core.structures import MOLBLOCK, Floats, Structure, in_passes
@@ -46,8 +46,8 @@ class Plan:
 
     def foresee(self, subjects: Iterable[Structure]) -> Iterator[Event]:
         """Count the inputs of a search or a scan whose charge or spin the model cannot see."""
-        from autobatch.chem.drawings import parse_smiles  # RDKit, which `run` does without
-        from autobatch.chem.rdkit_atoms import numbers_of
+        from autobatch.chem.graph.drawings import parse_smiles  # RDKit, which `run` does without
+        from autobatch.chem.graph.rdkit_atoms import numbers_of
 
         if self.model.sees_charge or self.settings.ignore_charge:
             return

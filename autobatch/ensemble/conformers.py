@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from ase import units
 
-from autobatch.chem.bonds import group_by_bonds
+from autobatch.chem.graph.bonds import group_by_bonds
+from autobatch.chem.graph.molecules import Constitution, Molecule
+from autobatch.chem.graph.rotors import on_their_axes
 from autobatch.chem.isotopes import mass_numbers
-from autobatch.chem.molecules import Constitution, Molecule
-from autobatch.chem.rotors import on_their_axes
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB
 from autobatch.core.results import Record

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from autobatch.chem.constraints import KEY, constrained
+from autobatch.chem.constraints.held import KEY, constrained
 from autobatch.core.errors import InputError
 from autobatch.core.structures import FixedInternal, Ints, Structure
 

@@ -8,10 +8,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from autobatch.chem.molecules import Constitution, automorphisms
-from autobatch.chem.periodic import minimum_image
-from autobatch.chem.superposition import FEW_FRAMES, STRAY, AtomMatcher, deviations, near_orders
-from autobatch.chem.symmetry import Symmetry
+from autobatch.chem.geometry.periodic import minimum_image
+from autobatch.chem.geometry.superposition import (
+    FEW_FRAMES,
+    STRAY,
+    AtomMatcher,
+    deviations,
+    near_orders,
+)
+from autobatch.chem.geometry.symmetry import Symmetry
+from autobatch.chem.graph.molecules import Constitution, automorphisms
 from autobatch.core.structures import Floats, Ints
 
 MOST_AUTOMORPHISMS = 128

@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from ase import units
 
+from autobatch.chem.geometry.symmetry import symmetry_number
+from autobatch.chem.graph.rotors import Top, find_tops
 from autobatch.chem.isotopes import mass_numbers
-from autobatch.chem.rotors import Top, find_tops
-from autobatch.chem.symmetry import symmetry_number
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import CURVATURE_UNKNOWN
 from autobatch.core.result_keys import (

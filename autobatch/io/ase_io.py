@@ -13,7 +13,7 @@ from ase import Atoms
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 from ase.io.trajectory import TrajectoryWriter
 
-from autobatch.chem.constraints import UNSUPPORTED
+from autobatch.chem.constraints.held import UNSUPPORTED
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance

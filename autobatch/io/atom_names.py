@@ -7,7 +7,7 @@ import numpy as np
 from ase.data import atomic_numbers, covalent_radii
 
 from autobatch.chem.elements import NOBLE_GAS
-from autobatch.chem.periodic import images_within
+from autobatch.chem.geometry.periodic import images_within
 from autobatch.core.structures import Floats, Ints
 
 UNBOUND = 1.25

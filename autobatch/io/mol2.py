@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ase.data import atomic_numbers
 
-from autobatch.chem.completeness import open_shell
+from autobatch.chem.checks.completeness import open_shell
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.structures import ConnectionTable, Ints, Structure
 from autobatch.io.atom_names import elements_from

@@ -11,7 +11,7 @@ from ase.cell import Cell
 from ase.units import GPa
 from numpy.typing import NDArray
 
-from autobatch.chem.turning import rotated_to_targets
+from autobatch.chem.constraints.turning import rotated_to_targets
 from autobatch.core.rows import Rows, padded, upload
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from autobatch.chem.dihedrals import dihedrals, largest_turns
+from autobatch.chem.geometry.dihedrals import dihedrals, largest_turns
 from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Outcome, Status
 from autobatch.core.rows import Rows

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.chem.internal_coordinates import MET
+from autobatch.chem.constraints.internal_coordinates import MET
 from autobatch.core.rows import Rows, finite_rows, is_finite, where_rows
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from ase import units
 
-from autobatch.chem.rotors import Top
+from autobatch.chem.graph.rotors import Top
 from autobatch.chem.units import KCAL
 from autobatch.core.results import NOISE
 from autobatch.core.settings import ROOM_TEMPERATURE

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.chem.constraints import constrained
+from autobatch.chem.constraints.held import constrained
 from autobatch.core.batch import Batch, Rounding
 from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, download, upload

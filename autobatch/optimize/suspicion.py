@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from autobatch.chem.periodic import images_within, lattice_of
+from autobatch.chem.geometry.periodic import images_within, lattice_of
 from autobatch.core.rows import Rows
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 from autobatch.optimize.options import OptimizerOptions

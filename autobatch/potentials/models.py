@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from autobatch.chem.scope import ModelScope
+from autobatch.chem.checks.scope import ModelScope
 from autobatch.core.errors import ModelError, SettingsError
 from autobatch.core.settings import Precision, Settings, suggestion
 from autobatch.potentials.solvents import solvent_named

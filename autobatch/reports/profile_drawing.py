@@ -7,8 +7,8 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import rdDepictor
 from rdkit.Chem.Draw import rdMolDraw2D
 
+from autobatch.chem.graph.perception import perceive
 from autobatch.chem.isotopes import mass_numbers
-from autobatch.chem.perception import perceive
 from autobatch.reports.drawing import HEIGHT, MOST_ATOMS, WIDTH, compact
 from autobatch.reports.profiles import Profile
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autobatch.chem.superposition import kabsch
+from autobatch.chem.geometry.superposition import kabsch
 from autobatch.core.structures import Floats, Ints
 
 MOST_ATOMS = 10_000

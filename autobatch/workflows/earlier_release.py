@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from autobatch.chem.checks import checked, checked_subject
-from autobatch.chem.compounds import stereoisomers
-from autobatch.chem.scope import ModelScope
+from autobatch.chem.checks.inputs import checked, checked_subject
+from autobatch.chem.checks.scope import ModelScope
+from autobatch.chem.stereo.compounds import stereoisomers
 from autobatch.core.flags import (
     BONDS_CHANGED,
     CELL_FIXED,

@@ -75,7 +75,7 @@ class Search:
         return f"{stem}.conformers{mark}{suffix}"
 
     def studies(self, structure: Structure) -> list[Study]:
-        from autobatch.chem.compounds import stereoisomers
+        from autobatch.chem.stereo.compounds import stereoisomers
         from autobatch.ensemble.search.study import ConformerSearch
 
         return [

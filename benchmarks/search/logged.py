@@ -11,7 +11,7 @@ from typing import Any
 import ase.io
 from ase import Atoms
 
-from autobatch.chem.compounds import stereoisomers
+from autobatch.chem.stereo.compounds import stereoisomers
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings

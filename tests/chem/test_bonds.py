@@ -8,8 +8,14 @@ from ase.neighborlist import neighbor_list
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from autobatch.chem.bonds import bond_matrix, bonded_pairs, fragments, group_by_bonds, reach_of
-from autobatch.chem.periodic import images_within, lattice_of
+from autobatch.chem.geometry.periodic import images_within, lattice_of
+from autobatch.chem.graph.bonds import (
+    bond_matrix,
+    bonded_pairs,
+    fragments,
+    group_by_bonds,
+    reach_of,
+)
 
 
 def scattered(count, pbc=False):

@@ -12,7 +12,7 @@ from chemistry import embedded, structure_of, twisted
 from rdkit import Chem
 from round_trips import through_journal
 
-from autobatch.chem.changes import flag_changes
+from autobatch.chem.checks.changes import flag_changes
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import MOLBLOCK
 from autobatch.io.atoms import from_atoms

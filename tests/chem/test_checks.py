@@ -18,7 +18,7 @@ from rdkit import Chem
 from samples import ROOT, SMALL_ORB, copper, structures
 
 import autobatch
-from autobatch.chem import checks
+from autobatch.chem.checks import inputs as checks
 from autobatch.core.settings import Settings
 from autobatch.engine.plan import Plan
 from autobatch.io.inputs import Input

@@ -12,7 +12,7 @@ from rdkit import Chem
 from rdkit.Chem import AllChem
 from round_trips import checked, evaluated, read_as, through_journal
 
-from autobatch.chem.compounds import stereoisomers
+from autobatch.chem.stereo.compounds import stereoisomers
 from autobatch.core.settings import Settings
 
 THREONINE = "C[C@@H](O)[C@H]([NH3+])C(=O)[O-]"

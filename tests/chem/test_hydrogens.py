@@ -13,7 +13,7 @@ from rdkit import Chem
 from rdkit.Chem import AllChem
 from samples import ROOT, structures
 
-from autobatch.chem import checks
+from autobatch.chem.checks import inputs as checks
 from autobatch.core.settings import Settings
 from autobatch.core.source import Unsuitable
 from autobatch.ensemble.scan.options import ScanOptions

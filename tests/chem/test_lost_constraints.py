@@ -6,7 +6,7 @@ import pytest
 from samples import ROOT
 
 import autobatch
-from autobatch.chem.internal_coordinates import flag_lost_constraints
+from autobatch.chem.constraints.internal_coordinates import flag_lost_constraints
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import FixedInternal, Structure
 

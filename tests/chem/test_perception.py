@@ -5,7 +5,7 @@ import pytest
 from chemistry import disguised, result, structure_of
 from rdkit import Chem
 
-from autobatch.chem.perception import perceive
+from autobatch.chem.graph.perception import perceive
 from autobatch.ensemble.conformers import Conformer
 
 AWKWARD = r"""

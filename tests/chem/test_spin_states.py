@@ -9,7 +9,7 @@ from rdkit import Chem
 from round_trips import checked, read_as
 from samples import ROOT
 
-from autobatch.chem.compounds import stereoisomers
+from autobatch.chem.stereo.compounds import stereoisomers
 from autobatch.core.settings import Settings
 from autobatch.core.source import Unsuitable
 from autobatch.io.atoms import from_atoms

@@ -9,8 +9,8 @@ from ase.data import covalent_radii
 from chemistry import disguised, embedded, result, structure_of, twisted
 from rdkit import Chem
 
-from autobatch.chem import unperceived
-from autobatch.chem.changes import flag_changes
+from autobatch.chem.checks.changes import flag_changes
+from autobatch.chem.stereo import unrecognised as unperceived
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.ensemble.conformers import Conformer
 from autobatch.io.atoms import from_atoms

@@ -28,7 +28,7 @@ def test_the_usual_look_for_changes_needs_neither_rdkit_nor_torch():
     script = """
 import sys
 from pathlib import Path
-from autobatch.chem.changes import flag_changes
+from autobatch.chem.checks.changes import flag_changes
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import water
 flag_changes([Record(water(), Outcome(Status.CONVERGED, positions=water().positions * 1.01))])

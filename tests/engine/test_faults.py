@@ -13,8 +13,8 @@ from ase.constraints import FixAtoms
 from faulty import install
 from samples import CappedMemory, assert_same_results, conformers, rattled, springs
 
-from autobatch.chem import changes
-from autobatch.chem.bonds import CHEMICAL_REACH
+from autobatch.chem.checks import changes
+from autobatch.chem.graph.bonds import CHEMICAL_REACH
 from autobatch.core.batch import Rounding
 from autobatch.core.settings import Precision
 from autobatch.engine import local

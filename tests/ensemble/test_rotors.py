@@ -15,7 +15,7 @@ from rdkit.Chem.rdMolTransforms import GetDihedralDeg
 from scipy import constants as si
 from surfaces import of_calculator, relax, structure, xtb
 
-from autobatch.chem.rotors import find_tops
+from autobatch.chem.graph.rotors import find_tops
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record, Status
 from autobatch.ensemble.criteria import RankBy, RankingCriteria

@@ -7,7 +7,7 @@ import pytest
 from rdkit import Chem
 from rdkit.Chem import rdMolTransforms
 
-from autobatch.chem.dihedrals import dihedrals
+from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.ensemble.search.flexibility import Flexibility
 from autobatch.ensemble.search.force_field import ForceField
 from autobatch.ensemble.search.landscape import AngleSets

@@ -17,8 +17,8 @@ from surfaces import emt, relax, relax_all, structure, xtb
 from tblite.ase import TBLite
 
 import autobatch
-from autobatch.chem.constraints import constrain
-from autobatch.chem.turning import rotated_to_targets
+from autobatch.chem.constraints.held import constrain
+from autobatch.chem.constraints.turning import rotated_to_targets
 from autobatch.core.errors import SettingsError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Status

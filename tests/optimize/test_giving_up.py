@@ -10,7 +10,7 @@ from mmff import Mmff
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
 
-from autobatch.chem.dihedrals import dihedrals
+from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Status
 from autobatch.core.structures import KnownMinima, StopRule, Structure

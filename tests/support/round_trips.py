@@ -7,7 +7,7 @@ from ase import Atoms
 from ase.constraints import FixAtoms, FixCartesian
 from samples import copper, rattled, slab
 
-from autobatch.chem import checks
+from autobatch.chem.checks import inputs as checks
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings

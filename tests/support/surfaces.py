@@ -12,7 +12,7 @@ from ase.calculators.emt import EMT
 from tblite.ase import TBLite
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from autobatch.chem.constraints import constrain
+from autobatch.chem.constraints.held import constrain
 from autobatch.core.results import Outcome
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, Structure

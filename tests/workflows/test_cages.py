@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from rdkit import Chem
 
-from autobatch.chem.configurations import configurations
-from autobatch.chem.embedding import embedded
+from autobatch.chem.geometry.embedding import embedded
+from autobatch.chem.stereo.configurations import configurations
 
 XTB = "--model", "gfn2-xtb"
 

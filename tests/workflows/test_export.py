@@ -13,7 +13,7 @@ from ase.io.gaussian import read_gaussian_in
 from ase.io.orca import read_geom_orcainp
 from chemistry import JOB, disguised, embedded, result, saved, structure_of, twisted
 
-from autobatch.chem.constraints import constrained
+from autobatch.chem.constraints.held import constrained
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.io.atoms import from_atoms
 from autobatch.io.inputs import Input

@@ -9,17 +9,17 @@ from itertools import pairwise
 import numpy as np
 from ase.data import covalent_radii
 
-from autobatch.chem.bonds import bonded_to, branch, find_bonds
-from autobatch.chem.constraints import constrain, drop
-from autobatch.chem.dihedrals import dihedrals
-from autobatch.chem.internal_coordinates import (
+from autobatch.chem.constraints.held import constrain, drop
+from autobatch.chem.constraints.internal_coordinates import (
     ConstraintError,
     InternalCoordinate,
     coordinate_name,
     either_way,
 )
-from autobatch.chem.periodic import lattice_of
-from autobatch.chem.rotatable import proper_dihedrals
+from autobatch.chem.geometry.dihedrals import dihedrals
+from autobatch.chem.geometry.periodic import lattice_of
+from autobatch.chem.graph.bonds import bonded_to, branch, find_bonds
+from autobatch.chem.graph.rotatable import proper_dihedrals
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from autobatch.chem.held_twists import IMPROVEMENT
-from autobatch.chem.internal_coordinates import unit_of
+from autobatch.chem.constraints.held_twists import IMPROVEMENT
+from autobatch.chem.constraints.internal_coordinates import unit_of
 from autobatch.chem.units import KCAL
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.ensemble.scan.options import Grid

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from autobatch.chem.internal_coordinates import SHORTEST, either_way
+from autobatch.chem.constraints.internal_coordinates import SHORTEST, either_way
 from autobatch.core.errors import SettingsError
 from autobatch.core.structures import Floats
 from autobatch.core.validators import AtomList, frozen_in

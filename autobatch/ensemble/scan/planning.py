@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from autobatch.chem.checks import checked_subject
-from autobatch.chem.internal_coordinates import ConstraintError, coordinate_name, unit_of
-from autobatch.chem.rotatable import rotatable_dihedrals
+from autobatch.chem.checks.inputs import checked_subject
+from autobatch.chem.constraints.internal_coordinates import (
+    ConstraintError,
+    coordinate_name,
+    unit_of,
+)
+from autobatch.chem.graph.rotatable import rotatable_dihedrals
 from autobatch.core.errors import SettingsError
 from autobatch.core.result_keys import GROUP, SCAN
 from autobatch.core.results import Outcome, Record, Status

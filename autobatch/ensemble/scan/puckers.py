@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from autobatch.chem.bonds import fragments
-from autobatch.chem.dihedrals import dihedrals, largest_turns
-from autobatch.chem.turning import turned_about
+from autobatch.chem.constraints.turning import turned_about
+from autobatch.chem.geometry.dihedrals import dihedrals, largest_turns
+from autobatch.chem.graph.bonds import fragments
 from autobatch.core.structures import Floats
 from autobatch.ensemble.scan.coordinate import SAME_VALLEY, ScannedCoordinate
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import cached_property
 
-from autobatch.chem import changes
-from autobatch.chem.internal_coordinates import MET
+from autobatch.chem.checks import changes
+from autobatch.chem.constraints.internal_coordinates import MET
 from autobatch.chem.names import formula_of, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import (

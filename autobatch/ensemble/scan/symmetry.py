@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autobatch.chem.canonical import canonical_colours
+from autobatch.chem.graph.molecules import MOST_ATOMS, Molecule
 from autobatch.chem.isotopes import mass_numbers
-from autobatch.chem.molecules import MOST_ATOMS, Molecule
-from autobatch.chem.stereo import Sites
+from autobatch.chem.stereo.canonical import canonical_colours
+from autobatch.chem.stereo.sites import Sites
 from autobatch.core.structures import Floats, Ints
 from autobatch.core.validators import AtomList
 from autobatch.ensemble.scan.coordinate import ScannedCoordinate

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from rdkit import Chem
 
-from autobatch.chem.bonds import fragments
-from autobatch.chem.dihedrals import dihedrals
-from autobatch.chem.molecules import Molecule, self_matches
-from autobatch.chem.rdkit_atoms import isotopes_of, numbers_of
+from autobatch.chem.geometry.dihedrals import dihedrals
+from autobatch.chem.graph.bonds import fragments
+from autobatch.chem.graph.molecules import Molecule, self_matches
+from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.core.structures import Bools, Floats, Ints
 
 MOST_AUTOMORPHISMS = 32

@@ -12,7 +12,7 @@ import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdForceFieldHelpers as fields
 
-from autobatch.chem.embedding import embedded, is_hypervalent
+from autobatch.chem.geometry.embedding import embedded, is_hypervalent
 from autobatch.core.structures import Floats
 
 ITERATIONS, PULLING_ITERATIONS, TOLERANCE = 300, 40, 3e-3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from ase import units
 
-from autobatch.chem.dihedrals import largest_turns
+from autobatch.chem.geometry.dihedrals import largest_turns
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.core.results import OUT_OF_EVALUATIONS, TOO_HIGH, Record, Status

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from autobatch.chem.dihedrals import dihedrals
+from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.core.structures import Bools, Floats
 from autobatch.ensemble.search.flexibility import Flexibility, Rotor
 from autobatch.ensemble.search.force_field import Restraint

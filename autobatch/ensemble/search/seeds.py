@@ -3,9 +3,9 @@
 import numpy as np
 from ase.data import covalent_radii
 
-from autobatch.chem.bonds import squared_distances
-from autobatch.chem.configurations import stated_signs
-from autobatch.chem.embedding import share_of_effort
+from autobatch.chem.geometry.embedding import share_of_effort
+from autobatch.chem.graph.bonds import squared_distances
+from autobatch.chem.stereo.configurations import stated_signs
 from autobatch.core.structures import Floats, Ints
 from autobatch.ensemble.search.flexibility import Flexibility
 from autobatch.ensemble.search.force_field import ForceField

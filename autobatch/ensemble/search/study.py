@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from rdkit import Chem
 
-from autobatch.chem.compounds import Compound
 from autobatch.chem.names import name_of
+from autobatch.chem.stereo.compounds import Compound
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import BONDS_CHANGED, OTHER_STEREOISOMERS, SADDLE, SEARCH_INCOMPLETE
 from autobatch.core.result_keys import (

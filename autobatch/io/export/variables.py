@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from ase.data import chemical_symbols
 
-from autobatch.chem.constraints import constrained
-from autobatch.chem.electronic_state import lowest_spin
+from autobatch.chem.checks.electronic_state import lowest_spin
+from autobatch.chem.constraints.held import constrained
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of, on_one_line
 from autobatch.core.provenance import ANY_JOB

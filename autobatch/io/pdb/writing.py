@@ -9,7 +9,7 @@ import numpy as np
 from ase.cell import Cell
 from ase.data import chemical_symbols
 
-from autobatch.chem.bonds import find_bonds
+from autobatch.chem.graph.bonds import find_bonds
 from autobatch.core.errors import OutputError
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance

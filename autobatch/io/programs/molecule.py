@@ -11,9 +11,9 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCartesian, FixInternals
 from ase.data import atomic_numbers, chemical_symbols
 
-from autobatch.chem.bonds import find_bonds
-from autobatch.chem.constraints import UNSUPPORTED
-from autobatch.chem.internal_coordinates import either_way
+from autobatch.chem.constraints.held import UNSUPPORTED
+from autobatch.chem.constraints.internal_coordinates import either_way
+from autobatch.chem.graph.bonds import find_bonds
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, isotope_masses
 from autobatch.core.flags import CONVERTED
 from autobatch.core.stated_job import StatedJob

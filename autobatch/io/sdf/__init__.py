@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from rdkit import Chem
 
-from autobatch.chem.drawings import BadDrawing, parse_molblock, smiles_of
-from autobatch.chem.hydrogens import NO_HYDROGENS
+from autobatch.chem.checks.hydrogens import NO_HYDROGENS
+from autobatch.chem.checks.spin_states import drawn_spin, radical_marks
+from autobatch.chem.graph.drawings import BadDrawing, parse_molblock, smiles_of
+from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.chem.isotopes import mass_numbers, set_isotopes
-from autobatch.chem.rdkit_atoms import isotopes_of, numbers_of
-from autobatch.chem.spin_states import drawn_spin, radical_marks
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record

@@ -5,9 +5,9 @@ import re
 import numpy as np
 from rdkit import Chem, rdBase
 
-from autobatch.chem.hydrogens import NO_HYDROGENS
-from autobatch.chem.rdkit_atoms import bonds_of, numbers_of
-from autobatch.chem.valences import IMPLIED_CHARGE, unstated_charge
+from autobatch.chem.checks.hydrogens import NO_HYDROGENS
+from autobatch.chem.checks.valences import IMPLIED_CHARGE, unstated_charge
+from autobatch.chem.graph.rdkit_atoms import bonds_of, numbers_of
 from autobatch.io.conventions import DRAWING
 from autobatch.io.text import as_laid_out
 

@@ -6,13 +6,13 @@ from itertools import product
 import numpy as np
 from rdkit import Chem, rdBase
 
-from autobatch.chem.bonds import find_bonds, stretches
-from autobatch.chem.changes import STRETCHED
+from autobatch.chem.checks.changes import STRETCHED
 from autobatch.chem.elements import METAL
+from autobatch.chem.geometry.periodic import lattice_of
+from autobatch.chem.graph.bonds import find_bonds, stretches
+from autobatch.chem.graph.perception import perceive, with_single_bonds
+from autobatch.chem.graph.rdkit_atoms import bonds_of
 from autobatch.chem.isotopes import mass_numbers
-from autobatch.chem.perception import perceive, with_single_bonds
-from autobatch.chem.periodic import lattice_of
-from autobatch.chem.rdkit_atoms import bonds_of
 from autobatch.core.flags import BONDS_CHANGED, MISSING_HYDROGENS, STEREO_CHANGED
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats, Ints

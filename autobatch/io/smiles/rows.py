@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from rdkit import Chem
 
-from autobatch.chem.drawings import BadDrawing, parse_smiles
-from autobatch.chem.rdkit_atoms import numbers_of, unpaired_electrons
+from autobatch.chem.graph.drawings import BadDrawing, parse_smiles
+from autobatch.chem.graph.rdkit_atoms import numbers_of, unpaired_electrons
 from autobatch.core.structures import Structure
 from autobatch.io.conventions import interpret
 from autobatch.io.smiles.table import SmilesRow, rows_of

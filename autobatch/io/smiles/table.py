@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from autobatch.chem.drawings import is_smiles
+from autobatch.chem.graph.drawings import is_smiles
 from autobatch.core.errors import InputError
 from autobatch.core.keys import add_keys
 from autobatch.io.formats import SMILES_TABLE, by_name

@@ -11,7 +11,7 @@ from ase.data import chemical_symbols
 from ase.stress import voigt_6_to_full_3x3_stress
 from ase.units import Bohr
 
-from autobatch.chem.ase_constraints import fixes_cartesians
+from autobatch.chem.constraints.ase_constraints import fixes_cartesians
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.flags import CONVERTED
 from autobatch.core.keys import add_keys

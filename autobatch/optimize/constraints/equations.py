@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from autobatch.chem.internal_coordinates import is_straight, minimum_images
+from autobatch.chem.constraints.internal_coordinates import is_straight, minimum_images
 from autobatch.core.rows import Rows, padded
 from autobatch.core.structures import Bools, Floats, Structure
 from autobatch.optimize.coordinates.wilson import cholesky

@@ -10,7 +10,7 @@ import numpy as np
 from ase.data import covalent_radii
 
 from autobatch.chem.elements import METAL
-from autobatch.chem.periodic import Images, images_within, lattice_of
+from autobatch.chem.geometry.periodic import Images, images_within, lattice_of
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.coordinates.model_hessian import (
     CARTESIAN,

@@ -12,7 +12,7 @@ import numpy as np
 from ase.data import covalent_radii
 from numpy.typing import NDArray
 
-from autobatch.chem.bonds import BONDED
+from autobatch.chem.graph.bonds import BONDED
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.coordinates.hydrogen_bonds import HydrogenBonds
 from autobatch.optimize.coordinates.tables import HARMONICS, PrimitiveList

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from autobatch.chem.bonds import BONDED, bond_matrix, fragments, reach_of
+from autobatch.chem.graph.bonds import BONDED, bond_matrix, fragments, reach_of
 from autobatch.core.structures import Bools, Floats, Ints
 
 STRAIGHT = np.radians(15.0)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor, from_numpy
 
-from autobatch.chem.rotors import find_tops
-from autobatch.chem.symmetry import is_linear
+from autobatch.chem.geometry.symmetry import is_linear
+from autobatch.chem.graph.rotors import find_tops
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import CURVATURE_UNKNOWN, FREQUENCIES_UNCERTAIN, IMAGINARY, SADDLE
 from autobatch.core.result_keys import FREQUENCIES, LOWEST_FREQUENCY, ROTOR_SHARES, ROTORS

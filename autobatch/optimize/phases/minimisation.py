@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.chem.internal_coordinates import MET
+from autobatch.chem.constraints.internal_coordinates import MET
 from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, upload
 from autobatch.core.structures import Bools, Floats

@@ -11,7 +11,7 @@ from ase.build import bulk, molecule
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
-from autobatch.chem.rdkit_atoms import numbers_of
+from autobatch.chem.graph.rdkit_atoms import numbers_of
 from autobatch.core.batch import Batch
 from autobatch.core.structures import Structure
 from autobatch.io.atoms import from_atoms

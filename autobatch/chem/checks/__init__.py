@@ -1,0 +1,1 @@
+"""What is checked of a structure before it relaxes, and after."""

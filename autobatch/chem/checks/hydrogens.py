@@ -1,0 +1,198 @@
+"""Whether a geometry lacks hydrogens, as a ligand from a crystal structure or from docking does.
+
+The unit vectors along the bonds of a complete carbon add up to nearly nothing, be it tetrahedral,
+flat or straight. One that has lost hydrogens keeps its shape, and they add up to about one.
+"""
+
+import numpy as np
+from ase.data import covalent_radii
+
+from autobatch.chem.elements import IONIC, METAL, NOBLE_GAS, USUAL_VALENCE
+from autobatch.chem.geometry.periodic import images_within, lattice_of
+from autobatch.chem.graph.bonds import SLACK, bonded_pairs, reach_of
+from autobatch.chem.graph.neighbours import Neighbours
+from autobatch.core.structures import Bools, Floats, Ints, Structure
+
+NO_HYDROGENS = "it lacks hydrogens"
+"""How the reason begins, in a format whose structures are rejected for it. Outputs rely on it."""
+KEY = "hydrogens"
+"""With the value `complete`, it says that the open valences are meant."""
+OPEN_VALENCES = (
+    "it seems to lack hydrogens, since its charge and spin do not explain its open valences; add "
+    f"them, as `obabel -h` does, or correct the charge or spin, or give it the key {KEY}=complete"
+)
+
+LOPSIDED = 0.75
+"""The length of that sum from which a carbon has room for another bond. In C₆₀ it is 0.6."""
+SINGLE_BONDS = np.array([-np.inf, -0.2, -0.17, -0.06, np.inf])
+"""Å beyond covalent radii that a carbon's bonds exceed on average, by their number, unless multiple
+bonds explain its shape, as in an isocyanide, benzyne or a small fullerene."""
+SINGLE_AT_END = {7: -0.16, 8: -0.1, 16: -0.06}
+"""Likewise for N, O or S at the end of a chain: from carbon, 1.31, 1.32 and 1.75 Å."""
+ROOM = 0.9
+"""Å beyond an atom's covalent radius that a hydrogen would keep from it."""
+ROUGH = 0.06
+"""Å by which the C–H bonds differ in a shaken geometry, whose lengths then say nothing."""
+BEYOND_DOUBT = 4
+"""Open valences of carbon, more than which no ylide or carbene explains."""
+HALF_BONDED = 0.55
+"""Å beyond covalent radii up to which a bond may be forming or breaking."""
+
+_REACH = reach_of(np.arange(len(METAL)), slack=SLACK)
+_PI_REACH = covalent_radii - 0.03
+_PI_REACH[8] -= 0.04
+_CAPACITY = np.full(len(METAL), 99)
+_CAPACITY[[6, 15, 16]] = 4, 5, 6
+"""The bonds of a neutral atom, if those to oxygens at a chain's end count twice."""
+_MOST_NEIGHBOURS = np.where(METAL, 99, 4)
+_MOST_NEIGHBOURS[[1, 9]] = 1
+_SINGLE_AT_END = np.full(len(METAL), np.inf)
+_SINGLE_AT_END[[*SINGLE_AT_END]] = [*SINGLE_AT_END.values()]
+
+
+def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
+    """Whether it has more open valences than its charge and its unpaired electrons explain."""
+    numbers = structure.numbers
+    if str(structure.info.get(KEY)).lower() == "complete":
+        return False
+    if structure.periodic:
+        return _crystal_lacks_hydrogens(structure)
+    if len(numbers) < 2 or _is_small_carbene(numbers) or _is_like_carbon_dioxide(structure):
+        return False
+    neighbours = _neighbours(structure)
+    degrees = neighbours.degree[_open_carbons(structure, neighbours)]
+    carbons = len(degrees) + int(np.count_nonzero(degrees < 2))  # a chain's end lacks two or three
+    polar = _open_polar_groups(numbers, neighbours)
+    if not carbons + polar:
+        return False
+    ammonium = int(np.count_nonzero((numbers == 7) & (neighbours.degree == 4)))
+    explained = abs(charge - ammonium) + spin - 1
+    if (METAL[numbers] & ~IONIC[numbers]).any():  # a metal can balance any anion
+        return carbons > explained
+    if carbons + polar <= explained or carbons > explained + BEYOND_DOUBT:
+        return carbons > explained
+    from autobatch.chem.graph.perception import MOST_ATOMS, NO_STRUCTURE, perceive
+
+    if len(numbers) > MOST_ATOMS:
+        return carbons > explained
+    if _is_reacting(structure, neighbours):
+        return False
+    doubt = perceive(numbers, structure.positions, charge, spin).doubt
+    if doubt is None or doubt.startswith(NO_STRUCTURE):
+        return doubt is not None
+    # A loss that leaves a closed shell takes two hydrogens, and shows only in the bond lengths.
+    return (carbons > 0 or polar > explained + 1) and not _is_rough(numbers, neighbours)
+
+
+def _neighbours(structure: Structure) -> Neighbours:
+    lattice = lattice_of(structure.cell, structure.pbc)
+    return Neighbours.within(_REACH[structure.numbers], structure.positions, lattice)
+
+
+def _stretches(numbers: Ints, neighbours: Neighbours) -> Floats:
+    """Å beyond covalent radii."""
+    reach = _REACH[numbers]
+    return neighbours.lengths - reach[neighbours.first] - reach[neighbours.second] + SLACK
+
+
+def _is_reacting(structure: Structure, neighbours: Neighbours) -> bool:
+    """Whether it has a loose hydrogen or half a bond, as a transition state does."""
+    numbers, positions = structure.numbers, structure.positions
+    bonds, near = (
+        bonded_pairs(reach_of(numbers, slack=slack, among=~METAL[numbers]), positions)
+        for slack in (SLACK, HALF_BONDED)
+    )
+    return near.size > bonds.size or not neighbours.degree[numbers == 1].all()
+
+
+def _is_rough(numbers: Ints, neighbours: Neighbours) -> bool:
+    on_carbon = (numbers[neighbours.first] == 6) & (numbers[neighbours.second] == 1)
+    return bool(on_carbon.any() and np.ptp(_stretches(numbers, neighbours)[on_carbon]) > ROUGH)
+
+
+def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
+    """For each atom: it is no anion and not crowded, and if it is C, N, O or S it has its usual
+    neighbours, or one fewer and a π bond. The pairs, (2, P), include every bond once."""
+
+    def counted(pairs: Ints) -> Ints:
+        return np.bincount(pairs.ravel(), minlength=len(numbers))
+
+    elements = numbers.take(pairs)
+    bonds, multiple = (
+        pairs.compress(lengths < r.take(elements).sum(axis=0), axis=1) for r in (_REACH, _PI_REACH)
+    )
+    degree = counted(bonds)
+    oxygens = counted(bonds[::-1][((numbers == 8) & (degree == 1))[bonds]])
+    enough = degree + (counted(multiple) > 0) >= USUAL_VALENCE[numbers]
+    uncrowded = degree <= _MOST_NEIGHBOURS[numbers]
+    return np.asarray(enough & uncrowded & (degree + oxygens <= _CAPACITY[numbers]))
+
+
+def _is_small_carbene(numbers: Ints) -> bool:
+    """CH, CH₂ or CCl₂, whose bonds are no shorter than in methane."""
+    if len(numbers) == 3:
+        return bool(np.isin(numbers, (1, 9, 17, 35, 53)).sum() == 2)
+    return len(numbers) == 2 and 1 in numbers
+
+
+def _is_like_carbon_dioxide(structure: Structure) -> bool:
+    """Straight, unlike the rest of formic acid. MMFF gives it the lengths of single bonds."""
+    numbers = structure.numbers
+    if len(numbers) != 3 or sorted(numbers.tolist()) not in ([6, 8, 8], [6, 8, 16], [6, 16, 16]):
+        return False
+    first, second = structure.positions[numbers != 6] - structure.positions[numbers == 6]
+    return bool(first @ second < -0.95 * np.linalg.norm(first) * np.linalg.norm(second))
+
+
+def _crystal_lacks_hydrogens(structure: Structure) -> bool:
+    """Only an organic one without any. Carbon and its carbides have bare surfaces and edges."""
+    elements = set(structure.numbers.tolist())
+    if 1 in elements or 6 not in elements or elements.isdisjoint((7, 8)):
+        return False
+    neighbours = _neighbours(structure)
+    return bool(np.isin(neighbours.degree[_open_carbons(structure, neighbours)], (1, 2)).sum() > 1)
+
+
+def _open_carbons(structure: Structure, neighbours: Neighbours) -> Ints:
+    numbers, degree = structure.numbers, neighbours.degree
+    stretch = neighbours.total(_stretches(numbers, neighbours))
+    single = stretch >= degree * SINGLE_BONDS[degree.clip(1, 4)]
+    if not (candidates := (numbers == 6) & single).any():
+        return np.flatnonzero(candidates)
+    directions = neighbours.vectors.T / neighbours.lengths
+    leaning = np.column_stack([neighbours.total(axis) for axis in directions])
+    lengths = np.sqrt(np.vecdot(leaning, leaning))
+    candidates &= (lengths > LOPSIDED) | (degree == 0)
+    if not candidates.any():
+        return np.flatnonzero(candidates)
+    atoms = np.flatnonzero(candidates & (neighbours.tally(METAL[numbers]) == 0))
+    sites = structure.positions[atoms] - 1.09 * leaning[atoms] / lengths[atoms, None].clip(min=1e-9)
+    return atoms[_vacant(structure, sites)]
+
+
+def _vacant(structure: Structure, sites: Floats) -> Bools:
+    """A stretched bond or a nearby ion leaves a carbon lopsided too, but with no room.
+
+    The carbon itself is always the one atom that is too near.
+    """
+    from scipy.spatial import KDTree
+
+    radii = covalent_radii[structure.numbers] + ROOM
+    lattice = lattice_of(structure.cell, structure.pbc)
+    atoms, _, points = images_within(radii.max(), structure.positions, lattice)
+    wrapped = images_within(0, sites, lattice).positions[: len(sites)]
+    near = KDTree(wrapped).sparse_distance_matrix(
+        KDTree(points), radii.max(), output_type="ndarray"
+    )
+    return np.bincount(near["i"], near["v"] < radii[atoms[near["j"]]], len(sites)) <= 1
+
+
+def _open_polar_groups(numbers: Ints, neighbours: Neighbours) -> int:
+    """Those that are anions if complete: lone oxygens, acids, alcohols, amines and thiols."""
+    degree, others = neighbours.degree, neighbours.second
+    at_end = np.where(degree == 1, numbers, 0)[others]
+    oxygens = neighbours.total(at_end == 8)
+    acid = (degree + oxygens - _CAPACITY[numbers]).clip(0, oxygens)
+    is_long = _stretches(numbers, neighbours) > _SINGLE_AT_END[at_end]
+    single = np.where((numbers > 1) & ~NOBLE_GAS[numbers], neighbours.total(is_long), 0)
+    return int(np.maximum(acid, single).sum() + np.count_nonzero(numbers[degree == 0] == 8))

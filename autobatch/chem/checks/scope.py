@@ -1,0 +1,137 @@
+"""What a model can treat, and why a structure lies beyond it."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from autobatch.chem.checks.geometry import thinnest
+from autobatch.chem.checks.lanthanides import unpaired_f_electrons, valence_multiplicity
+from autobatch.chem.elements import METAL, RADON
+from autobatch.chem.graph.bonds import SLACK, bond_vectors, fragments, reach_of
+from autobatch.core.structures import MOST_ATOMS, Structure
+
+WIDE_CELL = 10.0
+"""Å. With one k-point, a cell of 5 Å is off by 5 kcal/mol for each urea and 10 for each silicon."""
+TOUCHING = 2.0
+"""Å beyond covalent radii up to which the orbitals of two molecules overlap."""
+METALLIC = 0.25
+"""Å by which a metallic radius may exceed the covalent one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelScope:
+    """The part of a model's entry in the registry that the checks go by."""
+
+    name: str
+    elements: frozenset[int]
+    sees_charge: bool
+    molecular: bool
+    """Made for molecules, whose charge and spin it needs."""
+    slabs: bool = True
+    """Whether it is right for cells that are periodic along one or two axes only."""
+    crystals: bool = True
+    """Whether it takes periodic structures at all."""
+    one_k_point: bool = False
+    """Whether a cell's orbitals are those of the Γ point alone."""
+    ions: bool = True
+    open_shells: bool = True
+    """If either is false, such structures are rejected."""
+    most_atoms: int = MOST_ATOMS
+    spin_polarised: bool = True
+    """If not, parallel spins gain no exchange energy, and low spin is always favoured."""
+    f_in_core: bool = False
+    """Whether the lanthanides' f electrons are left out, so that all are trivalent."""
+    d3: bool = False
+    """Whether D3(BJ) is added: by default in the registry, and for the job once it is chosen."""
+    solvent: str | None = None
+    """The job's implicit solvent, which is for molecules only."""
+
+
+ANY_MOLECULE = ModelScope(
+    name="any model",
+    elements=frozenset(range(1, len(chemical_symbols))),
+    sees_charge=True,
+    molecular=True,
+    slabs=False,
+    crystals=False,
+)
+"""For the checks that hold whichever model is chosen."""
+
+
+def beyond_model(structure: Structure, model: ModelScope) -> str | None:
+    elements = set(structure.numbers.tolist())
+    if missing := elements - model.elements:
+        return f"{model.name} does not cover {_symbols(missing)}; choose another --model"
+    if model.d3 and (missing := {z for z in elements if z > RADON}):
+        return f"D3 does not cover {_symbols(missing)}, as programs disagree past Rn; use --no-d3"
+    if len(structure) > model.most_atoms:
+        return f"{model.name} takes up to {model.most_atoms:,} atoms; choose another --model"
+    if not model.crystals and structure.periodic:
+        return f"{model.name} takes only molecules; turn periodicity off, or choose another --model"
+    if model.solvent and (missing := {z for z in elements if z > RADON}):
+        return f"the implicit solvent does not cover {_symbols(missing)}; leave out --solvent"
+    if model.solvent and structure.periodic:
+        return "an implicit solvent cannot surround a periodic structure; leave out --solvent"
+    if not model.slabs and structure.periodic and not structure.pbc.all():
+        return (
+            f"{model.name} cannot treat a cell that is periodic along only some axes; "
+            "add vacuum and make it fully periodic"
+        )
+    return None
+
+
+def state_beyond_model(structure: Structure, model: ModelScope) -> str | None:
+    if not model.open_shells and (structure.spin or 1) > 1:
+        return (
+            f"{model.name} has only closed shells, and its multiplicity is {structure.spin}; "
+            "use aimnet2-nse, orbmol-v2 or gfn2-xtb"
+        )
+    if not model.ions and structure.charge:
+        return f"this checkpoint of {model.name} has no ions; use another"
+    numbers, charge, spin = structure.numbers, structure.charge or 0, structure.spin or 1
+    has_f_shell = model.f_in_core and unpaired_f_electrons(numbers)
+    if has_f_shell and valence_multiplicity(numbers, charge, spin) > 1:
+        return (
+            f"{model.name} has only trivalent lanthanides, which with this charge and spin would "
+            "leave electrons unpaired elsewhere; correct those, or use --model orbmol-v2"
+        )
+    return None
+
+
+def cell_beyond_model(structure: Structure, model: ModelScope) -> str | None:
+    if not model.molecular or not structure.periodic:
+        return None
+    if not model.one_k_point and _is_endless(structure, SLACK):
+        return (
+            f"{model.name} knows only molecules, and this is an extended solid; "
+            "use --model orb-v3 or 7net-0"
+        )
+    is_thin = model.one_k_point and thinnest(structure.cell) < WIDE_CELL
+    if is_thin and _is_endless(structure, TOUCHING):
+        return (
+            f"{model.name} has one k-point, which is too few for so small a cell; repeat it until "
+            f"it is {WIDE_CELL:g} Å wide, or use --model orb-v3 or 7net-0"
+        )
+    return None
+
+
+def _is_endless(structure: Structure, slack: float) -> bool:
+    """Whether atoms within reach of each other lead from one to its own image in the next cell."""
+    count, positions = len(structure), structure.positions
+    lattice = structure.cell * structure.pbc[:, None]
+    reach = reach_of(structure.numbers, slack=slack) + METALLIC * METAL[structure.numbers]
+    first, second, vectors = bond_vectors(reach, positions, lattice)
+    shifts = np.rint((vectors + positions[first] - positions[second]) @ np.linalg.pinv(lattice))
+    for crosses in shifts.T.astype(int) % 2:  # in a cell doubled along this axis
+        pairs = np.array([first, second + count * crosses])
+        pieces = fragments(np.hstack([pairs, (pairs + count) % (2 * count)]), 2 * count)
+        if (pieces[:count] == pieces[count:]).any():
+            return True
+    return False
+
+
+def _symbols(numbers: Set[int]) -> str:
+    known = range(len(chemical_symbols))
+    return ", ".join(chemical_symbols[z] if z in known else f"Z={z}" for z in sorted(numbers))

@@ -1,0 +1,1 @@
+"""What a structure holds still, as the host sees it."""

@@ -1,0 +1,201 @@
+"""What a structure holds still while it relaxes: from its ASE constraints, its key and the flags.
+
+Whatever the key and the flags add becomes an ASE constraint too, so that the output states it.
+"""
+
+import math
+from collections.abc import Sequence, Set
+from copy import deepcopy
+from numbers import Real
+
+import numpy as np
+from ase.data import atomic_numbers
+
+from autobatch.chem.constraints.ase_constraints import (
+    fixes_cartesians,
+    restated,
+    stated_by,
+    stating,
+)
+from autobatch.chem.constraints.internal_coordinates import (
+    MET,
+    ConstraintError,
+    coordinate_name,
+    either_way,
+    is_straight,
+    unit_of,
+    with_start_values,
+)
+from autobatch.core.errors import InputError
+from autobatch.core.result_keys import LOWER_BOUND, PARENT, SCAN, SCAN_VALUE
+from autobatch.core.settings import Settings
+from autobatch.core.structures import Bools, FixedInternal, Structure
+from autobatch.core.validators import HEAVY, AtomList, Frozen, frozen_in
+
+KEY = "freeze"
+UNSUPPORTED = "unsupported_constraint"
+"""The key for one that an input states and that cannot be kept, in the input's own words."""
+
+
+def constrain(structure: Structure, settings: Settings) -> str | None:
+    """Settle what is held. Returns why that cannot be done, with the remedy."""
+    structure.came_constrained = carries_constraints(structure)
+    if settings.release:
+        release(structure)
+    if stated := structure.info.get(UNSUPPORTED, structure.data.get(UNSUPPORTED)):
+        return (
+            f"its input has a constraint that cannot be kept ({stated}); remove it there, or "
+            "drop all of the input's constraints with --release"
+        )
+    asked = settings.freeze or settings.freeze_element or structure.fixed_internals
+    if structure.came_constrained or asked:
+        try:
+            _settle(structure, settings)
+        except ConstraintError as error:
+            return str(error)
+    if SCAN in structure.info and not settings.single_point and not _keeps_scan_value(structure):
+        for key in (SCAN, SCAN_VALUE, PARENT, LOWER_BOUND):
+            structure.info.pop(key, None)
+    return None
+
+
+def _keeps_scan_value(structure: Structure) -> bool:
+    """Whether the point of an earlier scan is still held where its keys say."""
+    for atoms, value in structure.fixed_internals:
+        names = {",".join(str(atom + 1) for atom in way) for way in (atoms, atoms[::-1])}
+        stated = structure.info.get(SCAN_VALUE)
+        if str(structure.info[SCAN]) in names and isinstance(stated, Real):
+            gap = value - float(stated) * unit_of(atoms)
+            return abs(math.remainder(gap, math.tau) if len(atoms) == 4 else gap) < 2 * MET
+    return False
+
+
+def carries_constraints(structure: Structure) -> bool:
+    keyed = any(key in structure.info or key in structure.data for key in (KEY, UNSUPPORTED))
+    return keyed or bool(structure.constraints)
+
+
+def release(structure: Structure) -> None:
+    structure.constraints, structure.fixed = [], None
+    for key in (KEY, UNSUPPORTED):
+        structure.info.pop(key, None)
+        structure.data.pop(key, None)
+
+
+def constrained(structure: Structure) -> Structure:
+    """For one that may not have been through the checks: a copy that has, if that matters."""
+    unsettled = KEY in structure.info or not all(map(fixes_cartesians, structure.constraints))
+    if not unsettled or structure.fixed_internals or structure.came_constrained:
+        return structure
+    if reason := constrain(settled := deepcopy(structure), Settings()):
+        raise InputError(f"structure {structure.index}: {reason}")
+    return settled
+
+
+def drop(structure: Structure, coordinates: Set[AtomList]) -> None:
+    """Take these, each `either_way`, out of its ASE constraints and its key."""
+    old, keyed = structure.constraints, _keyed(structure)
+    structure.constraints = [new for c in old for new in restated(c, structure, coordinates)]
+    kept = [entry for entry in keyed if either_way(_internal(entry).atoms) not in coordinates]
+    if len(kept) < len(keyed):
+        _set_key(structure, kept)
+
+
+def _settle(structure: Structure, settings: Settings) -> None:
+    options = _named("--freeze", frozen_in(settings.freeze or ()), structure)
+    options += structure.fixed_internals
+    drop(structure, _with_values(options))  # what is asked now wins over what the input says
+    stated = [internal for c in structure.constraints for internal in stated_by(c, structure)]
+    named = _named(f"its {KEY} key", _keyed(structure), structure) + options
+    atoms = _of_elements(structure, settings.freeze_element or ())
+    atoms[[each.atoms[0] for each in named if len(each.atoms) == 1]] = True
+    fixed = atoms[:, None] | (np.zeros(3, bool) if structure.fixed is None else structure.fixed)
+
+    wanted = stated + [each for each in named if len(each.atoms) > 1]
+    structure.fixed_internals = with_start_values(_distinct(wanted), structure, fixed)
+    _state_internals(structure, {either_way(each.atoms) for each in stated}, _with_values(named))
+    _state_atoms(structure, atoms)
+    structure.fixed = fixed if fixed.any() else None
+
+
+def _named(source: str, entries: Sequence[Frozen], structure: Structure) -> list[FixedInternal]:
+    """Single atoms too."""
+    if (last := max((max(entry.atoms) for entry in entries), default=0)) > len(structure):
+        raise ConstraintError(
+            f"{source} names atom {last}, but it has only {len(structure)}; correct the number"
+        )
+    return list(map(_internal, entries))
+
+
+def _internal(entry: Frozen) -> FixedInternal:
+    atoms, value = entry
+    held = math.nan if value is None else unit_of(atoms) * value
+    return FixedInternal(tuple(atom - 1 for atom in atoms), held)
+
+
+def _with_values(internals: list[FixedInternal]) -> set[AtomList]:
+    return {either_way(atoms) for atoms, value in internals if not math.isnan(value)}
+
+
+def _keyed(structure: Structure) -> tuple[Frozen, ...]:
+    value = structure.info.get(KEY, structure.data.get(KEY, ""))
+    try:
+        return frozen_in(value)
+    except ValueError as wanted:
+        raise ConstraintError(f"its key {KEY}={value} must be {wanted}; correct it") from None
+
+
+def _set_key(structure: Structure, entries: Sequence[Frozen]) -> None:
+    structure.data.pop(KEY, None)
+    structure.info[KEY] = ";".join(map(str, entries))
+    if not entries:
+        del structure.info[KEY]
+
+
+def _of_elements(structure: Structure, names: Sequence[str]) -> Bools:
+    listed = np.isin(structure.numbers, [atomic_numbers[name] for name in names if name != HEAVY])
+    return listed | (structure.numbers > 1) if HEAVY in names else listed
+
+
+def _distinct(wanted: list[FixedInternal]) -> list[FixedInternal]:
+    """Each coordinate once, with the value that is stated for it if any is."""
+    found: dict[AtomList, FixedInternal] = {}
+    for internal in wanted:
+        first = found.setdefault(either_way(internal.atoms), internal)
+        difference = first.value - internal.value
+        if math.isnan(first.value):
+            found[either_way(internal.atoms)] = first._replace(value=internal.value)
+        elif abs(np.sin(difference / 2) if len(internal.atoms) == 4 else difference) > 1e-6:
+            raise ConstraintError(
+                f"{coordinate_name(internal.atoms)} is given two different values; keep one"
+            )
+    return list(found.values())
+
+
+def _state_internals(structure: Structure, known: Set[AtomList], valued: Set[AtomList]) -> None:
+    """With a value only where one was stated. The written geometry has the others, so editing it
+    cannot contradict them.
+
+    A straight angle goes into the key, since ASE raises on one as soon as it is asked for forces.
+    """
+    straight = list(filter(is_straight, structure.fixed_internals))
+    if straight:
+        old, without = structure.constraints, {either_way(each.atoms) for each in straight}
+        structure.constraints = [new for c in old for new in restated(c, structure, without)]
+    added = [
+        each if either_way(each.atoms) in valued else each._replace(value=math.nan)
+        for each in structure.fixed_internals
+        if either_way(each.atoms) not in known and not is_straight(each)
+    ]
+    structure.constraints += stating(added, structure)
+    keyed, angles = _keyed(structure), [tuple(atom + 1 for atom in h.atoms) for h in straight]
+    if missing := [Frozen(atoms) for atoms in angles if atoms not in dict(keyed)]:
+        _set_key(structure, [*keyed, *missing])
+
+
+def _state_atoms(structure: Structure, atoms: Bools) -> None:
+    from ase.constraints import FixAtoms
+
+    added = atoms if structure.fixed is None else atoms & ~structure.fixed.all(axis=1)
+    if added.any():
+        structure.constraints.append(FixAtoms(mask=added))

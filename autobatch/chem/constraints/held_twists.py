@@ -1,0 +1,141 @@
+"""The lowest minimum of a held dihedral, such as that of a twisted amide or double bond.
+
+One dihedral fixes only one substituent at each end. The end can turn pyramidal instead of turning,
+towards either side, and which of these minima a relaxation finds depends on its start.
+"""
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from autobatch.chem.checks.changes import flag_one
+from autobatch.chem.constraints.internal_coordinates import MET, InternalCoordinate
+from autobatch.chem.geometry.dihedrals import dihedrals
+from autobatch.chem.geometry.periodic import lattice_of, minimum_image
+from autobatch.chem.graph.bonds import bonded_to, branch, find_bonds
+from autobatch.chem.units import KCAL
+from autobatch.core.results import Outcome, Record, Status
+from autobatch.core.structures import FixedInternal, Floats, Ints, StopRule, Structure
+
+PYRAMIDAL, STEEPEST = math.radians(15), math.radians(70)
+"""By which an end's two substituents miss being opposite. An amine's miss it by 60°."""
+IMPROVEMENT = 0.01 * KCAL
+"""The least by which a minimum must be lower to take another's place."""
+MARGIN, MAX_EVALUATIONS = 2 * KCAL, 200
+"""A further start is given up if it is unlikely to come this near, or after so many."""
+
+type End = tuple[int, int, int, int]
+"""The held substituent, the bond's other atom, its own, and the free substituent."""
+
+
+def lowest_minimum(first: Record) -> Generator[list[Structure], list[Record], Record]:
+    """Yields further starts and is sent their results. A pyramid that the input had already, about
+    a bond that did not turn, is the user's choice and stays."""
+    structure, best = first.structure, first.outcome
+    if best.status is not Status.CONVERGED:
+        return first
+    bonds = find_bonds(
+        structure.numbers, structure.positions, lattice_of(structure.cell, structure.pbc)
+    )
+    evaluations = best.evaluations
+    for held in structure.fixed_internals:
+        assert best.energy is not None
+        result = _as_start(Record(structure, best))
+        ends = [e for e in pyramidal_ends(result, held.atoms, bonds) if _is_new(first, held, e)]
+        choices = [some for count in (1, 2) for some in combinations(ends, count)]
+        starts = [x for some in choices if (x := inverted(result, some, bonds)) is not None]
+        if not starts:
+            continue
+        rule = StopRule(MAX_EVALUATIONS, best.energy + MARGIN)
+        trials = yield [replace(result, positions=positions, stop=rule) for positions in starts]
+        evaluations += sum(outcome.evaluations for _, outcome in trials)
+        trial = min(trials, key=lambda each: _rank(structure, each.outcome, held))
+        to_beat = _rank(structure, best, held, IMPROVEMENT)
+        if _rank(structure, trial.outcome, held) < to_beat:
+            # Once more without the rule, for all else that the job wants of a result.
+            ((_, last),) = yield [_as_start(Record(structure, trial.outcome))]
+            evaluations += last.evaluations
+            if last.status is Status.CONVERGED and _rank(structure, last, held) < to_beat:
+                path = [f for each in (best, trial.outcome, last) for f in each.path or ()]
+                best = replace(last, path=path or None)
+    return Record(structure, replace(best, evaluations=evaluations))
+
+
+def _as_start(record: Record) -> Structure:
+    return replace(record.structure, positions=record.positions, cell=record.cell)
+
+
+def _is_new(record: Record, held: FixedInternal, end: End) -> bool:
+    structure = record.structure
+    if abs(InternalCoordinate(held, structure).shortfall(structure.positions)) > 2 * MET:
+        return True
+    return abs(_bend(_as_start(record), end) - _bend(structure, end)) > PYRAMIDAL
+
+
+def _rank(
+    structure: Structure, outcome: Outcome, held: FixedInternal, advantage: float = 0.0
+) -> tuple[float, float]:
+    """The input's molecule goes before any that it may turn into, however low."""
+    if outcome.energy is None:
+        return math.inf, math.inf
+    changes = flag_one(Record(structure, replace(outcome, keys={})), held.atoms[1:3])
+    return changes, outcome.energy - advantage
+
+
+def pyramidal_ends(structure: Structure, atoms: Sequence[int], bonds: Ints) -> list[End]:
+    """Of the bond that a dihedral turns about: its carbons and nitrogens with three neighbours."""
+    ends = []
+    for first, own, other, _ in (atoms, atoms[::-1]) if len(atoms) == 4 else ():
+        around = set(bonded_to(own, bonds).tolist())
+        if structure.numbers[own] in (6, 7) and len(around) == 3 and {first, other} <= around:
+            ends.append((first, other, own, (around - {first, other}).pop()))
+    return [end for end in ends if abs(_bend(structure, end)) > PYRAMIDAL]
+
+
+def inverted(structure: Structure, ends: Sequence[End], bonds: Ints) -> Floats | None:
+    """With these ends bent the other way; None if rings and fixed atoms let none of them."""
+    moved = structure
+    for end in ends:
+        if (positions := _with_inverted(moved, end, bonds)) is not None:
+            moved = replace(moved, positions=positions)
+    return None if moved is structure else moved.positions
+
+
+def _with_inverted(structure: Structure, end: End, bonds: Ints) -> Floats | None:
+    """The free substituent turns about the bond. If a ring holds it, as in a proline, the bond
+    swings through the plane of the other two, and the optimiser turns it back to its value."""
+    from scipy.spatial.transform import Rotation
+
+    first, other, own, second = end
+    arms, bend = _seen_from(structure, own), _bend(structure, end)
+    turn = -bend - math.copysign(min(abs(bend), STEEPEST), bend)
+    normal = _unit(np.cross(arms[first], arms[second]))
+    rise = math.asin(normal @ _unit(arms[other]))
+    ways = {
+        second: -turn * _unit(arms[other]),
+        other: 2 * rise * _unit(np.cross(normal, arms[other])),
+    }
+    for atom, rotation in ways.items():
+        side = branch(own, atom, bonds, len(structure))
+        if not side[own] and (structure.fixed is None or not structure.fixed[side].any()):
+            positions = structure.positions.copy()
+            positions[side] += Rotation.from_rotvec(rotation).apply(arms[side]) - arms[side]
+            return positions
+    return None
+
+
+def _bend(structure: Structure, end: End) -> float:
+    """rad. How far an end is from flat, seen along the bond."""
+    return float(dihedrals(_seen_from(structure, end[2]), np.array([end]))[0] % math.tau - math.pi)
+
+
+def _seen_from(structure: Structure, atom: int) -> Floats:
+    lattice = lattice_of(structure.cell, structure.pbc)
+    return minimum_image(structure.positions - structure.positions[atom], lattice)
+
+
+def _unit(vector: Floats) -> Floats:
+    return np.asarray(vector / np.linalg.norm(vector))

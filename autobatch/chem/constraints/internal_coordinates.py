@@ -1,0 +1,178 @@
+"""Fixed distances, angles and dihedrals on the host: their values, and whether they can be met."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from autobatch.chem.geometry.dihedrals import dihedrals_of_links
+from autobatch.chem.geometry.periodic import lattice_of, minimum_image, minimum_image_shifts
+from autobatch.core.flags import DIHEDRAL_UNDEFINED, IMAGE_CHANGED
+from autobatch.core.results import Record, Status
+from autobatch.core.structures import Bools, FixedInternal, Floats, Ints, Structure
+
+MET = 5e-4
+"""Å or rad. A value this close to its target is held."""
+STRAIGHT = math.radians(0.02)
+"""An angle this close to 180° has no plane, and is held in both directions in which it can bend."""
+NO_DIHEDRAL = math.radians(2)
+"""A dihedral means nothing when one of its angles is this close to 0° or 180°."""
+NEARLY_IN_LINE = math.radians(5)
+"""Likewise for a result, since the soft bend of an alkyne converges some degrees short of it."""
+SHORTEST = 0.5
+"""Å"""
+IN_LINE = (
+    "three atoms of a held dihedral came into line, so its energy is not that of the value asked "
+    "for; freeze their angle too, or measure the twist by atoms beyond the straight part"
+)
+
+
+class ConstraintError(Exception):
+    """Why a structure's constraints cannot be honoured, with the remedy."""
+
+
+def coordinate_name(atoms: Sequence[int]) -> str:
+    kind = ("distance", "angle", "dihedral")[len(atoms) - 2]
+    return f"the {kind} {','.join(str(atom + 1) for atom in atoms)}"
+
+
+def unit_of(atoms: Sequence[int]) -> float:
+    """An ångström or a degree, in Å or rad."""
+    return 1.0 if len(atoms) == 2 else math.radians(1)
+
+
+def either_way(atoms: tuple[int, ...]) -> tuple[int, ...]:
+    """The same for a coordinate whose atoms are listed backwards."""
+    return min(atoms, atoms[::-1])
+
+
+def is_straight(internal: FixedInternal) -> bool:
+    return len(internal.atoms) == 3 and internal.value > math.pi - STRAIGHT
+
+
+def minimum_images(structure: Structure, atoms: Sequence[int]) -> Ints:
+    """(k − 1, 3) The cell vectors to add to each link between the atoms to make it shortest."""
+    links = np.diff(structure.positions[list(atoms)], axis=0)
+    return minimum_image_shifts(links, lattice_of(structure.cell, structure.pbc))
+
+
+def with_start_values(
+    wanted: Sequence[FixedInternal], structure: Structure, fixed: Bools
+) -> tuple[FixedInternal, ...]:
+    """The same, with starting values in place of NaN. Raises unless all can be met at once."""
+    coordinates = [InternalCoordinate(internal, structure) for internal in wanted]
+    for coordinate in coordinates:
+        coordinate.require_defined(structure.positions)
+    driven = [c for c in coordinates if abs(c.shortfall(structure.positions)) > MET]
+    for group in _sharing_atoms(driven, coordinates):
+        _require_reachable(group, structure.positions, fixed)
+    return tuple(coordinate.internal for coordinate in coordinates)
+
+
+def flag_lost_constraints(records: Sequence[Record]) -> None:
+    """Flag each result in which a held coordinate no longer means what it meant at the start."""
+    for record in records:
+        structure, outcome = record
+        if structure.fixed_internals and outcome.positions is not None:
+            lost = (_lost(record, internal.atoms) for internal in structure.fixed_internals)
+            outcome.flags += tuple(dict.fromkeys(filter(None, lost)))
+            if DIHEDRAL_UNDEFINED in outcome.flags and outcome.status is Status.CONVERGED:
+                outcome.status, outcome.reason = Status.FAILED, IN_LINE
+
+
+def _lost(record: Record, atoms: Sequence[int]) -> str | None:
+    links = np.diff(record.positions[list(atoms)], axis=0)
+    held = links + minimum_images(record.structure, atoms) @ record.cell
+    if len(atoms) == 4 and _least_sine(held) < NEARLY_IN_LINE:
+        return DIHEDRAL_UNDEFINED
+    nearest = minimum_image(links, lattice_of(record.cell, record.structure.pbc))
+    gain = np.linalg.norm(held, axis=1) - np.linalg.norm(nearest, axis=1)
+    return IMAGE_CHANGED if gain.max() > MET else None
+
+
+class InternalCoordinate:
+    """A constrained coordinate that can be measured in any geometry of its structure."""
+
+    def __init__(self, internal: FixedInternal, structure: Structure) -> None:
+        self.atoms, self.name = list(internal.atoms), coordinate_name(internal.atoms)
+        self.shifts = minimum_images(structure, internal.atoms) @ structure.cell
+        start = self.value_in(structure.positions)
+        self.internal = internal._replace(value=start) if math.isnan(internal.value) else internal
+
+    def links(self, positions: Floats) -> Floats:
+        return np.asarray(np.diff(positions[self.atoms], axis=0) + self.shifts)
+
+    def value_in(self, positions: Floats) -> float:
+        return _value(self.links(positions))
+
+    def shortfall(self, positions: Floats) -> float:
+        change = self.internal.value - self.value_in(positions)
+        return math.remainder(change, math.tau) if len(self.atoms) == 4 else change
+
+    def require_defined(self, positions: Floats) -> None:
+        links, value = self.links(positions), self.internal.value
+        least, most = ((SHORTEST, 1e6), (NO_DIHEDRAL, math.pi + 1e-9), (-1e6, 1e6))[len(links) - 1]
+        if not least <= value <= most:
+            shown = f"{value:g} Å" if len(links) == 1 else f"{math.degrees(value):g}°"
+            raise ConstraintError(f"{self.name} cannot be held at {shown}; correct the constraint")
+        sine = _least_sine(links)
+        if len(links) == 3 and sine < NO_DIHEDRAL:
+            raise ConstraintError(
+                f"{self.name} is undefined, since three of its atoms are in line; choose others"
+            )
+        if len(links) == 2 and sine < STRAIGHT / 2 and not is_straight(self.internal):
+            raise ConstraintError(
+                f"{self.name} starts straight, which leaves open the direction in which to "
+                "bend it; bend it a little in the input"
+            )
+
+
+def _least_sine(links: Floats) -> float:
+    return min((math.sin(_value(links[k : k + 2])) for k in range(len(links) - 1)), default=1)
+
+
+def _value(links: Floats) -> float:
+    if len(links) == 1:
+        return math.hypot(*links[0])
+    if len(links) == 2:
+        return math.atan2(math.hypot(*np.cross(links[0], links[1])), -links[0] @ links[1])
+    return float(dihedrals_of_links(links))
+
+
+def _sharing_atoms(
+    seeds: list[InternalCoordinate], coordinates: list[InternalCoordinate]
+) -> Iterator[list[InternalCoordinate]]:
+    """The groups of coordinates, joined by common atoms, that have one of the seeds in them."""
+    while seeds:
+        group, atoms = seeds[:1], set(seeds[0].atoms)
+        while len(wider := [c for c in coordinates if atoms.intersection(c.atoms)]) > len(group):
+            group, atoms = wider, {atom for coordinate in wider for atom in coordinate.atoms}
+        yield group
+        seeds = [seed for seed in seeds if seed not in group]
+
+
+def _require_reachable(group: list[InternalCoordinate], start: Floats, fixed: Bools) -> None:
+    """By a search for any geometry with these values, whatever its energy."""
+    free = np.zeros_like(fixed)
+    free[[atom for coordinate in group for atom in coordinate.atoms]] = True
+    if len(group) == 1 and not (free & fixed).any():
+        return
+    from scipy.optimize import least_squares
+
+    free &= ~fixed
+    positions = start.copy()
+
+    def shortfalls(values: Floats) -> list[float]:
+        positions[free] = values
+        return [coordinate.shortfall(positions) for coordinate in group]
+
+    # A symmetric start can be a stationary point of the search.
+    nudged = start[free] + np.random.default_rng(0).normal(0, 0.02, free.sum())
+    if not free.any() or np.abs(least_squares(shortfalls, nudged, max_nfev=200).fun).max() > MET:
+        names = ", ".join(coordinate.name for coordinate in group[:4]) + (
+            ", ..." if group[4:] else ""
+        )
+        raise ConstraintError(
+            f"no geometry has the values asked of {names} with the frozen atoms in place; "
+            "correct a value or remove a constraint"
+        )

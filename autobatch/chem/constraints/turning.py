@@ -1,0 +1,86 @@
+"""The geometry to start from: with one side of a bond turned to a dihedral's stated value.
+
+Driving the dihedral alone takes the cheapest way there. About a double or an amide bond that is to
+swing one substituent and leave the other behind, which ends in a wrong and much higher minimum.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from ase.data import covalent_radii
+
+from autobatch.chem.constraints.internal_coordinates import MET, InternalCoordinate
+from autobatch.chem.graph.bonds import BONDED, bond_matrix, fragments, pairs_in, reach_of
+from autobatch.core.structures import Bools, Floats, Structure
+
+CLEARANCE = 0.7
+"""Å beyond their covalent radii. A turn brings no two atoms closer."""
+BACKING_OFF = math.radians(10)
+"""A turn that would is shortened by this much at a time, and the rest of it is driven."""
+LARGEST_TURNED = 1230
+"""Atoms. All their pairs are searched for bonds and clashes."""
+
+
+def rotated_to_targets(structure: Structure) -> Floats:
+    """The structure's own positions stay as they are."""
+    positions = structure.positions
+    if not structure.fixed_internals or structure.periodic or len(structure) > LARGEST_TURNED:
+        return positions
+    coordinates = [InternalCoordinate(held, structure) for held in structure.fixed_internals]
+    for coordinate in coordinates:
+        if len(coordinate.atoms) == 4 and abs(coordinate.shortfall(positions)) > MET:
+            turns = _turns(structure, positions, coordinate)
+            positions = next((x for x in turns if _no_worse(coordinates, positions, x)), positions)
+    return positions
+
+
+def turned_about(positions: Floats, side: Bools, base: int, pivot: int, angle: float) -> Floats:
+    """With one side turned clockwise, seen along the bond from the base to the pivot."""
+    from scipy.spatial.transform import Rotation
+
+    axis, moved = positions[pivot] - positions[base], positions.copy()
+    rotation = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis))
+    moved[side] = positions[pivot] + rotation.apply(positions[side] - positions[pivot])
+    return moved
+
+
+def _turns(
+    structure: Structure, positions: Floats, dihedral: InternalCoordinate
+) -> Iterator[Floats]:
+    """Those without a clash, the fullest first."""
+    whole, sides = dihedral.shortfall(positions), _sides(structure, dihedral.atoms)
+    for angle in math.copysign(1, whole) * np.arange(abs(whole), 0, -BACKING_OFF):
+        for side, base, pivot in sides:
+            moved = turned_about(positions, side, base, pivot, angle)
+            if not _clashes(structure, side, positions, moved):
+                yield moved
+
+
+def _sides(structure: Structure, atoms: list[int]) -> list[tuple[Bools, int, int]]:
+    """The atoms that may turn, the fewer first, each with the bond that points at them."""
+    first, near, far, last = atoms
+    bonded = bond_matrix(reach_of(structure.numbers, scale=BONDED), structure.positions)
+    if not bonded[near, far]:
+        return []
+    bonded[[near, far], [far, near]] = False
+    part = fragments(pairs_in(bonded), len(structure))
+    if not part[first] == part[near] != part[far] == part[last]:
+        return []
+    sides = []
+    for base, pivot in (near, far), (far, near):
+        side = part == part[pivot]
+        side[pivot] = False
+        if structure.fixed is None or not structure.fixed[side].any():
+            sides.append((side, base, pivot))
+    return sorted(sides, key=lambda entry: entry[0].sum())
+
+
+def _clashes(structure: Structure, side: Bools, before: Floats, after: Floats) -> bool:
+    radii = covalent_radii[structure.numbers]
+    old, new = (np.linalg.norm(x[side, None] - x[~side], axis=2) for x in (before, after))
+    return bool((new < np.minimum(radii[side, None] + radii[~side] + CLEARANCE, old - MET)).any())
+
+
+def _no_worse(coordinates: list[InternalCoordinate], before: Floats, after: Floats) -> bool:
+    return all(abs(c.shortfall(after)) < abs(c.shortfall(before)) + MET for c in coordinates)

@@ -1,0 +1,1 @@
+"""Bonds, Lewis structures, torsions and which molecule a geometry is."""

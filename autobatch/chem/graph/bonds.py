@@ -1,0 +1,175 @@
+"""Which atoms are bonded, from distances alone.
+
+Two atoms are bonded when they are closer than the sum of their reaches. The threshold is the
+caller's: a reach is a multiple of the covalent radius, plus half of any slack.
+
+Pairs are the columns of a (2, ·) array, sorted, with the lower atom first.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from ase.data import covalent_radii
+
+from autobatch.chem.elements import BRIDGED_BY_HYDROGEN, IONIC
+from autobatch.chem.geometry.periodic import images_within, minimum_image
+from autobatch.core.structures import Bools, Floats, Ints
+
+SLACK = 0.3
+"""Å beyond the sum of covalent radii. It spans F–F, but not the cage of a bicyclopentane."""
+BONDED = 1.3
+"""To the optimiser, atoms are bonded under this multiple of the sum of their covalent radii."""
+MOST_FOR_ALL_PAIRS = 200
+"""Atoms. Above this a tree is quicker."""
+
+
+def reach_of(
+    numbers: Ints, *, scale: float = 1.0, slack: float = 0.0, among: Bools | bool = True
+) -> Floats:
+    """Å. Atoms not `among` those that bond, such as padding, get NaN and so reach nothing."""
+    return np.where(among, scale * covalent_radii[numbers] + slack / 2, np.nan)
+
+
+CHEMICAL_REACH = reach_of(np.arange(len(IONIC)), slack=SLACK, among=~IONIC)
+"""By atomic number. An ion sits at another site in every conformer, so it has no bonds."""
+
+
+def bond_matrix(reach: Floats, positions: Floats) -> Bools:
+    """(..., N, N) from reaches (..., N) and positions (..., N, 3), without periodic images."""
+    lower = lower_bond_matrix(reach, positions)
+    return np.asarray(lower | lower.mT)
+
+
+def lower_bond_matrix(reach: Floats, positions: Floats) -> Bools:
+    """The same with each bond once, under the diagonal.
+
+    r² < (a + b)² expands into one product of matrices, with the reach as a fourth axis.
+    """
+    centred = positions - positions[..., :1, :]
+    own, one = (np.vecdot(centred, centred) - reach**2) / 2, np.ones_like(reach)
+    axes = [*np.moveaxis(centred, -1, 0), reach]
+    left, right = np.stack([*axes, own, one], axis=-1), np.stack([*axes, -one, -own], axis=-2)
+    return np.asarray((left @ right > 0) & np.tri(reach.shape[-1], k=-1, dtype=bool))
+
+
+def squared_distances(positions: Floats) -> Floats:
+    """(N, N) Importing SciPy's `cdist` takes as long as it would save on 100,000 molecules."""
+    axes = positions.T.copy()
+    gaps = axes[:, :, None] - axes[:, None, :]
+    return np.asarray(np.einsum("kij,kij->ij", gaps, gaps))
+
+
+def _small_bond_matrices(reach: Floats, *geometries: Floats) -> list[Bools]:
+    """For one small molecule, this takes less time than `bond_matrix`."""
+    limits = (reach[:, None] + reach) ** 2
+    return [squared_distances(positions) < limits for positions in geometries]
+
+
+def pairs_in(bonded: Bools) -> Ints:
+    """Of one (N, N) bond matrix."""
+    first, second = np.divmod(bonded.ravel().nonzero()[0], len(bonded))
+    return np.array([first, second]).compress(first < second, axis=1)
+
+
+def unchanged_pairs(reach: Floats, start: Floats, end: Floats) -> Ints | None:
+    """A small molecule's bonded pairs, if both geometries have the same ones."""
+    before, after = _small_bond_matrices(reach, start, end)
+    return pairs_in(after) if before.tobytes() == after.tobytes() else None
+
+
+def bonded_pairs(reach: Floats, positions: Floats, lattice: Floats | None = None) -> Ints:
+    """The same bonds for one structure of any size, through any periodic image."""
+    count = len(reach)
+    if lattice is None and count <= MOST_FOR_ALL_PAIRS:
+        return pairs_in(*_small_bond_matrices(reach, positions))
+    first, second, _ = bond_vectors(reach, positions, lattice)
+    return np.array(np.divmod(np.unique((first * count + second)[first < second]), count))
+
+
+def bond_vectors(
+    reach: Floats, positions: Floats, lattice: Floats | None = None
+) -> tuple[Ints, Ints, Floats]:
+    """Each bond from both ends, and to every image that is in reach: start, end and vector."""
+    count = len(reach)
+    if lattice is None and count <= MOST_FOR_ALL_PAIRS:
+        (bonded,) = _small_bond_matrices(reach, positions)
+        bonded.flat[:: count + 1] = False
+        first, second = np.divmod(bonded.ravel().nonzero()[0], count)
+        return first, second, positions.take(second, axis=0) - positions.take(first, axis=0)
+    from scipy.spatial import KDTree
+
+    longest = 2 * np.nanmax(reach, initial=0)
+    atoms, _, points = images_within(longest, positions, lattice)
+    near = KDTree(points[:count]).sparse_distance_matrix(
+        KDTree(points), longest, output_type="ndarray"
+    )
+    near = near[(near["i"] != near["j"]) & (near["v"] < reach[near["i"]] + reach[atoms[near["j"]]])]
+    return near["i"], atoms[near["j"]], points[near["j"]] - points[near["i"]]
+
+
+def find_bonds(numbers: Ints, positions: Floats, lattice: Floats | None = None) -> Ints:
+    """Those that a chemist would draw.
+
+    A hydrogen keeps only its tightest bond, so a clash or a short hydrogen bond is none.
+    """
+    pairs = bonded_pairs(CHEMICAL_REACH[numbers], positions, lattice)
+    crowded = shared_hydrogens(numbers, pairs)
+    if not crowded.any():
+        return pairs
+    stretch = stretches(numbers, positions, pairs, lattice)
+    ordinary = ~BRIDGED_BY_HYDROGEN[numbers[pairs]].any(axis=0)
+    kept = np.ones(len(stretch), dtype=bool)
+    for hydrogen in np.flatnonzero(crowded):
+        own = np.flatnonzero((pairs == hydrogen).any(axis=0) & ordinary)
+        kept[own[stretch[own].argsort()[1:]]] = False
+    return pairs[:, kept]
+
+
+def group_by_bonds(numbers: Ints, geometries: Floats) -> Iterator[tuple[Ints, Ints]]:
+    """What `find_bonds` gives for (·, N, 3) geometries, with the places of those that share it."""
+    left, reach = np.arange(len(geometries)), CHEMICAL_REACH[numbers]
+    if together := len(left) > 1 and len(numbers) <= MOST_FOR_ALL_PAIRS:
+        contacts = lower_bond_matrix(reach[None].repeat(len(left), axis=0), geometries)
+    while len(left):
+        bonds, same = find_bonds(numbers, geometries[left[0]]), left == left[0]
+        if together and np.count_nonzero(contacts[left[0]]) == bonds.shape[1]:  # none was dropped
+            same = (contacts[left] == contacts[left[0]]).all(axis=(1, 2))
+        yield bonds, left[same]
+        left = left[~same]
+
+
+def bonded_to(atom: int, pairs: Ints) -> Ints:
+    return np.asarray(pairs[::-1][pairs == atom])
+
+
+def neighbours_of_each(pairs: Ints, count: int) -> list[list[int]]:
+    around: list[list[int]] = [[] for _ in range(count)]
+    for one, other in pairs.T.tolist():
+        around[one].append(other)
+        around[other].append(one)
+    return around
+
+
+def branch(base: int, atom: int, pairs: Ints, count: int) -> Bools:
+    """Of `count` atoms, those that stay joined to one when its bond to the base is cut."""
+    parts = fragments(pairs[:, ~np.isin(pairs, (base, atom)).all(axis=0)], count)
+    return np.asarray(parts == parts[atom])
+
+
+def shared_hydrogens(numbers: Ints, pairs: Ints) -> Bools:
+    return np.asarray((numbers == 1) & (np.bincount(pairs.ravel(), minlength=len(numbers)) > 1))
+
+
+def stretches(numbers: Ints, positions: Floats, pairs: Ints, lattice: Floats | None) -> Floats:
+    """Å by which each pair is farther apart than the sum of its covalent radii."""
+    vectors = minimum_image(positions[pairs[1]] - positions[pairs[0]], lattice)
+    return np.asarray(np.linalg.norm(vectors, axis=1) - covalent_radii[numbers[pairs]].sum(axis=0))
+
+
+def fragments(pairs: Ints, count: int) -> Ints:
+    """For each of `count` atoms, the lowest that it is connected to. Pairs may be in any order."""
+    label = np.arange(count)
+    while ((first := label[pairs[0]]) != (second := label[pairs[1]])).any():
+        np.minimum.at(label, np.maximum(first, second), np.minimum(first, second))
+        label = label[label[label]]
+    return label

@@ -1,0 +1,179 @@
+"""The RDKit molecule of a SMILES or a connection table, with the hydrogens that it implies."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from rdkit import Chem, rdBase
+
+from autobatch.chem.checks.valences import IMPLIED_CHARGE
+from autobatch.core.structures import ConnectionTable, Floats, Ints
+
+LONGEST_SMILES = 20_000
+"""Characters."""
+
+_BRACKETS = re.compile(r"\[[^\][]*\]")
+_SIDES = dict.fromkeys((Chem.BondStereo.STEREOCIS, Chem.BondStereo.STEREOZ), 1)
+_SIDES |= dict.fromkeys((Chem.BondStereo.STEREOTRANS, Chem.BondStereo.STEREOE), -1)
+_AXES = (Chem.BondStereo.STEREOATROPCW, Chem.BondStereo.STEREOATROPCCW)
+_NOT_KEPT = (
+    "it states the configuration of {}, which embedding would not keep; "
+    "give a 3D structure of it, or leave that mark out"
+)
+_IN_SEVEN = Chem.MolFromSmarts("[X4]1-[r7]=[r7]-[X4]~*~*~*1")
+
+
+class BadDrawing(ValueError):
+    """The cause, and after a semicolon the remedy."""
+
+
+def parse_smiles(text: str) -> Chem.Mol:
+    """Or CXSMILES. The atoms keep their order, and implied hydrogens follow them."""
+    if (raw := _parsed(text, sanitize=False)) is None:
+        raise BadDrawing(f"{_misspelling(text)}; correct it")
+    if any(map(_is_marked_allene, raw.GetAtoms())):
+        raise BadDrawing(_NOT_KEPT.format("an allene"))
+    molecule = _completed(raw, _parsed(text, sanitize=True))
+    if any(_is_trans(raw, ring[:4]) for ring in molecule.GetSubstructMatches(_IN_SEVEN)):
+        raise BadDrawing(_NOT_KEPT.format("a trans double bond in a ring of seven"))
+    return molecule
+
+
+def is_smiles(text: str) -> bool:
+    return _parsed(text, sanitize=True) is not None
+
+
+def parse_molblock(block: str) -> Chem.Mol:
+    """Configurations come from its wedges or, if it has three dimensions, from its geometry."""
+    with rdBase.BlockLogs():
+        raw = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
+        molecule = Chem.MolFromMolBlock(block, removeHs=False)
+    if raw is None:
+        raise BadDrawing("RDKit cannot read its atoms and bonds; save it again")
+    if molecule is not None:
+        _require_charges(molecule)
+        if not molecule.GetConformer().GetPositions().any():  # only parities can say anything
+            Chem.AssignAtomChiralTagsFromMolParity(molecule)
+    return _completed(raw, molecule)
+
+
+def from_table(
+    numbers: Ints, positions: Floats, table: ConnectionTable, orders: Floats
+) -> Chem.Mol:
+    molecule, conformer = Chem.RWMol(), Chem.Conformer(len(numbers))
+    for number, charge in zip(numbers.tolist(), table.charges.tolist(), strict=True):
+        molecule.GetAtomWithIdx(molecule.AddAtom(Chem.Atom(number))).SetFormalCharge(charge)
+    for (first, second), order in zip(table.bonds.T.tolist(), orders.tolist(), strict=True):
+        molecule.AddBond(first, second, Chem.BondType.values[min(int(order), 3)])
+    conformer.SetPositions(positions.copy())
+    molecule.AddConformer(conformer)
+    molecule.UpdatePropertyCache(strict=False)
+    return parse_molblock(bare_molblock(molecule))
+
+
+def bare_molblock(molecule: Chem.Mol) -> str:
+    """Without stereo marks, so that the configurations are those of whatever coordinates it has."""
+    bare = Chem.Mol(molecule)
+    Chem.RemoveStereochemistry(bare)
+    if not bare.GetNumConformers():
+        bare.AddConformer(Chem.Conformer(bare.GetNumAtoms()))
+    with rdBase.BlockLogs():
+        block = Chem.MolToMolBlock(bare, includeStereo=False)
+    return re.sub(r"(?m)^([ \d]{6}  2)  3$", r"\1  0", block)  # a crossed bond: cis or trans
+
+
+def smiles_of(molecule: Chem.Mol) -> str:
+    """Canonical, with an extension only for its groups of relative configurations."""
+    with rdBase.BlockLogs():
+        lean, fields = Chem.RemoveHs(molecule), Chem.CXSmilesFields.CX_ENHANCEDSTEREO
+        Chem.AssignStereochemistry(lean, cleanIt=True, force=True)
+        return str(Chem.MolToCXSmiles(lean, Chem.SmilesWriteParams(), fields))
+
+
+def _parsed(text: str, sanitize: bool) -> Chem.Mol | None:
+    """RDKit by itself would read only as far as a blank, and skip what is not ASCII at the ends."""
+    if len(text) > LONGEST_SMILES or not re.fullmatch(r"[!-~]+(\s+\|.*\|)?", text):
+        return None
+    options: Any = Chem.SmilesParserParams()
+    options.sanitize, options.removeHs, options.parseName = sanitize, False, False
+    with rdBase.BlockLogs():
+        return Chem.MolFromSmiles(text.encode(errors="replace").decode(), options)
+
+
+def _completed(raw: Chem.Mol, molecule: Chem.Mol | None) -> Chem.Mol:
+    if molecule is None:
+        raise BadDrawing(_impossibility(raw))
+    if any(bond.GetStereo() in _AXES for bond in molecule.GetBonds()):
+        raise BadDrawing(_NOT_KEPT.format("a hindered bond"))
+    for atom in molecule.GetAtoms():
+        atom.SetAtomMapNum(0)  # or equal groups would count as different
+    return Chem.AddHs(molecule, addCoords=bool(molecule.GetNumConformers()))
+
+
+def _is_marked_allene(atom: Chem.Atom) -> bool:
+    doubles = [bond.GetBondType() == Chem.BondType.DOUBLE for bond in atom.GetBonds()]
+    return doubles == [True, True] and atom.GetChiralTag() != Chem.ChiralType.CHI_UNSPECIFIED
+
+
+def _is_trans(raw: Chem.Mol, chain: tuple[int, ...]) -> bool:
+    """Asked of the molecule as written, since RDKit drops such marks in rings under eight."""
+    Chem.SetBondStereoFromDirections(raw)
+    return side_of(raw.GetBondBetweenAtoms(*chain[1:3]), {chain[0], chain[3]}) < 0
+
+
+def side_of(bond: Chem.Bond | None, ligands: set[int]) -> int:
+    """1 if these two, one at each end, are cis; -1 if they are trans; 0 if that is open."""
+    if bond is None or bond.GetStereo() not in _SIDES:
+        return 0
+    return _SIDES[bond.GetStereo()] * (-1 if len(ligands - set(bond.GetStereoAtoms())) == 1 else 1)
+
+
+def _require_charges(molecule: Chem.Mol) -> None:
+    """RDKit would give a hydrogen to a phosphonium or sulfonium ion whose charge is not marked."""
+    for atom in molecule.GetAtoms():
+        bonds = atom.GetDegree()
+        is_ion = (atom.GetAtomicNum(), bonds) in IMPLIED_CHARGE and not atom.GetFormalCharge()
+        if is_ion and atom.GetNumImplicitHs() and atom.GetTotalValence() == bonds + 1:
+            raise BadDrawing(f"{_label(atom)} has {bonds} bonds and no charge; mark its charge")
+
+
+def _misspelling(text: str) -> str:
+    if not text:
+        return "it is empty"
+    if len(text) > LONGEST_SMILES:
+        return f"it is longer than the limit of {LONGEST_SMILES:,} characters"
+    smiles, _, extension = text.partition(" |")
+    outside = _BRACKETS.sub("*", smiles)
+    if strange := re.search(
+        r"(?!Cl|Br)(?<!C(?=l))(?<!B(?=r))[^-BCNOPSFIbcnops*=#$:/\\().%\d]", outside
+    ):
+        if strange[0] in "[]":
+            return "its square brackets do not match"
+        return f"{strange[0]!r} cannot stand outside square brackets"
+    if outside.count("(") != outside.count(")"):
+        return "its parentheses do not match"
+    for ring, count in Counter(re.findall(r"%\d\d|\d", outside)).items():
+        if count % 2:
+            return f"ring {ring} is never closed"
+    for atom in _BRACKETS.findall(smiles):
+        if _parsed(atom, sanitize=False) is None:
+            return f"{atom} is no atom"
+    if extension and _parsed(smiles, sanitize=False) is not None:
+        return "its extension between the bars is not valid CXSMILES"
+    return "a bond, branch or ring closure is out of place"
+
+
+def _impossibility(raw: Chem.Mol) -> str:
+    with rdBase.BlockLogs():
+        problems = Chem.DetectChemistryProblems(raw)
+    if problems and problems[0].GetType() == "AtomValenceException":
+        atom = _label(raw.GetAtomWithIdx(problems[0].GetAtomIdx()))
+        return f"{atom} has too many bonds; mark its charge, or correct the bonds"
+    return (
+        "its aromatic atoms allow no alternating double bonds; close the ring, or state the "
+        "hydrogen or charge of a ring atom, as in [nH]"
+    )
+
+
+def _label(atom: Chem.Atom) -> str:
+    return f"{atom.GetSymbol()}{atom.GetIdx() + 1}"

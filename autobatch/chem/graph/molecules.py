@@ -1,0 +1,234 @@
+"""Which molecule a geometry is, whatever the order of its atoms.
+
+Identity rests on the skeleton: the atoms, hydrogens too, joined by single bonds. So it does not
+depend on a choice between resonance forms, and radicals and metals have one like anything else.
+"""
+
+import hashlib
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from rdkit import Chem, rdBase
+
+from autobatch.chem.elements import METAL
+from autobatch.chem.graph.lewis import lewis_structure
+from autobatch.chem.graph.neighbours import Neighbours
+from autobatch.chem.stereo.canonical import canonical_code
+from autobatch.chem.stereo.sites import Sites
+from autobatch.chem.stereo.stereogenic import stereogenic_sites
+from autobatch.chem.stereo.unrecognised import unperceived_kinds
+from autobatch.core.structures import Floats, Ints
+
+REMEMBERED = 1024
+"""Molecules whose perception is kept for their next conformer."""
+MOST_ATOMS, MOST_RINGS = 500, 40
+"""Beyond these, nobody could read a SMILES."""
+
+_TURNS = {1: Chem.ChiralType.CHI_TETRAHEDRAL_CCW, -1: Chem.ChiralType.CHI_TETRAHEDRAL_CW}
+_SIDES = {1: Chem.BondStereo.STEREOCIS, -1: Chem.BondStereo.STEREOTRANS}
+_TIDYING = Chem.SANITIZE_SYMMRINGS | Chem.SANITIZE_SETAROMATICITY | Chem.SANITIZE_SETCONJUGATION
+
+type Signs = tuple[int, ...]
+
+
+class Stereoisomer(NamedTuple):
+    identity: bytes
+    smiles: str | None
+    """For people. None for what is too large or too tangled to read."""
+    achiral: bool
+    unperceived: tuple[str, ...]
+    """The kinds of stereoisomerism that it may have besides, and that `identity` is blind to."""
+
+
+class Constitution:
+    """Atoms in canonical order, their bonds and charge, and the stereoisomers that they make.
+
+    It pickles as its graph, and comes back as the remembered object if there still is one.
+    """
+
+    def __init__(self, atoms: bytes, bonds: bytes, charge: int) -> None:
+        self._graph, self.charge = (atoms, bonds), charge
+        (self.numbers, self.isotopes), self.bonds = _unpacked(atoms), _unpacked(bonds)
+        self.is_network = is_network(self.numbers, self.bonds)
+        self._isomers: dict[Signs, Stereoisomer] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _constitution, (*self._graph, self.charge)
+
+    @cached_property
+    def skeleton(self) -> Chem.Mol:
+        return skeleton(self.numbers, self.bonds, self.isotopes)
+
+    @cached_property
+    def lewis(self) -> Chem.Mol:
+        return lewis_structure(self.skeleton, self.charge)
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return Neighbours.of(len(self.numbers), self.bonds)
+
+    @cached_property
+    def rings(self) -> list[frozenset[int]]:
+        return list(map(frozenset, self.skeleton.GetRingInfo().AtomRings()))
+
+    @cached_property
+    def classes(self) -> Ints:
+        """Equal for atoms that the graph's symmetry exchanges."""
+        return np.array(Chem.CanonicalRankAtoms(self.skeleton, breakTies=False))
+
+    @cached_property
+    def rmsd_atoms(self) -> Ints:
+        """Those that tell conformers apart: all but the hydrogens on carbon.
+
+        A label among unlike hydrogens stays, since CH₂D has rotamers where CH₃ and CD₃ have none.
+        """
+        graph, hydrogen = self.neighbours, self.numbers == 1
+        carbons, atoms = graph.first, graph.second
+        unlike = graph.tally(hydrogen & (self.isotopes == 0))[carbons] > 0
+        labelled = unlike & (self.isotopes[atoms] > 0)
+        left_out = atoms[hydrogen[atoms] & (self.numbers[carbons] == 6) & ~labelled]
+        return np.delete(np.arange(len(self.numbers)), left_out)
+
+    @cached_property
+    def candidate_sites(self) -> Sites:
+        bonds = self.bonds[:, :0] if self.is_network else self.bonds
+        return Sites.of(self.numbers, bonds, self.isotopes > 0)
+
+    @cached_property
+    def sites(self) -> Sites:
+        return self.candidate_sites if self.is_network else stereogenic_sites(self)
+
+    def stereoisomer(self, known: Signs) -> Stereoisomer:
+        if known not in self._isomers:
+            signs = np.array(known, np.int64)
+            identity, mirrored = self.identity(signs), self.sites.mirrored(signs)
+            achiral = np.array_equal(mirrored, signs) or self.identity(mirrored) == identity
+            rings = self.bonds.shape[1] - len(self.numbers)
+            readable = len(self.numbers) <= MOST_ATOMS and rings < MOST_RINGS
+            smiles = self._smiles(known) if readable else None
+            unperceived = unperceived_kinds(self, signs)
+            self._isomers[known] = Stereoisomer(identity, smiles, achiral, unperceived)
+        return self._isomers[known]
+
+    def identity(self, signs: Ints) -> bytes:
+        """Equal for two sets of signs if they make the same stereoisomer."""
+        code = canonical_code(self.classes, self.bonds, self.sites, signs) if signs.any() else b""
+        return hashlib.blake2b(b"/".join([*self._graph, code]), digest_size=16).digest()
+
+    def configured_lewis(self, positions: Floats) -> Chem.RWMol:
+        """A copy of the Lewis structure, with the configurations of this geometry."""
+        return self._configured(self.lewis, tuple(self.sites.signs(positions).tolist()))
+
+    def _smiles(self, signs: Signs) -> str:
+        """With bond orders, and without hydrogens."""
+        molecule = self._configured(self.lewis, signs)
+        for bond in np.flatnonzero(METAL[self.numbers[self.bonds]].sum(axis=0) == 1).tolist():
+            molecule.GetBondWithIdx(bond).SetBondType(Chem.BondType.DATIVE)
+        with rdBase.BlockLogs():
+            molecule.UpdatePropertyCache(strict=False)
+            Chem.SanitizeMol(molecule, _TIDYING)
+            bare = Chem.RemoveHs(molecule, sanitize=False)
+            bare.UpdatePropertyCache(strict=False)
+            Chem.AssignStereochemistry(bare, cleanIt=True, force=True)
+            return str(Chem.MolToSmiles(bare))
+
+    def _configured(self, plain: Chem.Mol, signs: Signs) -> Chem.RWMol:
+        """With the configurations that SMILES has a common notation for."""
+        molecule = Chem.RWMol(plain)
+        centres, chains = self.sites.centres, self.sites.double_bonds
+        for (centre, *ligands), sign in zip(centres.tolist(), signs, strict=False):
+            if sign and not (self.numbers[centre] == 7 and centre in ligands):
+                molecule.GetAtomWithIdx(centre).SetChiralTag(_TURNS[sign])
+        for (b, c, a, _, d, _), sign in zip(chains.tolist(), signs[len(centres) :], strict=False):
+            if sign and (bond := molecule.GetBondBetweenAtoms(b, c)):
+                bond.SetBondType(Chem.BondType.DOUBLE)
+                bond.SetStereoAtoms(a, d)
+                bond.SetStereo(_SIDES[sign])
+        Chem.SetDoubleBondNeighborDirections(molecule)
+        return molecule
+
+
+class Molecule(NamedTuple):
+    constitution: Constitution
+    order: Ints
+    """The structure's own index of each atom of the constitution."""
+
+    @classmethod
+    def of(cls, numbers: Ints, bonds: Ints, charge: int, isotopes: Ints | None = None) -> Self:
+        """Bonds between metals do not count, so the shapes of a cluster are its conformers."""
+        bonds = bonds[:, ~METAL[numbers[bonds]].all(axis=0)]
+        atoms = np.array([numbers, np.zeros_like(numbers) if isotopes is None else isotopes])
+        canonical_atoms, canonical_bonds, order = _ordered(_packed(atoms), _packed(bonds))
+        return cls(_constitution(canonical_atoms, canonical_bonds, charge), order)
+
+
+def automorphisms(constitution: Constitution, most: int) -> Ints | None:
+    """Every order of the RMSD atoms that leaves the bonds as they are; None if over `most`."""
+    atoms = constitution.rmsd_atoms
+    classes = constitution.classes[atoms]
+    if len(set(classes.tolist())) == len(atoms):
+        return np.arange(len(atoms))[None]
+    if len(atoms) > MOST_ATOMS:
+        return None
+    numbers, bonds = constitution.numbers, constitution.bonds
+    orders = self_matches(numbers, bonds, constitution.classes, atoms, most + 1)
+    return orders if len(orders) <= most else None
+
+
+def self_matches(numbers: Ints, bonds: Ints, classes: Ints, atoms: Ints, most: int) -> Ints:
+    """(·, n) Up to `most` orders of some ascending atoms that keep their classes and bonds."""
+    among = atoms.searchsorted(bonds[:, np.isin(bonds, atoms).all(axis=0)])
+    graph = skeleton(numbers[atoms], among, classes[atoms] + 1)
+    orders = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=most)
+    return np.array(orders, np.int64).reshape(len(orders), len(atoms))
+
+
+def skeleton(numbers: Ints, bonds: Ints, isotopes: Ints | None = None) -> Chem.Mol:
+    """Sorted pairs leave each atom's bonds in the order of its neighbours, as the signs assume."""
+    molecule = Chem.RWMol()
+    for number in numbers.tolist():
+        molecule.AddAtom(_bare_atom(number))
+    if isotopes is not None:
+        for atom in np.flatnonzero(isotopes).tolist():
+            molecule.GetAtomWithIdx(atom).SetIsotope(int(isotopes[atom]))
+    ligand_first = np.where(METAL[numbers[bonds[0]]], bonds[::-1], bonds)
+    for first, second in ligand_first.T.tolist():
+        molecule.AddBond(first, second, Chem.BondType.SINGLE)
+    molecule.UpdatePropertyCache(strict=False)
+    (Chem.FastFindRings if is_network(numbers, bonds) else Chem.GetSymmSSSR)(molecule)
+    return molecule
+
+
+def is_network(numbers: Ints, bonds: Ints) -> bool:
+    """As in diamond or an oxide. It has no stereoisomers, and its smallest rings take minutes."""
+    return bonds.shape[1] - len(numbers) >= max(MOST_RINGS, len(numbers) // 5)
+
+
+@lru_cache
+def _bare_atom(number: int) -> Chem.Atom:
+    atom = Chem.Atom(number)
+    atom.SetNoImplicit(True)
+    return atom
+
+
+def _packed(values: Ints) -> bytes:
+    return values.astype(np.int32).tobytes()
+
+
+def _unpacked(packed: bytes) -> Ints:
+    """(2, ·) The two ends of each bond, or each atom's number and isotope."""
+    return np.frombuffer(packed, np.int32).astype(np.int64).reshape(2, -1)
+
+
+@lru_cache(maxsize=8 * REMEMBERED)
+def _ordered(packed_atoms: bytes, packed_bonds: bytes) -> tuple[bytes, bytes, Ints]:
+    atoms, bonds = _unpacked(packed_atoms), _unpacked(packed_bonds)
+    ranks = np.array(Chem.CanonicalRankAtoms(skeleton(atoms[0], bonds, atoms[1])))
+    order, bonds = ranks.argsort(), np.sort(ranks[bonds], axis=0)
+    return _packed(atoms[:, order]), _packed(bonds[:, np.lexsort(bonds[::-1])]), order
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _constitution(atoms: bytes, bonds: bytes, charge: int) -> Constitution:
+    return Constitution(atoms, bonds, charge)

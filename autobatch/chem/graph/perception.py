@@ -1,0 +1,155 @@
+"""The RDKit molecule of a geometry, and whether it can be trusted.
+
+Its bonds, orders, charges and configurations are those that the flags and the ranking go by.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from rdkit import Chem, rdBase
+
+from autobatch.chem.elements import IONIC, METAL
+from autobatch.chem.graph.bonds import bonded_pairs, bonded_to, find_bonds, reach_of, stretches
+from autobatch.chem.graph.lewis import resonance_form
+from autobatch.chem.graph.molecules import REMEMBERED, Constitution, Molecule, is_network, skeleton
+from autobatch.chem.graph.rdkit_atoms import unpaired_electrons
+from autobatch.core.structures import Floats, Ints
+
+NO_STRUCTURE = "no Lewis structure"
+"""How a doubt begins that rests on the bonds alone, whatever their lengths."""
+MOST_ATOMS = 5000
+"""For which bond orders are sought."""
+LENGTHS = {1: (-0.21, np.inf), 2: (-np.inf, -0.06), 3: (-np.inf, -0.22)}
+"""Å beyond covalent radii, by order, between carbon and C, N, O or S: a C=C is under 1.46 Å."""
+STRAIGHT = math.radians(140)
+"""The least angle at an atom with two π bonds. Cycloheptyne has 145°."""
+NEARLY_BONDED = 0.45
+"""Å beyond covalent radii. It spans the N–N bond of N₂O₄, and the longer I–O of an iodane."""
+
+_MULTIPLE = {1: "-", 2: "=", 3: "#"}
+_BY_ORDER = {n: Chem.MolFromSmarts(f"[#6]{bond}[#6,#7,#8,#16]") for n, bond in _MULTIPLE.items()}
+_LINEAR = Chem.MolFromSmarts("*~[#6,#7;D2;$(*#*),$(*(=*)=*)]~*")
+_FAR_FETCHED = Chem.MolFromSmarts("[#6+].[#6,#7,#8;-;!$(*~[#7+])]")
+"""A carbocation and an anion, which is what the search makes of a diradical."""
+
+
+class Perceived(NamedTuple):
+    molecule: Chem.Mol
+    """The atoms in their own order, hydrogens too, with the geometry as its conformer."""
+    doubt: str | None
+    """Why its orders and charges are only a guess. If None, it is sanitised as well."""
+
+
+def perceive(
+    numbers: Ints, positions: Floats, charge: int = 0, spin: int = 1, isotopes: Ints | None = None
+) -> Perceived:
+    """Of a molecule or a complex of several, without a periodic cell."""
+    bonds = find_bonds(numbers, positions)
+    if len(numbers) > MOST_ATOMS or is_network(numbers, bonds):
+        molecule = with_single_bonds(numbers, positions, bonds, isotopes)
+        return Perceived(molecule, f"it is a network, or has over {MOST_ATOMS:,} atoms")
+    constitution, order = Molecule.of(numbers, bonds, charge, isotopes)
+    lewis, ordered = constitution.lewis, positions[order]
+    molecule = constitution.configured_lewis(ordered)
+    doubt = _doubtful_valences(constitution, lewis, spin)
+    if doubt is None and (doubt := _doubtful_shape(constitution, lewis, ordered)):
+        lengths = stretches(constitution.numbers, ordered, constitution.bonds, None)
+        lewis = resonance_form(constitution.skeleton, charge, lengths)
+        _redraw(molecule, lewis)
+        doubt = _doubtful_valences(constitution, lewis, spin)
+        doubt = doubt or _doubtful_shape(constitution, lewis, ordered)
+    doubt = doubt or _sanitise(molecule) or _doubtful_contacts(numbers, positions, bonds)
+    molecule = Chem.RenumberAtoms(molecule, order.argsort().tolist())
+    return Perceived(_placed(molecule, positions), doubt)
+
+
+def with_single_bonds(
+    numbers: Ints, positions: Floats, bonds: Ints, isotopes: Ints | None
+) -> Chem.Mol:
+    """For a structure whose bond orders are not known."""
+    return _placed(skeleton(numbers, bonds, isotopes), positions)
+
+
+def _redraw(molecule: Chem.RWMol, lewis: Chem.Mol) -> None:
+    """With another resonance form's orders and charges. Its centres stay as they are."""
+    for atom, other in zip(molecule.GetAtoms(), lewis.GetAtoms(), strict=True):
+        atom.SetFormalCharge(other.GetFormalCharge())
+        atom.SetNumRadicalElectrons(other.GetNumRadicalElectrons())
+    for bond, other in zip(molecule.GetBonds(), lewis.GetBonds(), strict=True):
+        if bond.GetBondType() != other.GetBondType():
+            bond.SetBondType(other.GetBondType())
+            bond.SetStereo(Chem.BondStereo.STEREONONE)
+            bond.SetBondDir(Chem.BondDir.NONE)
+
+
+def _placed(molecule: Chem.Mol, positions: Floats) -> Chem.Mol:
+    conformer = Chem.Conformer(len(positions))
+    if len(positions):
+        conformer.SetPositions(np.array(positions))
+    molecule.AddConformer(conformer)
+    return molecule
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _doubtful_valences(constitution: Constitution, lewis: Chem.Mol, spin: int) -> str | None:
+    numbers = constitution.numbers
+    if (METAL[numbers] & ~IONIC[numbers]).any():
+        return "the oxidation state of a metal cannot be told from its bonds"
+    ions = (lewis.GetAtomWithIdx(atom) for atom in np.flatnonzero(IONIC[numbers]).tolist())
+    outer = Chem.GetPeriodicTable().GetNOuterElecs
+    if (
+        unpaired_electrons(lewis) >= spin
+        or Chem.GetFormalCharge(lewis) != constitution.charge
+        or any(ion.GetFormalCharge() != outer(ion.GetAtomicNum()) for ion in ions)
+        or lewis.HasSubstructMatch(_FAR_FETCHED)
+    ):
+        return f"{NO_STRUCTURE} has charge {constitution.charge} and multiplicity {spin}"
+    return None
+
+
+def _sanitise(molecule: Chem.Mol) -> str | None:
+    with rdBase.BlockLogs():
+        failed = Chem.SanitizeMol(molecule, catchErrors=True)
+    return "an atom has more bonds than any Lewis structure allows" if failed else None
+
+
+def _doubtful_shape(constitution: Constitution, lewis: Chem.Mol, positions: Floats) -> str | None:
+    """As when lost hydrogens or a wrong charge make a quinone of a hydroquinone."""
+    pairs, (least, most) = _expected_lengths(lewis)
+    found = stretches(constitution.numbers, positions, pairs, None)
+    if not ((least < found) & (found < most)).all():
+        return "its bond lengths contradict the best Lewis structure"
+    for before, atom, after in lewis.GetSubstructMatches(_LINEAR):
+        first, second = positions[[before, after]] - positions[atom]
+        if first @ second > math.cos(STRAIGHT) * math.hypot(*first) * math.hypot(*second):
+            return "it is bent where the best Lewis structure is straight"
+    return None
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _expected_lengths(lewis: Chem.Mol) -> tuple[Ints, Floats]:
+    """(2, B) each. Aromatic bonds are left out, since a Kekulé form says nothing of them."""
+    molecule = Chem.Mol(lewis)
+    _sanitise(molecule)
+    found = [
+        (pair, LENGTHS[order])
+        for order, pattern in _BY_ORDER.items()
+        for pair in molecule.GetSubstructMatches(pattern, maxMatches=molecule.GetNumBonds() + 1)
+    ]
+    pairs, limits = (np.reshape([each[k] for each in found], (-1, 2)).T for k in (0, 1))
+    return pairs.astype(np.int64), limits
+
+
+def _doubtful_contacts(numbers: Ints, positions: Floats, bonds: Ints) -> str | None:
+    """Two heavy atoms that just miss a bond, other than across a small ring."""
+    reach = reach_of(numbers, slack=NEARLY_BONDED, among=(numbers > 1) & ~METAL[numbers])
+    near, code = bonded_pairs(reach, positions), np.array([len(numbers), 1])
+    if near.shape[1] == np.count_nonzero(reach[bonds].sum(axis=0) > 0):
+        return None
+    for pair in near[:, ~np.isin(code @ near, code @ bonds)].T:
+        first, second = (bonded_to(atom, bonds) for atom in pair)
+        if not np.isin(first, second).any():
+            return f"atoms {pair[0] + 1} and {pair[1] + 1} may or may not be bonded"
+    return None

@@ -1,0 +1,1 @@
+"""Configurations: where a molecule has them, and which stereoisomers it stands for."""

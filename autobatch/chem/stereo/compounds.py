@@ -1,0 +1,189 @@
+"""What a conformer search is to look for: the stereoisomers that an input stands for."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from ase.data import chemical_symbols
+from rdkit import Chem
+
+from autobatch.chem.checks import inputs as checks
+from autobatch.chem.checks.electronic_state import impossible_state
+from autobatch.chem.checks.hydrogens import NO_HYDROGENS
+from autobatch.chem.checks.scope import ANY_MOLECULE
+from autobatch.chem.checks.spin_states import OPEN_SPIN, drawn_spin
+from autobatch.chem.constraints.held import carries_constraints, release
+from autobatch.chem.elements import METAL
+from autobatch.chem.graph import drawings
+from autobatch.chem.graph.bonds import find_bonds, fragments
+from autobatch.chem.graph.perception import perceive
+from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
+from autobatch.chem.isotopes import mass_numbers, set_isotopes
+from autobatch.chem.names import name_of, title_of
+from autobatch.chem.stereo.configurations import MOST_ISOMERS, TooManyIsomers, configurations
+from autobatch.core.flags import STEREO_ENUMERATED
+from autobatch.core.settings import Settings
+from autobatch.core.source import Unsuitable
+from autobatch.core.structures import MOLBLOCK, Floats, Ints, Structure
+
+MOST_ATOMS = 300
+"""With hydrogens."""
+
+_INSTEAD = "give your own conformers of it to `relax run` and `relax rank`"
+
+
+class Compound(NamedTuple):
+    molecule: Chem.Mol
+    """With its hydrogens and no conformer. A configuration that would not last, as at an amine
+    or a phosphate diester, is left open."""
+    template: Structure
+    """The same atoms in the same order, with all that a conformer needs but its positions."""
+    geometry: Floats | None
+    """The input's own, if it has three dimensions."""
+    smiles: str
+
+
+def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
+    """One of each pair of mirror images, in the same order every time."""
+    if structure.periodic:
+        raise Unsuitable("it is periodic; turn periodicity off, or relax it with `relax run`")
+    if carries_constraints(structure) and not settings.release:
+        raise Unsuitable("it has constraints, which a search cannot keep; drop them with --release")
+    release(structure := deepcopy(structure))
+    try:
+        molecule = _molecule(structure, settings)
+    except drawings.BadDrawing as error:
+        raise Unsuitable(str(error)) from None
+    _require_one_molecule(molecule)
+    _settle_state(structure, molecule, settings)
+    geometry = None if structure.smiles else molecule.GetConformer().GetPositions()
+    molecule.RemoveAllConformers()
+    try:
+        isomers, is_open = configurations(molecule) if geometry is None else ([molecule], False)
+    except TooManyIsomers as error:
+        raise Unsuitable(
+            f"its {error} unstated configurations make more than {MOST_ISOMERS} stereoisomers; "
+            "state some of them, with @ and / in a SMILES or with wedges in a drawing"
+        ) from None
+    structure.flags += (STEREO_ENUMERATED,) * is_open
+    # Where there was no choice, the marks at a cage's corners would only clutter the SMILES.
+    names = map(drawings.smiles_of, isomers if is_open else [molecule])
+    return [
+        Compound(isomer, _template(structure, isomer, smiles), geometry, smiles)
+        for isomer, smiles in zip(isomers, names, strict=True)
+    ]
+
+
+def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
+    """With its hydrogens, and a conformer unless it is drawn."""
+    block = structure.data.get(MOLBLOCK)
+    if structure.smiles:  # the table has the user's own order of atoms
+        return drawings.parse_molblock(block) if block else drawings.parse_smiles(structure.smiles)
+    if structure.rejection is None:
+        _require_small_and_organic(structure.numbers)
+    state = Settings(charge=settings.charge, spin=settings.spin)
+    next(checks.checked([structure], ANY_MOLECULE, state))
+    if structure.rejection is not None:
+        if not structure.rejection.startswith(NO_HYDROGENS):
+            raise Unsuitable(structure.rejection)
+        return _with_hydrogens(structure, block)
+    return _perceived(structure)
+
+
+def _perceived(structure: Structure) -> Chem.Mol:
+    numbers, positions = structure.numbers, structure.positions
+    _require_one_fragment(len(set(fragments(find_bonds(numbers, positions), len(numbers)))))
+    charge, spin = structure.charge or 0, structure.spin or 1
+    molecule, doubt = perceive(numbers, positions, charge, spin, mass_numbers(structure))
+    if doubt:
+        raise Unsuitable(
+            f"its bonds cannot be told from its geometry ({doubt}); check its charge and "
+            "hydrogens, or give its SMILES"
+        )
+    return molecule
+
+
+def _with_hydrogens(structure: Structure, block: object) -> Chem.Mol:
+    """Of a geometry that lacks them. They follow from its bond orders, if it states those."""
+    numbers, positions, table = structure.numbers, structure.positions, structure.table
+    if table is not None and table.orders is not None:
+        is_whole = np.array_equal(find_bonds(numbers, positions), table.bonds)
+        molecule = (
+            drawings.from_table(numbers, positions, table, table.orders) if is_whole else None
+        )
+    else:
+        molecule = drawings.parse_molblock(block) if isinstance(block, str) else None
+    if molecule is None or structure.charge not in (None, Chem.GetFormalCharge(molecule)):
+        raise Unsuitable(structure.rejection)
+    for atom, isotope in zip(molecule.GetAtoms(), mass_numbers(structure).tolist(), strict=False):
+        atom.SetIsotope(isotope or atom.GetIsotope())
+    Chem.AssignStereochemistryFrom3D(molecule)
+    return molecule
+
+
+def _require_one_molecule(molecule: Chem.Mol) -> None:
+    numbers = numbers_of(molecule)
+    if not numbers.all() or molecule.HasQuery():
+        raise Unsuitable("it has a wildcard, a query or an R group; draw one whole molecule")
+    if any(
+        group.GetProp("TYPE") in ("SRU", "COP") for group in Chem.GetMolSubstanceGroups(molecule)
+    ):
+        raise Unsuitable("it is a polymer's repeating unit; draw one whole molecule")
+    _require_one_fragment(len(Chem.GetMolFrags(molecule)))
+    _require_small_and_organic(numbers)
+
+
+def _require_one_fragment(count: int) -> None:
+    if count > 1:
+        raise Unsuitable(
+            f"it is a salt, mixture or complex of {count} separate parts; give only the molecule "
+            "or ion whose conformers you want"
+        )
+
+
+def _require_small_and_organic(numbers: Ints) -> None:
+    if len(numbers) > MOST_ATOMS:
+        raise Unsuitable(
+            f"it has {len(numbers):,} atoms, and a search takes up to {MOST_ATOMS}; "
+            f"cut out a smaller model, or {_INSTEAD}"
+        )
+    for number in numbers[np.isin(numbers, np.flatnonzero(METAL)[1:])]:
+        raise Unsuitable(
+            f"it has a metal, {chemical_symbols[number]}, whose bonds a search cannot sample; "
+            f"leave it out if it is a counter-ion, or {_INSTEAD}"
+        )
+
+
+def _settle_state(structure: Structure, molecule: Chem.Mol, settings: Settings) -> None:
+    structure.charge = Chem.GetFormalCharge(molecule)
+    if structure.spin is None:
+        structure.spin = settings.spin or drawn_spin(molecule, structure.data.get(MOLBLOCK, ""))
+    if structure.spin is None:
+        raise Unsuitable(OPEN_SPIN)
+    whole = replace(structure, numbers=numbers_of(molecule))
+    if reason := impossible_state(whole, ANY_MOLECULE):
+        raise Unsuitable(reason)
+
+
+def _template(given: Structure, molecule: Chem.Mol, smiles: str) -> Structure:
+    numbers = numbers_of(molecule)
+    template = Structure(
+        given.index,
+        numbers,
+        np.zeros((len(numbers), 3)),
+        charge=given.charge,
+        spin=given.spin,
+        # An earlier result's energy and copies are those of one conformer.
+        info={k: v for k, v in given.info.items() if not str(k).startswith("relax_")},
+        arrays=dict(given.arrays) if len(given) == len(numbers) else {},
+        flags=given.flags,
+        source=given.source,
+    )
+    if not name_of(template):
+        template.info["name"] = smiles
+    isotopes = isotopes_of(molecule)
+    set_isotopes(template, np.where(isotopes == mass_numbers(template), 0, isotopes))
+    _, table = drawings.bare_molblock(molecule).split("\n", 1)
+    template.data = given.data | {MOLBLOCK: f"{title_of(name_of(template))}\n{table}"}
+    return template
