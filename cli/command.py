@@ -13,7 +13,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Settings
-from autobatch.io.smiles.spelling import is_meant_as_smiles
+from autobatch.io.formats.smiles.spelling import is_meant_as_smiles
 
 from .views.terminal import be_quiet
 

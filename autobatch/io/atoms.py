@@ -12,8 +12,8 @@ from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import Structure
-from autobatch.io.conventions import RESULTS, arrays_as_keys, interpret, retire_results
-from autobatch.io.keys import fits_32_bits, unescape
+from autobatch.io.keys.conventions import RESULTS, arrays_as_keys, interpret, retire_results
+from autobatch.io.keys.storable import fits_32_bits, unescape
 
 STORED_ARRAYS = ("initial_magmoms", "initial_charges", "masses", "momenta", "tags")
 

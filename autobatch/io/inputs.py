@@ -13,11 +13,11 @@ from typing import Any
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import COMPANIONS, digest
 from autobatch.core.structures import Structure
-from autobatch.io import formats
-from autobatch.io.conventions import keep_rejected, retire_results
-from autobatch.io.read_ahead import AT_ONCE, read_ahead
-from autobatch.io.structure_file import Damaged
-from autobatch.io.xtb_state import state_files
+from autobatch.io.files.read_ahead import AT_ONCE, read_ahead
+from autobatch.io.formats import registry as formats
+from autobatch.io.formats.structure_file import Damaged
+from autobatch.io.formats.xtb_state import state_files
+from autobatch.io.keys.conventions import keep_rejected, retire_results
 
 HOPELESS = 100
 """Damaged frames at a file's start, after which the file itself is taken to be wrong."""

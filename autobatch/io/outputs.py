@@ -28,11 +28,11 @@ from autobatch.core.result_keys import (
 )
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
-from autobatch.io import formats
-from autobatch.io.atomic import replacing
+from autobatch.io.files.atomic import replacing
+from autobatch.io.files.read_ahead import read_ahead
+from autobatch.io.formats import registry as formats
+from autobatch.io.formats.structure_file import Damaged
 from autobatch.io.inputs import reading, regular, version_of
-from autobatch.io.read_ahead import read_ahead
-from autobatch.io.structure_file import Damaged
 
 
 def check_format(path: Path) -> formats.Format:

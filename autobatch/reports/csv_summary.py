@@ -48,10 +48,10 @@ from autobatch.core.result_keys import (
 )
 from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, Structure
-from autobatch.io.atomic import replacing
-from autobatch.io.conventions import NO_ORDERS, portable_data
-from autobatch.io.keys import plain
-from autobatch.io.values import format_value
+from autobatch.io.files.atomic import replacing
+from autobatch.io.keys.conventions import NO_ORDERS, portable_data
+from autobatch.io.keys.storable import plain
+from autobatch.io.keys.values import format_value
 
 _FIRST = (
     *("file", INDEX, "name", "formula", "charge", "spin", STATUS, "energy"),

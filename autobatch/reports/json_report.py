@@ -13,7 +13,7 @@ from typing import Any
 from autobatch.core.provenance import FORMAT
 from autobatch.core.results import Status
 from autobatch.core.settings import Settings
-from autobatch.io.atomic import replacing
+from autobatch.io.files.atomic import replacing
 from autobatch.io.outputs import Totals
 
 _PACKAGES = (

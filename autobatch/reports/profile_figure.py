@@ -13,7 +13,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from autobatch.io.atomic import replacing
+from autobatch.io.files.atomic import replacing
 from autobatch.reports.plot_file import creator
 from autobatch.reports.profile_drawing import marked_png
 from autobatch.reports.profiles import Profile

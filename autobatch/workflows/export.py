@@ -13,12 +13,12 @@ from autobatch.core.events import Done, Event, Notice, Stage, Waiting
 from autobatch.core.result_keys import RANK, SCAN
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
-from autobatch.io.atomic import check_destination, identities, make_folder, replacing, writing
 from autobatch.io.export import USUAL_KEYWORDS, ExportFormat
 from autobatch.io.export.file_names import FileNames
 from autobatch.io.export.job import ExportedJob
 from autobatch.io.export.template import InputTemplate
-from autobatch.io.lock import locked
+from autobatch.io.files.atomic import check_destination, identities, make_folder, replacing, writing
+from autobatch.io.files.lock import locked
 from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.workflows.cautions import cautions
 from autobatch.workflows.inputs import find_results

@@ -12,12 +12,12 @@ from autobatch.core.errors import InputError, some
 from autobatch.core.events import Notice, Stage
 from autobatch.core.provenance import COMPANIONS, Provenance, digest
 from autobatch.core.result_keys import JOB, RANK, STATUS
-from autobatch.io import formats
-from autobatch.io.atomic import real_path
+from autobatch.io.files.atomic import real_path
+from autobatch.io.formats import registry as formats
+from autobatch.io.formats.smiles.spelling import is_meant_as_smiles
+from autobatch.io.formats.smiles.typed import TypedSmiles
 from autobatch.io.inputs import Input
 from autobatch.io.outputs import first_keys, holds_nothing, is_output, read_totals
-from autobatch.io.smiles.spelling import is_meant_as_smiles
-from autobatch.io.smiles.typed import TypedSmiles
 
 _PLAINLY_STRUCTURES = re.compile(r"(?i).*\.(cif|vasp|gen|gro|xsf)|POSCAR|CONTCAR")
 """In a folder, ASE's guess by suffix would take README.md for a CASTEP run."""

@@ -17,11 +17,11 @@ from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.source import Source
 from autobatch.core.structures import Ints, Structure
-from autobatch.io.atomic import create_beside, real_path, writing
-from autobatch.io.draft import Draft
+from autobatch.io.files.atomic import create_beside, real_path, writing
+from autobatch.io.files.draft import Draft
+from autobatch.io.files.lock import has_lock_file, locked
 from autobatch.io.journal import Journal, journal_path, remove_journal
 from autobatch.io.journal.studies import concluded
-from autobatch.io.lock import has_lock_file, locked
 from autobatch.io.outputs import Totals, write_output
 from autobatch.workflows.resume import adopt_journal, complete_output
 from autobatch.workflows.shards import Shard, expected_cost

@@ -12,9 +12,9 @@ from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.ensemble.groups import ConformerGroup
 from autobatch.ensemble.ranking import Ranking
-from autobatch.io.atomic import check_destination, writing
+from autobatch.io.files.atomic import check_destination, writing
+from autobatch.io.files.lock import claimed
 from autobatch.io.inputs import read_metadata
-from autobatch.io.lock import claimed
 from autobatch.io.outputs import check_format, read_results, write_output
 from autobatch.reports.csv_summary import is_summary, write_summary
 from autobatch.reports.energy_diagrams import EnergyLevel

@@ -13,12 +13,18 @@ from autobatch.core.events import Stage
 from autobatch.core.settings import Settings
 from autobatch.core.source import Method, Source
 from autobatch.engine.cluster.spec import WorkerSpec
-from autobatch.io import formats
-from autobatch.io.atomic import Identities, check_destination, identities, make_folder, real_path
+from autobatch.io.files.atomic import (
+    Identities,
+    check_destination,
+    identities,
+    make_folder,
+    real_path,
+)
+from autobatch.io.formats import registry as formats
+from autobatch.io.formats.smiles.typed import TypedSmiles
 from autobatch.io.inputs import Input
 from autobatch.io.journal import journal_path
 from autobatch.io.outputs import check_format
-from autobatch.io.smiles.typed import TypedSmiles
 from autobatch.reports.csv_summary import is_summary
 from autobatch.reports.json_report import is_report
 from autobatch.reports.plot_file import check_plot_format, is_plot

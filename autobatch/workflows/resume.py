@@ -16,7 +16,7 @@ from autobatch.core.events import Notice, Stage
 from autobatch.core.provenance import MODULE_CHANGED, Provenance
 from autobatch.core.result_keys import JOB, STATUS
 from autobatch.core.structures import Structure
-from autobatch.io.atomic import Identities, check_destination, writing
+from autobatch.io.files.atomic import Identities, check_destination, writing
 from autobatch.io.journal import DamagedJournal, Journal, NewerJournal, journal_path, remove_journal
 from autobatch.io.journal.salvage import Salvage
 from autobatch.io.outputs import Totals, first_keys, holds_nothing, read_totals

@@ -19,8 +19,8 @@ from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.source import Method, Study, Unsuitable
 from autobatch.core.structures import Structure
 from autobatch.device.meter import Meter
-from autobatch.io.conventions import drop_results
 from autobatch.io.journal.studies import MOST_PARENTS, MOST_STUDIES, Slot
+from autobatch.io.keys.conventions import drop_results
 from autobatch.workflows.output import StudyOutput
 from autobatch.workflows.process_pool import SLOW, ProcessPool
 

@@ -32,11 +32,11 @@ from autobatch.core.structures import Floats, Structure
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.engine.eta import Eta
 from autobatch.engine.protocol import Engine, start_engine
-from autobatch.io.atomic import allow_many_open_files, identities
-from autobatch.io.formats import uncompressed
+from autobatch.io.files.atomic import allow_many_open_files, identities
+from autobatch.io.formats.registry import uncompressed
+from autobatch.io.formats.xyz.trajectory import write_trajectory
 from autobatch.io.journal import Journal, journal_path
 from autobatch.io.outputs import read_results
-from autobatch.io.xyz.trajectory import write_trajectory
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.reports import json_report

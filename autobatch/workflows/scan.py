@@ -12,7 +12,7 @@ from autobatch.core.source import Study
 from autobatch.core.structures import Structure
 from autobatch.core.validators import frozen_in
 from autobatch.ensemble.scan.options import ScanOptions
-from autobatch.io.atomic import writing
+from autobatch.io.files.atomic import writing
 from autobatch.io.outputs import holds_nothing, read_results
 from autobatch.reports.plot_file import MOST_PROFILES, is_plot
 from autobatch.reports.profiles import Profiles

@@ -10,10 +10,10 @@ from pathlib import Path
 from autobatch.core.errors import OutputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Status
-from autobatch.io.formats import of_output
+from autobatch.io.files.lock import claimed, is_locked
+from autobatch.io.formats.registry import of_output
 from autobatch.io.journal import Journal, journal_path
 from autobatch.io.journal.studies import concluded
-from autobatch.io.lock import claimed, is_locked
 from autobatch.io.outputs import check_format, read_totals, write_output
 
 

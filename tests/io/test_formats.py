@@ -25,7 +25,7 @@ from samples import ROOT, conformers, copper, structures
 
 from autobatch.core.errors import InputError, RelaxError
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.io import text
+from autobatch.io.files import text
 from autobatch.io.inputs import Input
 from autobatch.io.outputs import read_results, read_totals, write_output
 

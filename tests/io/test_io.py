@@ -18,9 +18,9 @@ from samples import conformers, copper, rattled, structures
 
 from autobatch.core.errors import InputError
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.io import ase_db
+from autobatch.io.formats import ase_db
+from autobatch.io.formats.xyz.comment import format_comment, parse_comment
 from autobatch.io.inputs import Input
-from autobatch.io.xyz.comment import format_comment, parse_comment
 
 
 @pytest.mark.parametrize("suffix", ["xyz", "db"])

@@ -20,10 +20,10 @@ from round_trips import through_journal
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Frame, Outcome, Record, Status
 from autobatch.core.structures import water
-from autobatch.io.conventions import retire_results
+from autobatch.io.formats.xyz.trajectory import write_trajectory
 from autobatch.io.inputs import Input
+from autobatch.io.keys.conventions import retire_results
 from autobatch.io.outputs import read_results, write_output
-from autobatch.io.xyz.trajectory import write_trajectory
 
 JOB = Provenance({"input": "0", "model": "toy"}, count=2)
 SUFFIXES = ["xyz", "sdf", "db", "json", "traj", "aselmdb", "pdb"]

@@ -16,10 +16,10 @@ from samples import conformers
 
 from autobatch.core.errors import InputError
 from autobatch.core.pickling import QuickPickler
-from autobatch.io import read_ahead
+from autobatch.io.files import read_ahead
+from autobatch.io.files.read_ahead import FIRST
 from autobatch.io.inputs import Input
 from autobatch.io.outputs import read_results
-from autobatch.io.read_ahead import FIRST
 
 
 @pytest.fixture(autouse=True)

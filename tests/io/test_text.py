@@ -15,7 +15,7 @@ from rdkit import Chem
 from autobatch.core.errors import InputError, OutputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.io import text
+from autobatch.io.files import text
 from autobatch.io.inputs import Input
 from autobatch.io.outputs import write_output
 

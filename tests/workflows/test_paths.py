@@ -10,7 +10,7 @@ import pytest
 from samples import conformers
 
 import autobatch
-from autobatch.io.atomic import replacing
+from autobatch.io.files.atomic import replacing
 
 TOY = "--calculator samples:Springs --scales-with n_atoms --single-point"
 WRITERS = {

@@ -10,7 +10,7 @@ from autobatch.core.results import Record
 from autobatch.io.export import ExportFormat
 from autobatch.io.export.template import InputTemplate
 from autobatch.io.export.variables import ExportedInternal, TemplateVariables
-from autobatch.io.programs import orca_keywords, route
+from autobatch.io.formats.programs import orca_keywords, route
 
 _ORCA, _GAUSSIAN = ExportFormat.ORCA, ExportFormat.GAUSSIAN
 _SHARED_NAMES = (

@@ -12,8 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from autobatch.core.errors import InputError, one_line
 from autobatch.io.export import SUFFIXES, ExportFormat
 from autobatch.io.export.variables import TemplateVariables
+from autobatch.io.files.text import open_text
 from autobatch.io.inputs import reading, regular
-from autobatch.io.text import open_text
 
 LARGEST = 10**7
 """Bytes, which leaves room for a basis set."""

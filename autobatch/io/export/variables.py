@@ -15,7 +15,7 @@ from autobatch.core.result_keys import MODEL
 from autobatch.core.results import Record
 from autobatch.core.stated_job import StatedJob, solvent_in
 from autobatch.core.structures import FixedInternal, Structure
-from autobatch.io.conventions import portable_data
+from autobatch.io.keys.conventions import portable_data
 
 
 class ExportedAtom(NamedTuple):

@@ -17,7 +17,7 @@ from autobatch.core.errors import OutputError
 from autobatch.core.provenance import FORMAT, Provenance, require_known_format
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Ints
-from autobatch.io.atomic import writing
+from autobatch.io.files.atomic import writing
 from autobatch.io.journal.plausibility import plausible_record
 from autobatch.io.journal.rows import (
     SqlRow,

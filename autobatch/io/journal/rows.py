@@ -11,7 +11,7 @@ from autobatch.core.keys import add_keys
 from autobatch.core.provenance import FORMAT, Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
-from autobatch.io.keys import plain
+from autobatch.io.keys.storable import plain
 
 type SqlRow = tuple[Any, ...]
 """Text is kept as bytes, since damaged text need not decode."""

@@ -11,7 +11,7 @@ import numpy as np
 from autobatch.core.provenance import FORMAT
 from autobatch.core.results import Record
 from autobatch.core.structures import Structure
-from autobatch.io.atomic import replacing, writing
+from autobatch.io.files.atomic import replacing, writing
 from autobatch.io.journal import PAGE_SIZE, Journal, rollback_path
 from autobatch.io.journal.pages import scan_rows
 from autobatch.io.journal.plausibility import matches_input, plausible_record

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from autobatch.core.errors import RelaxError, one_line
 from autobatch.core.events import Done, Event, Stage, Waiting
 from autobatch.core.settings import Settings
-from autobatch.io.atomic import check_destination
+from autobatch.io.files.atomic import check_destination
 from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import calculator_source
 from autobatch.reports import json_report

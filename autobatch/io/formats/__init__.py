@@ -1,0 +1,1 @@
+"""A reader, and for some a writer, for each file format."""

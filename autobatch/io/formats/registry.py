@@ -1,0 +1,141 @@
+"""The table of file formats: inputs are known by their content, outputs by their suffix."""
+
+import pkgutil
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from autobatch.io.files.text import as_laid_out, read_start
+from autobatch.io.formats.smiles.spelling import lists_smiles
+from autobatch.io.formats.structure_file import StructureFile
+from autobatch.io.formats.xyz.frames import is_count
+
+_ATOM_LINE = re.compile(r"\s*\S+(\s+[-+\u2212]?\.?\d\S*){3}")
+_ASE_JSON = re.compile(r'\s*\{\s*"(\d+"\s*:\s*\{|ids"|nextid")')
+_PDB = re.compile(r"(?m)^(?:(?:ATOM  |HETATM).{24}(?:[ \d-]{4}\.\d{3}){3}|REMARK 990 KEY )")
+_PDB_START = re.compile(r"\s*(?:[A-Z]{4}|END)")
+_MOL2 = re.compile(r"(?i)(?:\s*#.*\n)*+\s*@<TRIPOS>")
+_CJSON = re.compile(r'(?is)\s*\{.*"chemical ?json"\s*:')
+_COORD = re.compile(r"(?ims)\s*\$.*?(?<=\$)coord\b[^\n=]*\n\s*[-+.\d]")
+_ORCA = re.compile(
+    r"(?im)(?:\s*#.*\n)*+\s*(?=[!%*])(?s:.*?)"
+    r"^[ \t]*(?:\*\s*(?:xyz|int|gzmt|pdb)[a-z]*\s+[-+\u2212]?\d+\s+\d|%\s*coords\b)"
+)
+_GAUSSIAN = re.compile(
+    r"(?:\s*[%!].*\n)*+\s*#(?!!).*\n(?:[ \t]*\S.*\n)*+\s*\n(?:[ \t]*\S.*\n)++\s*\n"
+    r"[ \t]*[-+]?\d+[ \t,]+\d[-+\d \t,]*\n[ \t]*\w"
+)
+_GAUSSIAN_LOG = re.compile(r"Entering (?:Gaussian System|Link 1)|(?:Input|Standard) orientation:")
+_ORCA_LOG = re.compile(r"\* O   R   C   A \*")
+
+
+@dataclass(frozen=True)
+class Format:
+    file_class: str
+    """Its `StructureFile`. Imported on demand, as RDKit and `ase.io` each take most of a second."""
+    suffixes: tuple[str, ...] = ()
+    """Of an output. The first is the usual one."""
+    input_suffixes: tuple[str, ...] = ()
+    """Those that name the format of an input whose content does not."""
+    magic: bytes | None = None
+    """The first bytes of a binary format."""
+    looks_like: Callable[[str], object] | None = None
+    """Judges the start of a text format."""
+    compressible: bool = False
+    """Whether an output may have `.gz` after its suffix."""
+    is_log: bool = False
+    """A folder does not stand for its logs, which have a structure for every step."""
+
+    @property
+    def holds_smiles(self) -> bool:
+        return self in (SMILES, SMILES_TABLE)
+
+    def at(self, path: Path, compressed: bool = False) -> StructureFile:
+        file_class: type[StructureFile] = pkgutil.resolve_name(f"autobatch.io.{self.file_class}")
+        return file_class(path, compressed=compressed)
+
+
+def _is_sdf(start: str) -> bool:
+    _, _, comment, counts, *_ = [*start.split("\n", 4), "", "", ""]
+    return counts.rstrip().upper().endswith(("V2000", "V3000")) and not _ATOM_LINE.match(comment)
+
+
+def _is_xyz(start: str) -> bool:
+    count, comment, atom, *_ = [*start.lstrip().split("\n", 3), "", ""]
+    has_atoms = "Properties=" in comment or _ATOM_LINE.match(atom) is not None
+    return is_count(count) and has_atoms and not _is_sdf(start)
+
+
+def _is_pdb(start: str) -> bool:
+    return bool(_PDB_START.match(start) and _PDB.search(start))
+
+
+_XYZ, _SDF = (".xyz", ".extxyz"), (".sdf", ".sd", ".mol", ".mdl")
+FORMATS = (
+    XYZ := Format("xyz:XyzFile", _XYZ, _XYZ, looks_like=_is_xyz, compressible=True),
+    SDF := Format("sdf:SdfFile", (".sdf",), _SDF, looks_like=_is_sdf, compressible=True),
+    Format("ase_db:SqliteFile", (".db",), (".db",), magic=b"SQLite format 3\0"),
+    Format("ase_db:JsonFile", (".json",), looks_like=_ASE_JSON.match),
+    Format("ase_db:LmdbFile", (".aselmdb",), (".aselmdb",)),
+    Format("ase_io:TrajFile", (".traj",), (".traj",), magic=b"- of UlmASE-Trajectory  "),
+    Format("programs.logs:OrcaLog", looks_like=_ORCA_LOG.search, is_log=True),
+    Format("programs.logs:GaussianLog", looks_like=_GAUSSIAN_LOG.search, is_log=True),
+    Format("mol2:Mol2File", (), (".mol2",), looks_like=_MOL2.match),
+    PDB := Format(
+        "pdb:PdbFile", (".pdb",), (".pdb", ".ent", ".pdbqt"), looks_like=_is_pdb, compressible=True
+    ),
+    Format("programs.orca:OrcaInput", looks_like=_ORCA.match),
+    Format("programs.gaussian:GaussianInput", (), (".gjf", ".com", ".gjc"), None, _GAUSSIAN.match),
+    Format("programs.turbomole:CoordFile", (), (".coord", ".tmol"), looks_like=_COORD.match),
+    Format("programs.cjson:CjsonFile", (), (".cjson",), looks_like=_CJSON.match),
+    SMILES := Format(
+        "smiles.rows:SmilesFile", (), (".smi", ".smiles", ".ism", ".can", ".cxsmiles")
+    ),
+    SMILES_TABLE := Format("smiles.rows:SmilesFile", (), (".csv", ".tsv")),
+)
+OTHER = Format("ase_io:AseFile")
+"""Whatever else ASE reads."""
+
+WRITTEN = {suffix: format for format in FORMATS for suffix in format.suffixes}
+WRITTEN |= {f"{suffix}.gz": format for suffix, format in WRITTEN.items() if format.compressible}
+_NAMED = {suffix: format for format in FORMATS for suffix in format.input_suffixes}
+
+
+def by_content(path: Path) -> Format | None:
+    """One of `FORMATS`, if the file begins like it."""
+    with path.open("rb") as file:
+        head = file.read(32)
+    if binary := next((f for f in FORMATS if f.magic and head.startswith(f.magic)), None):
+        return binary
+    start = as_laid_out(read_start(path))
+    return next((f for f in FORMATS if f.looks_like and f.looks_like(start)), None)
+
+
+def by_name(path: Path) -> Format | None:
+    return _NAMED.get(uncompressed(path).suffix.lower())
+
+
+def of_output(path: Path) -> Format | None:
+    packed = path.suffix * (uncompressed(path) != path)
+    return WRITTEN.get((uncompressed(path).suffix + packed).lower())
+
+
+def recognise(path: Path) -> Format:
+    """The name decides only where the content does not, so that damage gets the right message."""
+    if known := by_content(path) or by_name(path):
+        return known
+    if _begins_with_a_count(path):
+        return XYZ
+    is_text = uncompressed(path).suffix.lower() == ".txt"
+    return SMILES if is_text and lists_smiles(read_start(path)) else OTHER
+
+
+def _begins_with_a_count(path: Path) -> bool:
+    """A POSCAR or a .gro file may have a number for its title, and has another on line 2."""
+    first, second, *_ = [*as_laid_out(read_start(path)).lstrip().split("\n"), ""]
+    return is_count(first) and not re.fullmatch(r"\s*\d+\.?\d*\s*", second)
+
+
+def uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path

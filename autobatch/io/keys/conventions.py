@@ -1,0 +1,245 @@
+"""What every reader does with its keys: find charge, spin and fixed atoms, retire results."""
+
+from collections.abc import Iterable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from autobatch.chem.checks.hydrogens import NO_HYDROGENS
+from autobatch.chem.checks.stated_bonds import ANOTHER_MOLECULE, FELL_APART, NOT_AS_STATED
+from autobatch.chem.checks.valences import UNSTATED_CHARGE
+from autobatch.chem.constraints.ase_constraints import fixes_cartesians
+from autobatch.chem.names import ranked_title
+from autobatch.core.errors import one_line
+from autobatch.core.keys import add_keys
+from autobatch.core.result_keys import (
+    COPIES,
+    GROUP,
+    JOB,
+    LOWER_BOUND,
+    MINIMUM,
+    MODEL,
+    PARENT,
+    PREVIOUS_ENERGY,
+    PREVIOUS_MODEL,
+    RANK,
+    REASON,
+    RELATIVE_ENERGY,
+    RESULT_KEYS,
+    SCAN,
+    SCAN_VALUE,
+    STATUS,
+)
+from autobatch.core.results import Status
+from autobatch.core.stated_job import StatedJob, solvent_in
+from autobatch.core.structures import MASSES, MOLBLOCK, EarlierMinimum, Structure
+from autobatch.io.files.text import spaced
+
+_CHARGES = "charge total_charge total_charge_e tot_charge net_charge formal_charge molecular_charge"
+_SPINS = "spin mult multiplicity spin_multiplicity molecular_multiplicity uhf"
+SPELLINGS = dict.fromkeys([*_CHARGES.split(), "chrg", "chg"], "charge")
+SPELLINGS |= dict.fromkeys(_SPINS.split(), "spin")
+MULTIPLETS = {"singlet": 1, "doublet": 2, "triplet": 3, "quartet": 4, "quintet": 5, "sextet": 6}
+_TAGS = ("real charge", "total charge", "net charge", "formal charge", "pubchem_total_charge")
+_QUANTITIES = SPELLINGS | dict.fromkeys(_TAGS, "charge") | {"spin multiplicity": "spin"}
+_DASHES = str.maketrans("\u2013\u2212", "--")
+RESULTS = frozenset(
+    ("energy", "free_energy", "energies", "forces", "force", "stress", "stresses", "virial")
+) | {"dipole", "charges", "magmom", "magmoms", "polarization", "dielectric_tensor"}
+"""Names under which a reader of our output would take old values for new ones."""
+CONSTRAINTS = "ase_constraints"
+"""The key for the constraints that a text format has no place for, and that ASE would drop."""
+DRAWING, TAG_CONFLICT = "it is a 2D drawing", "its tag says"
+"""How the reasons begin that only an SDF's bonds can reveal. Stored outputs rely on the words."""
+DISORDERED = "it has partly occupied sites; choose one ordered arrangement of them"
+NO_ORDERS = "bond_orders"
+"""An SDF tag of ours: its bonds only show contacts, and say nothing of charge or hydrogens."""
+
+
+def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
+    """Complete a structure that was just read. `stated` adds keys found outside its `info`."""
+    _read_state(structure, [*structure.info.items(), *structure.data.items(), *stated])
+    if RANK in structure.info and MOLBLOCK in structure.data:
+        _drop_ranked_title(structure)
+    if CONSTRAINTS in structure.info:
+        _restore_constraints(structure)
+    if structure.constraints:
+        _read_constraints(structure)
+    if MASSES in structure.arrays and not (np.isfinite(m := structure.masses) & (m > 0)).all():
+        structure.rejection = "one of its masses is not a positive number; correct or remove them"
+    return structure
+
+
+def retire_results(structure: Structure) -> Structure:
+    """Drop our own earlier results but for what a next level keeps, and rename anyone else's."""
+    ours = JOB in structure.info
+    keys = structure.data | structure.info if ours else {}
+    kept = _for_next_level(keys)
+    if PREVIOUS_ENERGY in kept and isinstance(minimum := keys.get(MINIMUM), str):
+        structure.earlier_minimum = EarlierMinimum(kept[PREVIOUS_ENERGY], minimum != "free")
+    for values in (structure.info, structure.arrays, structure.data):
+        for name in [name for name in values if name in RESULTS or name in RESULT_KEYS]:
+            stale = values.pop(name)
+            if name in RESULTS and not (ours and name in ("energy", "forces", "stress")):
+                retired = f"input_{name}"
+                older = {retired: values[retired]} if retired in values else {}
+                values[retired] = stale
+                add_keys(values, older)
+    structure.info |= kept
+    return structure
+
+
+def _for_next_level(keys: dict[str, Any]) -> dict[str, Any]:
+    kept = {COPIES: keys[COPIES]} if COPIES in keys else {}
+    kept |= StatedJob(solvent=solvent_in(keys.get(MODEL))).as_keys()
+    if isinstance(energy := keys.get("energy"), Real) and MODEL in keys:
+        kept |= {PREVIOUS_ENERGY: float(energy), PREVIOUS_MODEL: keys[MODEL]}
+    # A point that a scan could not reach does not have its value.
+    if RELATIVE_ENERGY in keys or any(s.is_success and s == keys.get(STATUS) for s in Status):
+        point = {name: keys.get(name) for name in (SCAN, SCAN_VALUE, PARENT)}
+        kept |= point if all(value is not None for value in point.values()) else {}
+        if SCAN in kept and LOWER_BOUND in keys:
+            kept[LOWER_BOUND] = keys[LOWER_BOUND]
+    return kept
+
+
+def drop_results(structure: Structure) -> None:
+    """What was kept for a next level is not true of the geometries that a study makes of it."""
+    for name in RESULT_KEYS.intersection(structure.info):
+        del structure.info[name]
+
+
+def keep_rejected(structure: Structure, judged: bool) -> Structure:
+    """A drawing that was written to a format without bonds must not pass on its second reading.
+    `judged` says that it comes from an SDF, whose reader has had its own look at the bonds."""
+    reason = structure.info.get(REASON)
+    if isinstance(reason, str) and not len(structure):
+        structure.rejection = reason  # a search had no geometry to write
+    if isinstance(reason, str) and reason.startswith((FELL_APART, ANOTHER_MOLECULE)):
+        structure.rejection = reason  # what is left of it would converge at once
+    if judged and NO_ORDERS not in structure.info:
+        return structure
+    lasting = (DRAWING, NO_HYDROGENS, TAG_CONFLICT, UNSTATED_CHARGE, NOT_AS_STATED)
+    if isinstance(reason, str) and reason.startswith(lasting):
+        structure.rejection = reason
+    return structure
+
+
+def portable_data(structure: Structure) -> dict[str, Any]:
+    """The `data` that a format without bonds takes along, as keys."""
+    data: dict[str, Any] = {}
+    others = {name: value for name, value in structure.data.items() if name != MOLBLOCK}
+    add_keys(data, others, lambda name, _: name == CONSTRAINTS)
+    return data
+
+
+def arrays_as_keys(structure: Structure, arrays: dict[str, Any]) -> dict[str, Any]:
+    """For the per-atom arrays that a format has no place for."""
+    keys: dict[str, Any] = {}
+    add_keys(keys, arrays, partial(_would_be_interpreted, structure))
+    return keys
+
+
+def _would_be_interpreted(structure: Structure, name: str, value: Any) -> bool:
+    """Whether a per-atom array, once it is written as a key, would be read as an instruction."""
+    is_state = name.lower() in _QUANTITIES and not _is_per_atom(structure, value)
+    return is_state or name in (CONSTRAINTS, MOLBLOCK, "freeze")
+
+
+def _is_per_atom(structure: Structure, value: Any) -> bool:
+    return isinstance(value, np.ndarray | list) and len(structure) == _size(value) > 1
+
+
+def _size(value: Any) -> int:
+    return np.array(value, object).size  # a list may be ragged
+
+
+def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
+    found: dict[str, dict[int, str]] = {"charge": {}, "spin": {}}
+    for key, value in keys:
+        if quantity := _QUANTITIES.get(str(key).lower()):
+            if _is_per_atom(structure, value):
+                continue
+            named = quantity == "spin" and isinstance(value, str) and MULTIPLETS.get(value.lower())
+            number = named or _whole(value)
+            if number is None:
+                structure.rejection = (
+                    f"{key}={value} is not a whole number; correct it in the input"
+                )
+                return
+            number += str(key).lower() == "uhf"  # xtb counts the unpaired electrons
+            found[quantity][number] = f"{key}={value}"
+    for values in found.values():
+        if len(values) > 1:
+            both = " and ".join(values.values())
+            structure.rejection = f"{both} contradict each other; keep one in the input"
+            return
+    structure.charge, structure.spin = (next(iter(values), None) for values in found.values())
+    if structure.arrays and not structure.periodic:
+        _read_ase_state(structure)
+
+
+def _read_ase_state(structure: Structure) -> None:
+    """ASE's own convention, which its calculators follow: the sums of two per-atom arrays."""
+    charge, unpaired = (
+        whole_sum(structure.arrays.get(name)) for name in ("initial_charges", "initial_magmoms")
+    )
+    if structure.charge is None and charge:
+        structure.charge = charge
+    if structure.spin is None and unpaired:
+        structure.spin = abs(unpaired) + 1
+
+
+def whole_sum(values: Any) -> int | None:
+    """Partial charges are often printed to two decimals, and their sum is off accordingly."""
+    if values is None or values.ndim != 1 or values.dtype.kind not in "if":
+        return None
+    total = float(values.sum())
+    return round(total) if abs(total) < 1e6 and abs(total - round(total)) < 0.15 else None
+
+
+def _whole(value: Any) -> int | None:
+    if type(value) is int and abs(value) < 1e6:
+        return value
+    if isinstance(value, np.ndarray | list) and _size(value) == 1:
+        value = np.ravel(value)[0]
+    if isinstance(value, bool) or not isinstance(value, Real | str):
+        return None
+    try:
+        number = float(spaced(value).translate(_DASHES) if isinstance(value, str) else value)
+    except (ValueError, OverflowError):
+        return None
+    return round(number) if abs(number) < 1e6 and abs(number - round(number)) < 1e-6 else None
+
+
+def _drop_ranked_title(structure: Structure) -> None:
+    """The title that a ranking gave an SDF record is no key of the user's, and would go stale."""
+    info = structure.info
+    place = ranked_title("", info.get(GROUP), info[RANK])
+    title = str(structure.data[MOLBLOCK]).partition("\n")[0].strip()
+    for key in ("name", "title") if title.endswith(place) else ():
+        if isinstance(info.get(key), str) and info[key] == title:
+            del info[key]
+
+
+def _restore_constraints(structure: Structure) -> None:
+    from ase.constraints import dict2constraint
+
+    try:
+        structure.constraints += [dict2constraint(c) for c in structure.info[CONSTRAINTS]]
+    except Exception as error:
+        structure.rejection = f"{CONSTRAINTS} cannot be read ({one_line(error)}); correct the key"
+    else:
+        del structure.info[CONSTRAINTS]
+
+
+def _read_constraints(structure: Structure) -> None:
+    structure.fixed = np.zeros((len(structure), 3), dtype=bool)
+    for constraint in filter(fixes_cartesians, structure.constraints):
+        kind = type(constraint).__name__
+        if ((constraint.index >= len(structure)) | (constraint.index < -len(structure))).any():
+            structure.rejection = f"{kind} names an atom that does not exist; correct it"
+        else:
+            structure.fixed[constraint.index] |= np.asarray(getattr(constraint, "mask", True), bool)

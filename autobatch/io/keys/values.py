@@ -1,0 +1,117 @@
+"""A key's value as text, in extended XYZ's notation, which the tags of an SDF borrow."""
+
+import json
+import re
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from autobatch.io.files.text import spaced
+
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
+# Without a point or a signed exponent, 1e10 is more often an identifier than a number.
+_DECIMAL = re.compile(r"[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]\d+|nan|inf)")
+_TRUTH = {"T": True, "F": False, "True": True, "False": False, "true": True, "false": False}
+_TRUTH |= {"TRUE": True, "FALSE": False}
+
+
+def unquoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if "\\" in text else text[1:-1]
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def parse_value(written: str) -> Any:
+    if (value := _scalar(written)) is not None:
+        return value
+    text = unquoted(written)
+    if text.startswith("_JSON "):
+        return _from_json(text)
+    listed = written[0] in "[{" and any(mark in text for mark in " ,")
+    parted = unquoted(spaced(written)).replace(",", " ")
+    words = (re.sub(r"[][{}]", " ", parted) if listed else parted).split()
+    values = [_scalar(word) for word in words] if words and _scalar(words[0]) is not None else []
+    if not values or None in values or (len(values) == 1 and "," in text):
+        return text
+    if len({isinstance(value, bool) for value in values}) > 1:
+        return text
+    if len(values) == 1:
+        return values[0]
+    rows = text.count("[") - 1 if written.startswith("[[") else 0
+    return np.reshape(values, (rows, -1) if rows and len(values) % rows == 0 else -1)
+
+
+def number_or_text(text: str) -> Any:
+    """A number only where it is written back in the very same way."""
+    if "\n" in text or text.startswith(("'", '"', "_JSON ")) or not text.strip():
+        return text
+    value = parse_value(text)
+    return value if isinstance(value, int | float) and format_value("", value) == text else text
+
+
+def _scalar(word: str) -> Any:
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    return float(word) if _DECIMAL.fullmatch(word) else _TRUTH.get(word)
+
+
+def _from_json(text: str) -> Any:
+    try:
+        value = json.loads(text.removeprefix("_JSON "))
+    except (ValueError, RecursionError):
+        return text
+    return as_array(value)
+
+
+def as_array(value: Any) -> Any:
+    """A list of numbers as an array; anything else as it is."""
+    if not isinstance(value, list):
+        return value
+    try:
+        array = np.array(value)
+    except ValueError:  # ragged
+        return value
+    return array if array.dtype.kind in "bif" else value
+
+
+def format_value(key: str, value: Any) -> str:
+    if isinstance(value, str):
+        # The reader takes a typographic minus for a plain one.
+        as_written = "\u2212" not in value and (key == "comment" or not _looks_typed(value))
+        if as_written and value.strip() and value.isprintable() and not value.startswith("_JSON"):
+            return value
+    elif key == "comment" or (isinstance(value, int) and abs(value) >= 10**18):
+        return as_json(value)  # or it would be read as text
+    elif type(value) is float:
+        return repr(value)
+    elif isinstance(value, bool | np.bool_):
+        return "T" if value else "F"
+    elif isinstance(value, Real):
+        return str(value) if isinstance(value, int | np.integer) else repr(float(value))
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "bif":
+        is_vector = value.ndim == 1 and len(value) > 1
+        if is_vector:
+            return " ".join(format_value(key, item) for item in value.tolist())
+    return as_json(value)
+
+
+def as_json(value: Any) -> str:
+    return "_JSON " + json.dumps(value, default=_encodable)
+
+
+def _looks_typed(text: str) -> bool:
+    """Whether ASE would take this text for numbers or truth values."""
+    try:
+        for word in text.replace(",", " ").split():
+            if word not in _TRUTH:
+                float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return value.todict() if hasattr(value, "todict") else repr(value)
