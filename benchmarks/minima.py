@@ -16,7 +16,7 @@ from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import NOISE
 from autobatch.core.structures import Floats
 from autobatch.optimize import Optimizer
-from autobatch.optimize.normal_modes import wavenumbers
+from autobatch.optimize.curvature.normal_modes import wavenumbers
 from benchmarks.evaluations import relax, relax_on, starts_of
 from benchmarks.peer_optimisers import CountedXtb
 

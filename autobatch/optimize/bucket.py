@@ -16,13 +16,13 @@ from autobatch.core.rows import Rows, padded, upload
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
-from autobatch.optimize.giving_up import StopRules
-from autobatch.optimize.handover import Handover
-from autobatch.optimize.iterate import Iterate, LowestPoint
-from autobatch.optimize.lattice import Lattice
+from autobatch.optimize.coordinates.lattice import Lattice
+from autobatch.optimize.curvature.suspicion import Suspicion
 from autobatch.optimize.layout import Layout
 from autobatch.optimize.options import Dimensions, OptimizerOptions
-from autobatch.optimize.suspicion import Suspicion
+from autobatch.optimize.steps.giving_up import StopRules
+from autobatch.optimize.steps.iterate import Iterate, LowestPoint
+from autobatch.optimize.steps.precision_switch import Handover
 
 INTERNAL_STEPS, CARTESIAN_STEPS = 250, 1000
 """The usual step limits. Periodic structures have the second in any coordinates.

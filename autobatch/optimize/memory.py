@@ -7,10 +7,10 @@ import numpy as np
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Ints, Structure
 from autobatch.optimize import layout
-from autobatch.optimize.lbfgs import MEMORY
 from autobatch.optimize.optimizer import Optimizer
 from autobatch.optimize.options import Dimensions
 from autobatch.optimize.phases import phases_for
+from autobatch.optimize.steps.lbfgs import MEMORY
 
 PER_COORDINATE = 4 * MEMORY + 40
 """The history is two arrays, and both exist twice while a bucket is selected or joined."""

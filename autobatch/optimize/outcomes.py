@@ -7,8 +7,8 @@ from autobatch.core.result_keys import MINIMUM
 from autobatch.core.results import Frame, Outcome, Status
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.bucket import HostState
-from autobatch.optimize.iterate import Condition, LowestPoint, Point
-from autobatch.optimize.lattice import scale_for
+from autobatch.optimize.coordinates.lattice import scale_for
+from autobatch.optimize.steps.iterate import Condition, LowestPoint, Point
 
 FAULTS = {
     Condition.NOT_FINITE: "The potential gave no finite energy and forces",

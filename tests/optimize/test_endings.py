@@ -27,9 +27,10 @@ from surfaces import (
 from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import Status
 from autobatch.core.settings import Settings
-from autobatch.optimize import Optimizer, davidson, rigid
+from autobatch.optimize import Optimizer
 from autobatch.optimize.constraints import equations
 from autobatch.optimize.coordinates import wilson
+from autobatch.optimize.curvature import davidson, rigid
 
 
 def stiffer(surface, times):

@@ -86,7 +86,7 @@ def test_a_minimum_is_returned_untouched_for_a_fraction_of_a_hessian():
 
 
 def test_pushes_are_bounded(monkeypatch):
-    monkeypatch.setattr("autobatch.optimize.davidson.PUSH_LENGTH", 1e-5)
+    monkeypatch.setattr("autobatch.optimize.curvature.davidson.PUSH_LENGTH", 1e-5)
     atoms = linear_water()
     plain, stuck = (relax(atoms, xtb(atoms), ensure_minimum=on) for on in (False, True))
     assert (stuck.status, stuck.flags) == (Status.UNCONVERGED, ("saddle",))

@@ -18,7 +18,7 @@ from autobatch.core.results import Status
 from autobatch.core.settings import Settings
 from autobatch.io.journal import Journal
 from autobatch.optimize import Optimizer, bytes_needed
-from autobatch.optimize.davidson import NOISE
+from autobatch.optimize.curvature.davidson import NOISE
 
 EVERYTHING = {"relax_cell": True, "ensure_minimum": True}
 

@@ -31,8 +31,8 @@ from autobatch.core.result_keys import LOWEST_FREQUENCY, MINIMUM
 from autobatch.core.results import OUT_OF_EVALUATIONS, Status
 from autobatch.core.structures import StopRule
 from autobatch.optimize import Optimizer
-from autobatch.optimize.davidson import lowest_eigenvector
-from autobatch.optimize.suspicion import is_symmetric_crystal, symmetric_molecules
+from autobatch.optimize.curvature.davidson import lowest_eigenvector
+from autobatch.optimize.curvature.suspicion import is_symmetric_crystal, symmetric_molecules
 
 FAULTS = Path(__file__).parents[1] / "fixtures/faults"
 XTB = ("--model", "gfn2-xtb")

@@ -13,8 +13,8 @@ from torch.linalg import solve_triangular
 from autobatch.chem.constraints.internal_coordinates import is_straight, minimum_images
 from autobatch.core.rows import Rows, padded
 from autobatch.core.structures import Bools, Floats, Structure
+from autobatch.optimize.coordinates.primitives import Bends, Distances, Links, Torsions
 from autobatch.optimize.coordinates.wilson import cholesky
-from autobatch.optimize.primitives import Bends, Distances, Links, Torsions
 
 REGULARISATION = 1e-10
 """Relative to the largest. A combination of constraints that is this weak repeats the others."""

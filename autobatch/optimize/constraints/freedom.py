@@ -13,7 +13,7 @@ from autobatch.optimize.constraints.equations import (
     IdentityProjector,
     Projector,
 )
-from autobatch.optimize.lattice import Lattice
+from autobatch.optimize.coordinates.lattice import Lattice
 
 RESTORING_ITERATIONS = 3
 LONGEST_CORRECTION = 0.3

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from autobatch.core.rows import Rows, upload
+from autobatch.optimize.coordinates.primitives import Links
 from autobatch.optimize.coordinates.tables import HARMONICS, Counts
-from autobatch.optimize.primitives import Links
 
 
 class Pattern(NamedTuple):

@@ -14,6 +14,7 @@ from autobatch.core.rows import upload, where_rows
 from autobatch.optimize.constraints.equations import IdentityProjector, Projector
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.chains import Chains, taken
+from autobatch.optimize.coordinates.primitives import Bends, Distances, Links, Torsions
 from autobatch.optimize.coordinates.system import (
     BackTransformation,
     CoordinateSystem,
@@ -22,8 +23,7 @@ from autobatch.optimize.coordinates.system import (
 )
 from autobatch.optimize.coordinates.tables import Tables
 from autobatch.optimize.coordinates.wilson import Factor, Wilson
-from autobatch.optimize.lbfgs import LARGEST_RADIUS
-from autobatch.optimize.primitives import Bends, Distances, Links, Torsions
+from autobatch.optimize.steps.lbfgs import LARGEST_RADIUS
 
 CORRECTIONS = 3
 """How often a straight step is corrected towards the curved one."""

@@ -7,9 +7,9 @@ from torch.linalg import vecdot
 
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.internals import InternalLinearisation, Internals, Measurement
+from autobatch.optimize.coordinates.primitives import Bends, Distances
 from autobatch.optimize.coordinates.wilson import StrainedWilson, Wilson
-from autobatch.optimize.lbfgs import History
-from autobatch.optimize.primitives import Bends, Distances
+from autobatch.optimize.steps.lbfgs import History
 
 RELISTING_MOVE = 1.0
 """After a move of this length, in the trust radius's measure, the neighbours are listed again."""

@@ -12,7 +12,7 @@ from torch.linalg import vecdot
 from autobatch.core.rows import Rows
 from autobatch.optimize.constraints.equations import IdentityProjector
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
-from autobatch.optimize.lbfgs import History
+from autobatch.optimize.steps.lbfgs import History
 
 TYPICAL_CURVATURE = 70.0
 """eV/Å², for a Cartesian step with no history."""

@@ -8,7 +8,7 @@ from torch.linalg import solve_triangular
 from torch.nn.functional import pad
 
 from autobatch.optimize.coordinates.chains import Chains, at_atoms, taken
-from autobatch.optimize.primitives import dot
+from autobatch.optimize.coordinates.primitives import dot
 
 IMMOVABLE = 1e40
 """eV/Å². What gives way to a force by so little is lost in rounding."""

@@ -9,9 +9,9 @@ from autobatch.core.flags import CURVATURE_UNKNOWN
 from autobatch.core.rows import padded, upload
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.bucket import HostState
+from autobatch.optimize.curvature.rigid import rigid_motions
 from autobatch.optimize.layout import LARGEST_MODEL
 from autobatch.optimize.phases.phase import Phase
-from autobatch.optimize.rigid import rigid_motions
 
 MOST_PUSHES = 5
 """A structure that is on a saddle again after so many stays there."""

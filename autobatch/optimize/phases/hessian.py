@@ -17,13 +17,13 @@ from autobatch.core.rows import Rows, padded, upload
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
-from autobatch.optimize.davidson import pushed_along
-from autobatch.optimize.finite_differences import FiniteDifferences
-from autobatch.optimize.iterate import Iterate
-from autobatch.optimize.normal_modes import NormalModes
+from autobatch.optimize.curvature.davidson import pushed_along
+from autobatch.optimize.curvature.finite_differences import FiniteDifferences
+from autobatch.optimize.curvature.normal_modes import NormalModes
 from autobatch.optimize.phases.curvature import Curvature, masses_and_rigid_motions
 from autobatch.optimize.phases.orientation import feels_torque
 from autobatch.optimize.phases.phase import Routing
+from autobatch.optimize.steps.iterate import Iterate
 
 NOTABLE_DOUBT, MOST_DOUBT = 0.1 * KCAL, 0.5 * KCAL
 """Of a free energy. Past the first it is flagged, and past the second no success."""

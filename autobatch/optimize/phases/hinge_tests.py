@@ -19,8 +19,8 @@ from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.coordinates.wilson import Factor, cholesky
-from autobatch.optimize.davidson import white_noise
-from autobatch.optimize.finite_differences import inverse_model_hessian
+from autobatch.optimize.curvature.davidson import white_noise
+from autobatch.optimize.curvature.finite_differences import inverse_model_hessian
 from autobatch.optimize.phases.curvature import can_vibrate
 from autobatch.optimize.phases.phase import Phase, Routing
 

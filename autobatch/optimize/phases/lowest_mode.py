@@ -14,7 +14,7 @@ from autobatch.core.rows import upload, where_rows
 from autobatch.core.structures import Bools, Ints
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
-from autobatch.optimize.davidson import (
+from autobatch.optimize.curvature.davidson import (
     MOST_DISPLACEMENTS,
     Davidson,
     ModeReadback,

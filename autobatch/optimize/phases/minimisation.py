@@ -11,15 +11,15 @@ from autobatch.chem.constraints.internal_coordinates import MET
 from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, upload
 from autobatch.core.structures import Bools, Floats
-from autobatch.optimize.adaptive import Adaptive
 from autobatch.optimize.bucket import Bucket
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem
-from autobatch.optimize.iterate import Condition, LastTrial, Point
 from autobatch.optimize.outcomes import FAULTS, frame, outcome
 from autobatch.optimize.phases.phase import Phase, Routing
-from autobatch.optimize.quasi_newton import QuasiNewton
-from autobatch.optimize.tightening import needs_tightening, tightened, without_torque
+from autobatch.optimize.steps.adaptive import Adaptive
+from autobatch.optimize.steps.iterate import Condition, LastTrial, Point
+from autobatch.optimize.steps.quasi_newton import QuasiNewton
+from autobatch.optimize.steps.tightening import needs_tightening, tightened, without_torque
 
 MOST_FAILED_STEPS, MOST_REBUILDS = 3, 25
 """A structure that needs more falls back to Cartesians."""

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from autobatch.core.rows import upload, where_rows
 from autobatch.core.structures import Bools, Floats
-from autobatch.optimize.handover import Handover
-from autobatch.optimize.iterate import Condition, LastTrial
 from autobatch.optimize.phases.minimisation import Minimisation, StepReadback
 from autobatch.optimize.phases.phase import Routing
+from autobatch.optimize.steps.iterate import Condition, LastTrial
+from autobatch.optimize.steps.precision_switch import Handover
 
 
 @dataclass

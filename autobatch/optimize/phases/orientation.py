@@ -18,7 +18,7 @@ from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.phases.phase import Phase, Routing
-from autobatch.optimize.tightening import PATIENCE, RESERVE
+from autobatch.optimize.steps.tightening import PATIENCE, RESERVE
 
 LEAST_TORQUE = 2e-4
 """eV/rad. Rounding leaves less."""

@@ -1,8 +1,8 @@
 """One evaluation, which moves nothing."""
 
 from autobatch.core.results import Outcome, Status
-from autobatch.optimize.iterate import Point
 from autobatch.optimize.phases.minimisation import Minimisation
+from autobatch.optimize.steps.iterate import Point
 
 
 class SinglePoint(Minimisation):

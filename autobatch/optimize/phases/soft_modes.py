@@ -16,7 +16,7 @@ from autobatch.core.rows import Rows, padded, upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
-from autobatch.optimize.normal_modes import NormalModes, wavenumbers
+from autobatch.optimize.curvature.normal_modes import NormalModes, wavenumbers
 from autobatch.optimize.phases.curvature import Curvature
 from autobatch.optimize.phases.hessian import note_or_push
 from autobatch.optimize.phases.orientation import feels_torque

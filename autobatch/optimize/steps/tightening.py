@@ -13,8 +13,8 @@ import torch
 from autobatch.core.rows import upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.bucket import HostState
-from autobatch.optimize.iterate import Condition, Iterate, Point
-from autobatch.optimize.rigid import rigid_part
+from autobatch.optimize.curvature.rigid import rigid_part
+from autobatch.optimize.steps.iterate import Condition, Iterate, Point
 
 TIGHT_FMAX, TIGHT_STEP = 1e-3, 0.005
 """eV/Å, and Å for any atom."""

@@ -11,7 +11,7 @@ from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Outcome, Status
 from autobatch.core.rows import Rows
 from autobatch.core.structures import Bools, Floats, Ints, KnownMinima, StopRule
-from autobatch.optimize.iterate import Condition, LowestPoint
+from autobatch.optimize.steps.iterate import Condition, LowestPoint
 
 if TYPE_CHECKING:
     from autobatch.optimize.bucket import HostState

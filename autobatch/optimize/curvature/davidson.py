@@ -22,10 +22,10 @@ from torch.nn.functional import normalize
 from autobatch.core.results import NOISE
 from autobatch.core.rows import Rows, finite_rows, upload, where_rows
 from autobatch.core.structures import Floats
+from autobatch.optimize.coordinates.lattice import symmetric
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
 from autobatch.optimize.coordinates.wilson import cholesky
-from autobatch.optimize.iterate import Iterate
-from autobatch.optimize.lattice import symmetric
+from autobatch.optimize.steps.iterate import Iterate
 
 WAVENUMBERS = units._hbar * 1e10 / (units._e * units._amu) ** 0.5 / units.invcm
 """cm⁻¹ for a curvature of 1 eV/Å² per atomic mass unit."""

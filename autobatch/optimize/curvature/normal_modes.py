@@ -11,7 +11,7 @@ from autobatch.chem.units import KCAL
 from autobatch.core.results import NOISE
 from autobatch.core.settings import ROOM_TEMPERATURE
 from autobatch.core.structures import Floats
-from autobatch.optimize.davidson import WAVENUMBERS
+from autobatch.optimize.curvature.davidson import WAVENUMBERS
 
 KT = units.kB * ROOM_TEMPERATURE
 FREE = 0.02

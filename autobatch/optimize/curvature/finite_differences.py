@@ -22,8 +22,8 @@ from autobatch.core.structures import Ints
 from autobatch.optimize.constraints.equations import Projector
 from autobatch.optimize.coordinates.internals import InternalLinearisation
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
-from autobatch.optimize.davidson import white_noise
-from autobatch.optimize.iterate import Iterate
+from autobatch.optimize.curvature.davidson import white_noise
+from autobatch.optimize.steps.iterate import Iterate
 
 SPARE = 6
 """Displacements beyond the number of modes, which is doubled at the most."""

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from autobatch.optimize.coordinates.internals import InternalLinearisation, Internals
 from autobatch.optimize.coordinates.system import Linearisation, Slope
-from autobatch.optimize.iterate import Iterate
-from autobatch.optimize.quasi_newton import QuasiNewton, Secant
+from autobatch.optimize.steps.iterate import Iterate
+from autobatch.optimize.steps.quasi_newton import QuasiNewton, Secant
 
 DAMPING, MOST_DAMPED_FORCE = 0.2, 3.0
 """1/Å and eV/Å. Each atom is held by a spring in proportion to the largest force, up to the second.

@@ -11,8 +11,9 @@ from autobatch.core.rows import Rows, finite_rows, where_rows
 from autobatch.optimize.constraints.equations import Projector
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation, Slope
-from autobatch.optimize.iterate import Iterate, LastTrial
-from autobatch.optimize.lbfgs import (
+from autobatch.optimize.curvature.rigid import rigid_part
+from autobatch.optimize.steps.iterate import Iterate, LastTrial
+from autobatch.optimize.steps.lbfgs import (
     CLEAR_RISE,
     FIRST_RADIUS,
     MEMORY,
@@ -21,7 +22,6 @@ from autobatch.optimize.lbfgs import (
     next_radius,
     powell_damped,
 )
-from autobatch.optimize.rigid import rigid_part
 
 BACKTRACK = 0.25
 """The share of a bad step that is tried in its place."""

@@ -1,0 +1,1 @@
+"""The quasi-Newton step, and what decides its precision and its end."""
