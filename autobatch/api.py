@@ -17,15 +17,15 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import start_engine
-from autobatch.ensemble.search.options import SearchOptions
 from autobatch.io.atoms import from_atoms, to_atoms
 from autobatch.io.files.atomic import make_folder
 from autobatch.io.formats.xyz.trajectory import write_trajectory
 from autobatch.io.outputs import read_results
 from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import locate
-from autobatch.workflows.resume import check_trajectories
-from autobatch.workflows.stated_job import with_job_checked
+from autobatch.studies.search.options import SearchOptions
+from autobatch.workflows.job.resume import check_trajectories
+from autobatch.workflows.job.stated_job import with_job_checked
 
 
 def relax(
@@ -52,8 +52,8 @@ def search(
     that command writes: `relax_parent` says which molecule a conformer is of, and `relax_group`
     which stereoisomer. A molecule that cannot be searched has one entry, with its `relax_reason`.
     """
-    from autobatch.workflows.request import Pair, Request
-    from autobatch.workflows.run import Job
+    from autobatch.workflows.job.request import Pair, Request
+    from autobatch.workflows.job.run import Job
     from autobatch.workflows.search import Search
 
     def taken(*names: str) -> dict[str, Any]:

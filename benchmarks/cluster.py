@@ -22,8 +22,8 @@ from autobatch.core.results import Outcome, Status
 from autobatch.core.settings import Settings
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.engine.cluster.worker import Reply
-from autobatch.workflows.request import Request
-from autobatch.workflows.run import Job
+from autobatch.workflows.job.request import Request
+from autobatch.workflows.job.run import Job
 
 DRUGS = Path(__file__).with_name("drugs12.xyz")
 CARD = 1_000_000

@@ -28,7 +28,7 @@ from autobatch.engine import local
 from autobatch.optimize import Optimizer
 from autobatch.optimize.phases.minimisation import Minimisation
 from autobatch.potentials.loading import Loaded
-from autobatch.workflows import output
+from autobatch.workflows.job import output
 from benchmarks.conformers import machine
 from benchmarks.scale import BUDGET, frame, reference_job
 

@@ -15,9 +15,9 @@ from ase import Atoms
 
 from autobatch.chem.units import KCAL
 from autobatch.core.settings import Settings
-from autobatch.ensemble.scan.options import ScanOptions
-from autobatch.workflows.request import Request
-from autobatch.workflows.run import Job
+from autobatch.studies.scan.options import ScanOptions
+from autobatch.workflows.job.request import Request
+from autobatch.workflows.job.run import Job
 from autobatch.workflows.scan import Scan
 from benchmarks.evaluations import PEERS
 from benchmarks.molecules import embedded

@@ -56,9 +56,9 @@ class JobOptions:
     ) -> dict[str, Any]:
         """Show the job's progress, and return its report."""
         from autobatch.engine.cluster.spec import WorkerSpec
-        from autobatch.workflows.request import Request
-        from autobatch.workflows.run import Job
-        from autobatch.workflows.shards import Shard
+        from autobatch.workflows.job.request import Request
+        from autobatch.workflows.job.run import Job
+        from autobatch.workflows.job.shards import Shard
 
         request = Request(
             inputs=inputs,

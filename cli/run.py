@@ -41,8 +41,8 @@ def plan(
     overwrite: Overwrite = False,
 ) -> None:
     """Read, check, scale and probe, and estimate the time. Relaxes nothing."""
-    from autobatch.workflows.request import Request
-    from autobatch.workflows.run import Job
+    from autobatch.workflows.job.request import Request
+    from autobatch.workflows.job.run import Job
 
     request = Request(
         inputs=inputs, settings=settings, select=select, report=report, overwrite=overwrite

@@ -56,7 +56,7 @@ def scan(
     ] = None,
 ) -> None:
     """Find the lowest energy profile along a coordinate. The same command resumes."""
-    from autobatch.ensemble.scan.options import ScanOptions
+    from autobatch.studies.scan.options import ScanOptions
     from autobatch.workflows.scan import Scan, profiles_in, write_plot
 
     method = Scan(settings, ScanOptions.of(along, step, first, last))

@@ -7,7 +7,7 @@ import typer
 
 from autobatch.core.settings import NOT_FOR_SEARCHES, ROOM_TEMPERATURE, Settings
 from autobatch.ensemble.criteria import RankBy
-from autobatch.ensemble.search.options import WINDOW, Effort, SearchOptions
+from autobatch.studies.search.options import WINDOW, Effort, SearchOptions
 
 from .command import command
 from .job import JobOptions, with_job_options

@@ -1,1 +1,1 @@
-"""Duplicates, ranking, thermochemistry, searches and scans. Imports no torch."""
+"""Duplicates, ranking and thermochemistry. Imports no torch."""

@@ -22,7 +22,7 @@ from autobatch.core.result_keys import (
 )
 from autobatch.core.results import Record
 from autobatch.core.validators import frozen_in
-from autobatch.ensemble.scan.options import KINDS
+from autobatch.studies.scan.options import KINDS
 
 MOST_TICKS = 6
 

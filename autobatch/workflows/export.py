@@ -21,7 +21,7 @@ from autobatch.io.files.atomic import check_destination, identities, make_folder
 from autobatch.io.files.lock import locked
 from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.workflows.cautions import cautions
-from autobatch.workflows.inputs import find_results
+from autobatch.workflows.job.inputs import find_results
 from autobatch.workflows.rank import NEWS_EVERY, ranking_beside, read, remove_duplicates
 
 

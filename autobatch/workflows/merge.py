@@ -24,8 +24,8 @@ from autobatch.io.outputs import (
     read_totals,
     write_output,
 )
-from autobatch.workflows.resume import complete_output
-from autobatch.workflows.shards import Shard
+from autobatch.workflows.job.resume import complete_output
+from autobatch.workflows.job.shards import Shard
 
 
 def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:

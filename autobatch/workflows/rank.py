@@ -19,7 +19,7 @@ from autobatch.io.outputs import check_format, read_results, write_output
 from autobatch.reports.csv_summary import is_summary, write_summary
 from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.workflows.cautions import cautions, omissions
-from autobatch.workflows.inputs import find_results
+from autobatch.workflows.job.inputs import find_results
 
 NEWS_EVERY = 2000
 """Structures between reports of progress."""

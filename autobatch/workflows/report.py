@@ -15,7 +15,7 @@ from autobatch.reports.molecule_cards import MoleculeCards
 from autobatch.reports.profiles import Profiles
 from autobatch.reports.statistics import ResultStatistics
 from autobatch.workflows.cautions import cautions
-from autobatch.workflows.inputs import find_results
+from autobatch.workflows.job.inputs import find_results
 from autobatch.workflows.rank import ranking_beside, read, remove_duplicates
 
 

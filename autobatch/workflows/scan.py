@@ -11,11 +11,11 @@ from autobatch.core.settings import NOT_FOR_SCANS, Settings, flag
 from autobatch.core.source import Study
 from autobatch.core.structures import Structure
 from autobatch.core.validators import frozen_in
-from autobatch.ensemble.scan.options import ScanOptions
 from autobatch.io.files.atomic import writing
 from autobatch.io.outputs import holds_nothing, read_results
 from autobatch.reports.plot_file import MOST_PROFILES, is_plot
 from autobatch.reports.profiles import Profiles
+from autobatch.studies.scan.options import ScanOptions
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Scan:
         return f"{stem}.scan{mark}{suffix}"
 
     def studies(self, structure: Structure) -> list[Study]:
-        from autobatch.ensemble.scan.planning import scans_of
+        from autobatch.studies.scan.planning import scans_of
 
         return scans_of(structure, self.options, self.settings)
 

@@ -13,9 +13,9 @@ from autobatch.core.settings import NOT_FOR_SEARCHES, ROOM_TEMPERATURE, Settings
 from autobatch.core.source import Study
 from autobatch.core.structures import Structure
 from autobatch.ensemble.criteria import RankBy, RankingCriteria
-from autobatch.ensemble.search.options import WIDEST_WINDOW, WINDOW, SearchOptions
 from autobatch.io.outputs import holds_nothing, read_results
 from autobatch.reports.energy_diagrams import EnergyLevel
+from autobatch.studies.search.options import WIDEST_WINDOW, WINDOW, SearchOptions
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Search:
 
     def studies(self, structure: Structure) -> list[Study]:
         from autobatch.chem.stereo.compounds import stereoisomers
-        from autobatch.ensemble.search.study import ConformerSearch
+        from autobatch.studies.search.study import ConformerSearch
 
         return [
             ConformerSearch(compound, self.options, self.criteria, self.settings)

@@ -15,7 +15,7 @@ from rdkit import Chem
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers, rdMolTransforms
 
 import autobatch
-from autobatch.ensemble.search.options import WINDOW
+from autobatch.studies.search.options import WINDOW
 from benchmarks.search.logged import FOLDER, XTB, search
 from benchmarks.search.matching import Minimum, distinct
 

@@ -18,10 +18,10 @@ from autobatch.core.settings import Settings
 from autobatch.core.source import Study
 from autobatch.core.structures import Structure
 from autobatch.ensemble.criteria import RankingCriteria
-from autobatch.ensemble.search.options import WINDOW, SearchOptions
-from autobatch.ensemble.search.study import ConformerSearch
-from autobatch.workflows.request import Request
-from autobatch.workflows.run import Job
+from autobatch.studies.search.options import WINDOW, SearchOptions
+from autobatch.studies.search.study import ConformerSearch
+from autobatch.workflows.job.request import Request
+from autobatch.workflows.job.run import Job
 from autobatch.workflows.search import Search
 
 FOLDER = Path("build/search")

@@ -13,7 +13,7 @@ from ase import Atoms
 
 import autobatch
 from autobatch.core.results import Record
-from autobatch.ensemble.search.landscape import START, Origin
+from autobatch.studies.search.landscape import START, Origin
 from benchmarks.search import crest
 from benchmarks.search.logged import FOLDER, XTB, LoggedSearch, search
 from benchmarks.search.matching import Minimum, distinct, share_found

@@ -41,7 +41,7 @@ def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
 
 def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteria") -> None:
     from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
-    from autobatch.ensemble.search.options import percent_found
+    from autobatch.studies.search.options import percent_found
 
     if not (groups := list(islice(searched, MOST_GROUPS))):
         return

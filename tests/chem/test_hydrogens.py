@@ -16,9 +16,9 @@ from samples import ROOT, structures
 from autobatch.chem.checks import inputs as checks
 from autobatch.core.settings import Settings
 from autobatch.core.source import Unsuitable
-from autobatch.ensemble.scan.options import ScanOptions
-from autobatch.ensemble.scan.planning import scans_of
 from autobatch.potentials.models import choose_model
+from autobatch.studies.scan.options import ScanOptions
+from autobatch.studies.scan.planning import scans_of
 
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
 

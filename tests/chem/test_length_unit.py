@@ -11,9 +11,9 @@ from round_trips import checked as checked_structure
 from samples import ROOT
 
 from autobatch.core.settings import Settings
-from autobatch.ensemble.scan.options import ScanOptions
-from autobatch.ensemble.scan.planning import scans_of
 from autobatch.io.atoms import from_atoms
+from autobatch.studies.scan.options import ScanOptions
+from autobatch.studies.scan.planning import scans_of
 
 IN_BOHR = ROOT / "tests" / "fixtures" / "faults" / "aspirin_in_bohr.xyz"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from faulty import counted_springs
 from folders import TOY, assert_as_if_alone, write_folder
 
-from autobatch.workflows import run
+from autobatch.workflows.job import run
 
 
 def test_a_killed_job_resumes(relax, forked_environment, monkeypatch):

@@ -16,8 +16,8 @@ from samples import SMALL_ORB, assert_same_results, conformers
 from autobatch.core.events import Notice, Progress
 from autobatch.core.settings import Settings
 from autobatch.engine.warm.address import VARIABLE, Address
-from autobatch.workflows.request import Request
-from autobatch.workflows.run import Job
+from autobatch.workflows.job.request import Request
+from autobatch.workflows.job.run import Job
 
 RELAX = Path(sys.executable).with_name("relax")
 XTB = {"model": "gfn2-xtb", "scales_with": "n_atoms"}

@@ -12,7 +12,7 @@ from shaking import Shaking, run_method
 from autobatch.engine import local
 from autobatch.io.formats.xyz import XyzFile
 from autobatch.optimize import Optimizer
-from autobatch.workflows import output
+from autobatch.workflows.job import output
 
 _in_turn = []
 

@@ -27,8 +27,8 @@ from autobatch.engine.warm import service as services
 from autobatch.engine.warm.address import VARIABLE, Address, accept
 from autobatch.engine.warm.service import Service
 from autobatch.potentials.loading import Loaded
-from autobatch.workflows.request import Request
-from autobatch.workflows.run import Job
+from autobatch.workflows.job.request import Request
+from autobatch.workflows.job.run import Job
 
 TOY = {"weights": "w", "d3": False, "scales_with": "n_atoms", "fmax": 0.1}
 FLAGS = ("--weights", "w", "--no-d3", "--scales-with", "n_atoms", "--fmax", 0.1)

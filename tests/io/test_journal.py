@@ -19,7 +19,7 @@ from autobatch.io.inputs import Input
 from autobatch.io.journal import PAGE_SIZE, Journal
 from autobatch.io.journal.pages import scan_rows
 from autobatch.workflows import status
-from autobatch.workflows.output import Output
+from autobatch.workflows.job.output import Output
 
 OUTPUT, JOURNAL = Path("out.xyz"), Path("out.xyz.journal")
 RELEASED = ROOT / "tests" / "fixtures" / "format-1"

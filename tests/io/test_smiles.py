@@ -8,7 +8,7 @@ from round_trips import WATER, read_as
 
 from autobatch.core.errors import InputError
 from autobatch.core.events import drained
-from autobatch.workflows.inputs import find_inputs
+from autobatch.workflows.job.inputs import find_inputs
 
 ALANINE, DIOXANE = "C[C@H](N)C(=O)O", "C1COCCO1"
 TWO = [(ALANINE, "L alanine"), (DIOXANE, "1,4-dioxane")]

@@ -9,7 +9,7 @@ import importlib
 gc.disable()
 for name in (
     *("quick_kernels", "samples", "ase.io", "distributed", "rich.progress", "typer"),
-    *("autobatch.engine.local", "autobatch.workflows.run"),
+    *("autobatch.engine.local", "autobatch.workflows.job.run"),
 ):
     importlib.import_module(name)
 gc.freeze()

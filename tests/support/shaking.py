@@ -6,8 +6,8 @@ from pathlib import Path
 
 from autobatch.core.settings import Settings
 from autobatch.core.source import Unsuitable
-from autobatch.workflows.request import Request
-from autobatch.workflows.run import Job
+from autobatch.workflows.job.request import Request
+from autobatch.workflows.job.run import Job
 
 ROUNDS, WIDTH = 3, 2
 

@@ -68,7 +68,7 @@ def test_another_setting_is_still_another_job(job):
 
 def test_overwriting_checks_it_again_once_and_survives_an_interruption(job, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("autobatch.workflows.output.write_output", refuse)
+        patch.setattr("autobatch.workflows.job.output.write_output", refuse)
         assert job("small", "done", "--overwrite").returncode == 2
     assert "up to date" in job("small", "done").stderr
     assert "Resuming: 5 finished" in job("small", "done", "--overwrite").stderr
@@ -138,7 +138,7 @@ def test_what_is_rejected_today_is_kept_only_by_the_option(job, name, option, st
 def test_a_search_keeps_only_the_molecules_that_are_read_as_they_were(job, monkeypatch):
     """Oxygen was a singlet, and the row `#12a` was dropped, which moved ammonia into its place."""
     with monkeypatch.context() as patch:
-        patch.setattr("autobatch.workflows.output.write_output", refuse)
+        patch.setattr("autobatch.workflows.job.output.write_output", refuse)
         assert "3 of its 4 records are redone" in job("search", "cut").stderr
     done = job("search", "cut")
     assert (done.returncode, "redone" in done.stderr) == (0, False)

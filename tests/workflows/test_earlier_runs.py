@@ -32,7 +32,7 @@ def refuse(*_):
 def interrupted(relax, monkeypatch):
     """A journal with every record in it, and no output."""
     with monkeypatch.context() as patch:
-        patch.setattr("autobatch.workflows.output.write_output", refuse)
+        patch.setattr("autobatch.workflows.job.output.write_output", refuse)
         assert "the same command resumes" in relax(*JOB, "--max-steps", 1).stderr
     return [*JOB, "--max-steps", 1]
 
@@ -109,7 +109,7 @@ def test_an_edited_calculator_outdates_an_output_but_may_finish_a_journal(relax,
     command = ["run", "in.xyz", "--calculator", "edited:Springs", "--max-steps", 0]
     Path("edited.py").write_text("from samples import Springs")
     with monkeypatch.context() as patch:
-        patch.setattr("autobatch.workflows.output.write_output", refuse)
+        patch.setattr("autobatch.workflows.job.output.write_output", refuse)
         relax(*command)
     Path("edited.py").write_text("from samples import Springs  # mended")
     mended = relax(*command)
@@ -121,7 +121,7 @@ def test_an_edited_calculator_outdates_an_output_but_may_finish_a_journal(relax,
 
 def test_a_journal_is_as_private_as_the_output_that_it_replaces(relax, monkeypatch):
     OUTPUT.touch(0o600)
-    monkeypatch.setattr("autobatch.workflows.output.write_output", refuse)
+    monkeypatch.setattr("autobatch.workflows.job.output.write_output", refuse)
     relax(*JOB, "--max-steps", 0, "--overwrite")
     assert JOURNAL.stat().st_mode & 0o777 == 0o600
 

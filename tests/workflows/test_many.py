@@ -12,8 +12,8 @@ from faulty import counted_springs, install
 from folders import FILES, IMAGES, TOY, assert_as_if_alone, listed, write_folder
 from samples import assert_same_results, conformers, springs, structures
 
-from autobatch.workflows import run
-from autobatch.workflows.shards import Shard, expected_cost
+from autobatch.workflows.job import run
+from autobatch.workflows.job.shards import Shard, expected_cost
 
 
 @pytest.fixture(autouse=True)

@@ -74,7 +74,7 @@ def test_an_output_resumes_is_up_to_date_and_ranks(relax, monkeypatch, suffix):
     output = Path(f"out/water.{suffix}")
     job = ("run", FAULTS / "three_conformers.cjson", "-o", output, *XTB)
     with monkeypatch.context() as patch:
-        patch.setattr("autobatch.workflows.output.write_output", refuse)
+        patch.setattr("autobatch.workflows.job.output.write_output", refuse)
         assert "the same command resumes" in relax(*job).stderr
     assert "Resuming" in relax(*job).stderr
     assert "up to date" in relax(*job).stderr

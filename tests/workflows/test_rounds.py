@@ -12,7 +12,7 @@ from shaking import ROUNDS, WIDTH, Shaking, run_method
 
 from autobatch.core.events import Waiting
 from autobatch.io.journal import Journal
-from autobatch.workflows.shards import Shard
+from autobatch.workflows.job.shards import Shard
 
 FIVE = ("H2O", "NH3", "CH4", "CO", "N2")
 
@@ -66,8 +66,8 @@ def test_a_slow_study_is_named_and_holds_up_no_other_even_on_one_core(monkeypatc
             Path("go").touch()
 
     monkeypatch.setattr(Shaking, "pool_from", 2)
-    monkeypatch.setattr("autobatch.workflows.process_pool.usable_cores", lambda: 1)
-    monkeypatch.setattr("autobatch.workflows.process_pool.SLOW", 0.1)
+    monkeypatch.setattr("autobatch.workflows.job.process_pool.usable_cores", lambda: 1)
+    monkeypatch.setattr("autobatch.workflows.job.process_pool.SLOW", 0.1)
     molecules = [rattled(name) for name in FIVE[:3]]
     molecules[0].info["name"] = "slow"
     _, results = run_method(Shaking(), "out.xyz", molecules=molecules, watch=release_the_slow_one)
@@ -77,7 +77,7 @@ def test_a_slow_study_is_named_and_holds_up_no_other_even_on_one_core(monkeypatc
 def test_results_that_lost_a_record_are_made_again(relax, monkeypatch):
     _, whole = run_method(Shaking(), "whole.xyz")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("autobatch.workflows.output.write_output", interrupt)
+        patch.setattr("autobatch.workflows.job.output.write_output", interrupt)
         run_method(Shaking(), "cut.xyz")
     assert relax("status", "cut.xyz", "--export", "so-far.xyz").returncode == 0
     assert_same_results(ase.io.read("so-far.xyz", ":"), whole)

@@ -19,7 +19,7 @@ from tblite.ase import TBLite
 
 import autobatch
 from autobatch.chem.units import KCAL
-from autobatch.ensemble.scan.study import RelaxedScan
+from autobatch.studies.scan.study import RelaxedScan
 
 XTB = "--model", "gfn2-xtb"
 NAME = r"$\frac{1}$ <script>"
@@ -149,7 +149,7 @@ def test_a_breaking_bond_gets_the_valley_of_its_products_where_that_is_lower(rel
 
 
 def test_a_point_that_a_restart_might_still_lower_is_unconverged(relax, monkeypatch):
-    monkeypatch.setattr("autobatch.ensemble.scan.study.MOST_STARTS", 0.1)
+    monkeypatch.setattr("autobatch.studies.scan.study.MOST_STARTS", 0.1)
     options = "--along", "1,2,3,4", "--from", 60, "--to", 60
     (point,) = scanned(relax, built("OCCO"), *options, status=3)
     assert point.info["relax_status"] == "unconverged" and "restarts" in point.info["relax_reason"]

@@ -6,8 +6,8 @@ import numpy as np
 
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.core.structures import Bools, Floats
-from autobatch.ensemble.search.flexibility import Flexibility, Rotor
-from autobatch.ensemble.search.force_field import Restraint
+from autobatch.studies.search.flexibility import Flexibility, Rotor
+from autobatch.studies.search.force_field import Restraint
 
 CHANGES = (0.5, 0.35, 0.15)
 """How often a move makes one, two and three."""

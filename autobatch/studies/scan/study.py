@@ -27,9 +27,9 @@ from autobatch.core.result_keys import (
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import StopRule, Structure
-from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
-from autobatch.ensemble.scan.options import KINDS, Grid
-from autobatch.ensemble.scan.restarts import Restart, Restarts
+from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
+from autobatch.studies.scan.options import KINDS, Grid
+from autobatch.studies.scan.restarts import Restart, Restarts
 
 MOST_STRAIN = 85 * KCAL
 """Of a ring, above the lowest point. It is what breaking a C–C bond takes."""

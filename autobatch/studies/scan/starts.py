@@ -12,7 +12,7 @@ from autobatch.chem.constraints.turning import rotated_to_targets, turned_about
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.geometry.superposition import kabsch
 from autobatch.core.structures import FixedInternal, Floats
-from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint, axis_of
+from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint, axis_of
 
 NOISE = 0.01
 """Å."""

@@ -7,9 +7,9 @@ from autobatch.chem.geometry.embedding import share_of_effort
 from autobatch.chem.graph.bonds import squared_distances
 from autobatch.chem.stereo.configurations import stated_signs
 from autobatch.core.structures import Floats, Ints
-from autobatch.ensemble.search.flexibility import Flexibility
-from autobatch.ensemble.search.force_field import ForceField
-from autobatch.ensemble.search.landscape import Origin
+from autobatch.studies.search.flexibility import Flexibility
+from autobatch.studies.search.force_field import ForceField
+from autobatch.studies.search.landscape import Origin
 
 FEWEST, MOST, FOR_EACH_DEGREE = 4, 100, 8
 """Embeddings, and how many for each degree of freedom."""

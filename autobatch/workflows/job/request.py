@@ -28,8 +28,8 @@ from autobatch.io.outputs import check_format
 from autobatch.reports.csv_summary import is_summary
 from autobatch.reports.json_report import is_report
 from autobatch.reports.plot_file import check_plot_format, is_plot
-from autobatch.workflows.inputs import RUN_OUTPUT, find_inputs, is_typed_smiles
-from autobatch.workflows.shards import Shard
+from autobatch.workflows.job.inputs import RUN_OUTPUT, find_inputs, is_typed_smiles
+from autobatch.workflows.job.shards import Shard
 
 
 class Pair(NamedTuple):

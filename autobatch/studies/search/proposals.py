@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from autobatch.core.structures import Floats
-from autobatch.ensemble.search.force_field import PULLING_ITERATIONS, ForceField, Restraint
-from autobatch.ensemble.search.forecast import Forecast
-from autobatch.ensemble.search.landscape import AngleSets, Landscape, Origin
-from autobatch.ensemble.search.moves import Move, random_move
-from autobatch.ensemble.search.seeds import Seeds
+from autobatch.studies.search.force_field import PULLING_ITERATIONS, ForceField, Restraint
+from autobatch.studies.search.forecast import Forecast
+from autobatch.studies.search.landscape import AngleSets, Landscape, Origin
+from autobatch.studies.search.moves import Move, random_move
+from autobatch.studies.search.seeds import Seeds
 
 DRAWN_FOR_EACH, FEWEST_DRAWN = 5, 30
 """Geometries that the force field relaxes, for each start of a round and in all."""

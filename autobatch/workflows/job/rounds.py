@@ -21,8 +21,8 @@ from autobatch.core.structures import Structure
 from autobatch.device.meter import Meter
 from autobatch.io.journal.studies import MOST_PARENTS, MOST_STUDIES, Slot
 from autobatch.io.keys.conventions import drop_results
-from autobatch.workflows.output import StudyOutput
-from autobatch.workflows.process_pool import SLOW, ProcessPool
+from autobatch.workflows.job.output import StudyOutput
+from autobatch.workflows.job.process_pool import SLOW, ProcessPool
 
 MOST_OPEN = 512
 NEWS_EVERY = 1.0

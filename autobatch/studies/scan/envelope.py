@@ -13,9 +13,9 @@ import numpy as np
 from autobatch.chem.constraints.held_twists import IMPROVEMENT
 from autobatch.chem.constraints.internal_coordinates import unit_of
 from autobatch.chem.units import KCAL
-from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
-from autobatch.ensemble.scan.options import Grid
-from autobatch.ensemble.scan.symmetry import Operation
+from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
+from autobatch.studies.scan.options import Grid
+from autobatch.studies.scan.symmetry import Operation
 
 OVERSHOOT, COARSE = 0.2 * KCAL, 60
 """By which the top may lie above the highest point, and the degrees beyond which a step may pass

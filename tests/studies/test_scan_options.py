@@ -11,9 +11,9 @@ from rdkit.Chem import rdMolTransforms
 from autobatch.chem.graph.rotatable import rotatable_dihedrals
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Settings
-from autobatch.ensemble.scan.coordinate import ScannedCoordinate
-from autobatch.ensemble.scan.options import ScanOptions
-from autobatch.ensemble.scan.symmetry import ScanSymmetry
+from autobatch.studies.scan.coordinate import ScannedCoordinate
+from autobatch.studies.scan.options import ScanOptions
+from autobatch.studies.scan.symmetry import ScanSymmetry
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ from autobatch.io.files.lock import has_lock_file, locked
 from autobatch.io.journal import Journal, journal_path, remove_journal
 from autobatch.io.journal.studies import concluded
 from autobatch.io.outputs import Totals, write_output
-from autobatch.workflows.resume import adopt_journal, complete_output
-from autobatch.workflows.shards import Shard, expected_cost
-from autobatch.workflows.stated_job import with_job_checked
+from autobatch.workflows.job.resume import adopt_journal, complete_output
+from autobatch.workflows.job.shards import Shard, expected_cost
+from autobatch.workflows.job.stated_job import with_job_checked
 
 WRITE_AHEAD_FROM = 1000
 """Structures. A smaller output is written in a moment, at the end."""

@@ -11,9 +11,9 @@ from autobatch.chem.units import KCAL
 from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.core.results import OUT_OF_EVALUATIONS, TOO_HIGH, Record, Status
 from autobatch.core.structures import Floats, KnownMinima, StopRule
-from autobatch.ensemble.search.flexibility import Flexibility
-from autobatch.ensemble.search.forecast import Descriptors
-from autobatch.ensemble.search.moves import followed
+from autobatch.studies.search.flexibility import Flexibility
+from autobatch.studies.search.forecast import Descriptors
+from autobatch.studies.search.moves import followed
 
 START = "relax_start"
 """The name in `data` of a start's `Origin`."""

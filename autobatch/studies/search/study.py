@@ -27,13 +27,13 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, StopRule, Structure
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
 from autobatch.ensemble.ranking import Ranking
-from autobatch.ensemble.search.flexibility import Flexibility, with_flat_centres
-from autobatch.ensemble.search.force_field import ForceField
-from autobatch.ensemble.search.landscape import CHANGED, START, Basin, Landscape, Origin
-from autobatch.ensemble.search.moves import pyramids, with_methyls_turned
-from autobatch.ensemble.search.options import WINDOW, SearchOptions, percent_found
-from autobatch.ensemble.search.proposals import Proposer
-from autobatch.ensemble.search.seeds import Seeds
+from autobatch.studies.search.flexibility import Flexibility, with_flat_centres
+from autobatch.studies.search.force_field import ForceField
+from autobatch.studies.search.landscape import CHANGED, START, Basin, Landscape, Origin
+from autobatch.studies.search.moves import pyramids, with_methyls_turned
+from autobatch.studies.search.options import WINDOW, SearchOptions, percent_found
+from autobatch.studies.search.proposals import Proposer
+from autobatch.studies.search.seeds import Seeds
 
 FIRST_ROUND, SMALLEST_ROUND, LARGEST_ROUND = 3, 6, 24
 SEEDS_FOR_EACH_DEGREE = 3

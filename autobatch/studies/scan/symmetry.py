@@ -13,7 +13,7 @@ from autobatch.chem.stereo.canonical import canonical_colours
 from autobatch.chem.stereo.sites import Sites
 from autobatch.core.structures import Floats, Ints
 from autobatch.core.validators import AtomList
-from autobatch.ensemble.scan.coordinate import ScannedCoordinate
+from autobatch.studies.scan.coordinate import ScannedCoordinate
 
 
 class Operation(NamedTuple):

@@ -16,9 +16,9 @@ from autobatch.core.settings import Settings
 from autobatch.core.source import Study, Unsuitable
 from autobatch.core.structures import Structure
 from autobatch.core.validators import AtomList
-from autobatch.ensemble.scan.coordinate import ScannedCoordinate, axis_of, frozen_by
-from autobatch.ensemble.scan.options import ScanOptions
-from autobatch.ensemble.scan.study import RelaxedScan
+from autobatch.studies.scan.coordinate import ScannedCoordinate, axis_of, frozen_by
+from autobatch.studies.scan.options import ScanOptions
+from autobatch.studies.scan.study import RelaxedScan
 
 WIDEST_BEND = 120
 """Degrees. With its bond held, a dihedral can only bend an end of it out of plane."""

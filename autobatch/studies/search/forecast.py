@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autobatch.core.structures import Floats, Ints
-from autobatch.ensemble.search.flexibility import Flexibility
+from autobatch.studies.search.flexibility import Flexibility
 
 SLOPE, SLOPE_SPREAD = 0.7, 0.25
 """The energy to expect for each kcal/mol of the force field's, before any is known."""

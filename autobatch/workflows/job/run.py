@@ -41,9 +41,9 @@ from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.reports import json_report
 from autobatch.reports.csv_summary import write_summary
-from autobatch.workflows.output import Output, StudyOutput
-from autobatch.workflows.request import Request
-from autobatch.workflows.resume import check_trajectories
+from autobatch.workflows.job.output import Output, StudyOutput
+from autobatch.workflows.job.request import Request
+from autobatch.workflows.job.resume import check_trajectories
 
 if TYPE_CHECKING:
     from autobatch.engine.local import LocalEngine
@@ -126,7 +126,9 @@ class Job:
             self.outputs.append(output)
 
     def _outdated(self, journal: Journal, structures: Iterator[Structure]) -> list[int]:
-        from autobatch.workflows.earlier_release import Review  # RDKit, which a no-op does without
+        from autobatch.workflows.job.earlier_release import (
+            Review,  # RDKit, which a no-op does without
+        )
 
         return Review(self.model, self.settings, self.request.method).outdated(journal, structures)
 
@@ -238,7 +240,7 @@ class Job:
     def _study(
         self, engine: Engine, plan: "Plan", method: Method, todo: list[Output], eta: Eta
     ) -> Iterator[Event]:
-        from autobatch.workflows.rounds import Rounds
+        from autobatch.workflows.job.rounds import Rounds
 
         yield from plan.foresee(self._pending(todo))
         plan.kinds[False].foreseen = STARTS_AT_ONCE * (self._peeked - 1)

@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 
 from autobatch.chem.units import KCAL
 from autobatch.core.structures import Floats
-from autobatch.ensemble.scan import starts
-from autobatch.ensemble.scan.coordinate import ScannedCoordinate, ScanPoint
-from autobatch.ensemble.scan.envelope import Envelope
-from autobatch.ensemble.scan.options import KINDS, Grid
-from autobatch.ensemble.scan.puckers import puckered_rings
-from autobatch.ensemble.scan.symmetry import ScanSymmetry
+from autobatch.studies.scan import starts
+from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
+from autobatch.studies.scan.envelope import Envelope
+from autobatch.studies.scan.options import KINDS, Grid
+from autobatch.studies.scan.puckers import puckered_rings
+from autobatch.studies.scan.symmetry import ScanSymmetry
 
 ASYMMETRY = 0.05 * KCAL
 """By which a profile may lie above an image of one of its own points."""

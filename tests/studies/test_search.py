@@ -8,11 +8,11 @@ from rdkit import Chem
 from rdkit.Chem import rdMolTransforms
 
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.ensemble.search.flexibility import Flexibility
-from autobatch.ensemble.search.force_field import ForceField
-from autobatch.ensemble.search.landscape import AngleSets
-from autobatch.ensemble.search.moves import random_move
-from autobatch.ensemble.search.seeds import Seeds
+from autobatch.studies.search.flexibility import Flexibility
+from autobatch.studies.search.force_field import ForceField
+from autobatch.studies.search.landscape import AngleSets
+from autobatch.studies.search.moves import random_move
+from autobatch.studies.search.seeds import Seeds
 
 
 def prepared(smiles):

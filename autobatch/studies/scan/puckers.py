@@ -10,7 +10,7 @@ from autobatch.chem.constraints.turning import turned_about
 from autobatch.chem.geometry.dihedrals import dihedrals, largest_turns
 from autobatch.chem.graph.bonds import fragments
 from autobatch.core.structures import Floats
-from autobatch.ensemble.scan.coordinate import SAME_VALLEY, ScannedCoordinate
+from autobatch.studies.scan.coordinate import SAME_VALLEY, ScannedCoordinate
 
 LEAST_FOLD = math.radians(25)
 """From flat, of a corner that has been flipped."""

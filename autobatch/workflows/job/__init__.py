@@ -1,0 +1,1 @@
+"""What every command that evaluates shares, from its inputs to its outputs."""
