@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from autobatch.core.errors import some
+from autobatch.core.errors import plural, some
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
 from autobatch.io.export import ExportFormat
 
@@ -13,7 +13,7 @@ from .command import command, switch
 from .options import Overwrite
 from .rank import Results, flags_in
 from .views.progress import follow
-from .views.terminal import plural, say, wrote
+from .views.terminal import say, wrote
 
 app = typer.Typer()
 

@@ -50,3 +50,7 @@ def some(items: Sequence[object], shown: int = 3) -> str:
     """The first few of a list, for a message."""
     more = f" and {len(items) - shown:,} more" if len(items) > shown else ""
     return ", ".join(map(str, items[:shown])) + more
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

@@ -46,3 +46,8 @@ class LeftOut:
     by_flag: Counter[str] = field(default_factory=Counter)
     without_key: int = 0
     without_gibbs: int = 0
+
+
+def percent_found(completeness: float) -> int:
+    """Rounded down from the digits that a result keeps, so that 99.6 does not claim everything."""
+    return round(1000 * completeness) // 10

@@ -25,9 +25,9 @@ from autobatch.core.result_keys import (
 from autobatch.core.results import Record
 from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.free_energies import Ensemble
+from autobatch.ensemble.groups import percent_found
 from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.reports.viewer import packed, posed
-from autobatch.studies.search.options import percent_found
 
 MOST_CONFORMERS = 50_000
 """On one page, which then still opens quickly."""

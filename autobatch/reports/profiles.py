@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from autobatch.chem.constraints.internal_coordinates import KINDS
 from autobatch.chem.names import atom_label, formula_with_state, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError, some
@@ -22,7 +23,6 @@ from autobatch.core.result_keys import (
 )
 from autobatch.core.results import Record
 from autobatch.core.validators import frozen_in
-from autobatch.studies.scan.options import KINDS
 
 MOST_TICKS = 6
 

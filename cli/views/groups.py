@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
+from autobatch.core.errors import plural
+
 from .columns import Cells, figures, joined, texts
-from .terminal import plural, say, stdout
+from .terminal import say, stdout
 
 if TYPE_CHECKING:
     from autobatch.ensemble.criteria import RankingCriteria
@@ -41,7 +43,7 @@ def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
 
 def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteria") -> None:
     from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
-    from autobatch.studies.search.options import percent_found
+    from autobatch.ensemble.groups import percent_found
 
     if not (groups := list(islice(searched, MOST_GROUPS))):
         return

@@ -7,10 +7,10 @@ from typing import Any
 
 from rich.text import Text
 
-from autobatch.core.errors import some
+from autobatch.core.errors import plural, some
 
 from .passes import Report, passes_table, workers_table
-from .terminal import duration, new_table, plural, printable, say, stderr, stdout, warn, wrote
+from .terminal import duration, new_table, printable, say, stderr, stdout, warn, wrote
 
 FEW = 12
 """Structures whose energies are shown when a job ends."""

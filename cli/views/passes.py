@@ -6,7 +6,9 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from .terminal import duration, new_table, plural, size
+from autobatch.core.errors import plural
+
+from .terminal import duration, new_table, size
 
 type Report = Mapping[str, Any]
 

@@ -16,8 +16,10 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
+from autobatch.core.errors import plural
+
 from ..garbage import collect_as_usual
-from .terminal import duration, plural, printable, rate, say, stderr, warn
+from .terminal import duration, printable, rate, say, stderr, warn
 
 if TYPE_CHECKING:
     from collections.abc import Generator

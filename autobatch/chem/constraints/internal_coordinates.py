@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,26 @@ IN_LINE = (
     "three atoms of a held dihedral came into line, so its energy is not that of the value asked "
     "for; freeze their angle too, or measure the twist by atoms beyond the straight part"
 )
+
+
+class ScanKind(NamedTuple):
+    noun: str
+    unit: str
+    step: float
+    """Unless another is given."""
+    least: float
+    most: float
+
+    def shown(self, value: float) -> str:
+        return f"{value:g}{' ' * self.unit.isalpha()}{self.unit}".replace("-", "−")
+
+
+KINDS = {
+    2: ScanKind("distance", "Å", 0.1, SHORTEST, 100),
+    3: ScanKind("angle", "°", 5, 5, 180),
+    4: ScanKind("dihedral", "°", 15, -360, 360),
+}
+"""By the number of atoms."""
 
 
 class ConstraintError(Exception):

@@ -52,7 +52,9 @@ class Format:
         return self in (SMILES, SMILES_TABLE)
 
     def at(self, path: Path, compressed: bool = False) -> StructureFile:
-        file_class: type[StructureFile] = pkgutil.resolve_name(f"autobatch.io.{self.file_class}")
+        file_class: type[StructureFile] = pkgutil.resolve_name(
+            f"autobatch.io.formats.{self.file_class}"
+        )
         return file_class(path, compressed=compressed)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from autobatch.chem.constraints.internal_coordinates import SHORTEST, either_way
+from autobatch.chem.constraints.internal_coordinates import KINDS, ScanKind, either_way
 from autobatch.core.errors import SettingsError
 from autobatch.core.structures import Floats
 from autobatch.core.validators import AtomList, frozen_in
@@ -15,26 +15,6 @@ from autobatch.core.validators import AtomList, frozen_in
 ROTATABLE = "rotatable"
 MOST_POINTS = 1000
 _ROUNDING = 1e-7
-
-
-class ScanKind(NamedTuple):
-    noun: str
-    unit: str
-    step: float
-    """Unless another is given."""
-    least: float
-    most: float
-
-    def shown(self, value: float) -> str:
-        return f"{value:g}{' ' * self.unit.isalpha()}{self.unit}".replace("-", "−")
-
-
-KINDS = {
-    2: ScanKind("distance", "Å", 0.1, SHORTEST, 100),
-    3: ScanKind("angle", "°", 5, 5, 180),
-    4: ScanKind("dihedral", "°", 15, -360, 360),
-}
-"""By the number of atoms."""
 
 
 class Grid(NamedTuple):

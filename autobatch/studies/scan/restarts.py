@@ -5,12 +5,13 @@ from enum import IntEnum
 from itertools import count
 from typing import NamedTuple, Self
 
+from autobatch.chem.constraints.internal_coordinates import KINDS
 from autobatch.chem.units import KCAL
 from autobatch.core.structures import Floats
 from autobatch.studies.scan import starts
 from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.studies.scan.envelope import Envelope
-from autobatch.studies.scan.options import KINDS, Grid
+from autobatch.studies.scan.options import Grid
 from autobatch.studies.scan.puckers import puckered_rings
 from autobatch.studies.scan.symmetry import ScanSymmetry
 

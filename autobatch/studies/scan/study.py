@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from autobatch.chem.checks import changes
-from autobatch.chem.constraints.internal_coordinates import MET
+from autobatch.chem.constraints.internal_coordinates import KINDS, MET
 from autobatch.chem.names import formula_of, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import (
@@ -28,7 +28,7 @@ from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import StopRule, Structure
 from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
-from autobatch.studies.scan.options import KINDS, Grid
+from autobatch.studies.scan.options import Grid
 from autobatch.studies.scan.restarts import Restart, Restarts
 
 MOST_STRAIN = 85 * KCAL

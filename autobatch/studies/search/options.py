@@ -57,8 +57,3 @@ class SearchOptions:
     def goal(self) -> Goal:
         usual = _GOALS[self.effort]
         return usual._replace(evaluations=self.max_evaluations or usual.evaluations)
-
-
-def percent_found(completeness: float) -> int:
-    """Rounded down from the digits that a result keeps, so that 99.6 does not claim everything."""
-    return round(1000 * completeness) // 10

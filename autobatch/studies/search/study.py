@@ -26,12 +26,13 @@ from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, StopRule, Structure
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
+from autobatch.ensemble.groups import percent_found
 from autobatch.ensemble.ranking import Ranking
 from autobatch.studies.search.flexibility import Flexibility, with_flat_centres
 from autobatch.studies.search.force_field import ForceField
 from autobatch.studies.search.landscape import CHANGED, START, Basin, Landscape, Origin
 from autobatch.studies.search.moves import pyramids, with_methyls_turned
-from autobatch.studies.search.options import WINDOW, SearchOptions, percent_found
+from autobatch.studies.search.options import WINDOW, SearchOptions
 from autobatch.studies.search.proposals import Proposer
 from autobatch.studies.search.seeds import Seeds
 
