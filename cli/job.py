@@ -20,7 +20,7 @@ from .options import (
     Summary,
     Workers,
 )
-from .signals import interruptions
+from .process.signals import interruptions
 from .views.jobs import shortfall
 from .views.progress import follow
 

@@ -9,10 +9,11 @@ import typer
 
 from autobatch.core.errors import RelaxError, one_line
 
-from . import doctor, export, garbage, merge, rank, run, scan, search, status, warm
+from . import doctor, export, merge, rank, run, scan, search, status, warm
 from .command import Commands, Quiet, switch
-from .signals import Interrupted, interruptions
-from .streams import outlive_terminal
+from .process import garbage
+from .process.signals import Interrupted, interruptions
+from .process.streams import outlive_terminal
 from .views.terminal import be_quiet, complain, insist, stdout
 
 UNUSABLE = 2

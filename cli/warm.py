@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .command import command
-from .signals import interruptions
+from .process.signals import interruptions
 
 app = typer.Typer()
 

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from autobatch.core.errors import plural
 
-from ..garbage import collect_as_usual
+from ..process.garbage import collect_as_usual
 from .terminal import duration, printable, rate, say, stderr, warn
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import Any
 
 from autobatch.core.errors import some
 
-from .views.terminal import insist, stderr
+from ..views.terminal import insist, stderr
 
 GRACE = 2.0
 """Seconds that the job gets to unwind, before the process simply ends."""

@@ -1,0 +1,1 @@
+"""How the process lives and ends: its signals, its standard streams and its garbage."""
