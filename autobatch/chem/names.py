@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 from ase.data import chemical_symbols
 
+from autobatch.core.errors import ordinal
 from autobatch.core.structures import Ints, Structure
 
 NAME_KEYS = "name", "title", "comment"
@@ -14,6 +15,19 @@ def name_of(structure: Structure) -> str:
     """What its input called it, if anything."""
     given = (structure.info.get(key) for key in NAME_KEYS)
     return next((str(name) for name in given if name is not None), "")
+
+
+def shortened(name: str) -> str:
+    """Cut a name to the length that a message has room for."""
+    name = on_one_line(name)
+    return name if len(name) <= 30 else name[:29] + "…"
+
+
+def mention(structure: Structure, file: object = None) -> str:
+    """Name a structure in a message, as in `aspirin, the 3rd structure of drugs.sdf`."""
+    place = f"the {ordinal(structure.index + 1)} structure" + (f" of {file}" if file else "")
+    name = shortened(name_of(structure) or structure.smiles or "")
+    return f"{name}, {place}" if name else place
 
 
 def atom_label(numbers: Ints, atom: int) -> str:

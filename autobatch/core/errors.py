@@ -54,3 +54,9 @@ def some(items: Sequence[object], shown: int = 3) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def ordinal(number: int) -> str:
+    """Such as `1st`, `12th` or `1,203rd`."""
+    endings = {} if 11 <= number % 100 <= 13 else {1: "st", 2: "nd", 3: "rd"}
+    return f"{number:,}{endings.get(number % 10, 'th')}"

@@ -1,0 +1,54 @@
+"""What the engine is given: a structure, and what is wanted of it."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from autobatch.core.results import Outcome, Record
+from autobatch.core.structures import FixedInternal, StopRule, Structure
+
+
+class Goal(Enum):
+    AS_SET = auto()
+    """What the job's settings ask for, with `--single-point`, `--thermo` and the like."""
+    SINGLE_POINT = auto()
+    """One evaluation of the geometry as it is."""
+    MINIMUM = auto()
+    """A minimum without frequencies. Its curvature is checked only where a saddle is likely."""
+    HESSIAN = auto()
+    """A minimum with all of its frequencies."""
+
+
+@dataclass(slots=True, eq=False)
+class Start:
+    """One piece of work for the engine. Starts with different goals share a batch."""
+
+    structure: Structure
+    goal: Goal = Goal.AS_SET
+    stop: StopRule | None = None
+    """When to give up before the goal is reached."""
+    held: tuple[FixedInternal, ...] = ()
+    """Values to hold. The checks add them to the constraints of the structure, which give way."""
+    is_input: bool = False
+    """Whether the geometry is the user's. It is then mended, suspected of being a saddle if it is
+    symmetric, and must stay the same molecule. A study may strain its own starts on purpose."""
+    is_checked: bool = False
+    """Whether the structure has been through the checks, as that of a result has."""
+
+    def __len__(self) -> int:
+        return len(self.structure)
+
+
+class Result(NamedTuple):
+    """A start that the engine has finished."""
+
+    start: Start
+    outcome: Outcome
+
+    @property
+    def structure(self) -> Structure:
+        return self.start.structure
+
+    @property
+    def record(self) -> Record:
+        return Record(self.start.structure, self.outcome)
