@@ -1,33 +1,25 @@
 """The options that commands share, each defined once: the settings, then files and workers."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import Field, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 
+from autobatch.core import validators
 from autobatch.core.errors import SettingsError
-from autobatch.core.settings import (
-    ROOM_TEMPERATURE,
-    Coordinates,
-    Precision,
-    Scaler,
-    Settings,
-    presets,
-)
-from autobatch.core.validators import HEAVY
+from autobatch.core.settings import OPTIONS, Settings, flag, presets
 
 from .command import Handler, in_place_of, paths_in, switch
 
-_USUAL = Settings()
+
+def _optional(kind: Any, text: str, metavar: str, *names: str, **more: Any) -> Any:
+    return Annotated[kind | None, typer.Option(*names, help=text, metavar=metavar, **more)]
 
 
-def _option(kind: Any, panel: str, text: str, *names: str, **more: Any) -> Any:
-    """Unset options are None, so that a --config file can fill them."""
-    if "usual" in more:
-        text += f" [dim]\\[default: {more.pop('usual')}][/]"
-    option = typer.Option(*names, help=text, rich_help_panel=panel, show_default=False, **more)
-    return Annotated[kind | None, option]
+def _with_default(text: str, usual: object) -> str:
+    return f"{text} [dim]\\[default: {usual}][/]"
 
 
 def _model_names() -> list[str]:
@@ -42,132 +34,37 @@ def _solvent_names() -> list[str]:
     return list(SOLVENTS)
 
 
-_POTENTIAL, _RELAXING, _BATCHES = "Potential", "Relaxation", "Batches"
-SETTINGS = {
-    "model": _option(
-        str,
-        _POTENTIAL,
-        "One of `relax models`.",
-        metavar="NAME",
-        usual=_USUAL.model,
-        autocompletion=_model_names,
-    ),
-    "weights": _option(Path, _POTENTIAL, "A local or fine-tuned checkpoint.", metavar="FILE"),
-    "calculator": _option(
-        str, _POTENTIAL, "MODULE:CALLABLE that returns an ASE calculator.", metavar="SPEC"
-    ),
-    "d3": _option(
-        bool, _POTENTIAL, "Add D3(BJ).", "--d3/--no-d3", metavar="", usual="on for PBE models"
-    ),
-    "solvent": _option(
-        str,
-        _POTENTIAL,
-        "Implicit solvent, such as water.",
-        metavar="NAME",
-        autocompletion=_solvent_names,
-    ),
-    "no_solvent": _option(
-        bool,
-        _POTENTIAL,
-        "Gas phase, even if the input states a solvent.",
-        "--no-solvent",
-        metavar="",
-    ),
-    "charge": _option(int, _POTENTIAL, "For structures that state none.", metavar="N", usual=0),
-    "spin": _option(int, _POTENTIAL, "Multiplicity, likewise.", metavar="N", usual="lowest"),
-    "ignore_charge": _option(
-        bool,
-        _POTENTIAL,
-        "Run ions and high spins on a model that sees neither.",
-        "--ignore-charge",
-        metavar="",
-    ),
-    "precision": _option(
-        Precision, _POTENTIAL, f"Of ORB: {', '.join(Precision)}.", metavar="KIND", usual="auto"
-    ),
-    "fmax": _option(
-        float, _RELAXING, "Largest force on a free atom, eV/Å.", metavar="F", usual=_USUAL.fmax
-    ),
-    "max_energy_change": _option(
-        float, _RELAXING, "Also bound the last step's energy, eV.", metavar="E"
-    ),
-    "max_displacement": _option(float, _RELAXING, "Also bound the last step, Å.", metavar="D"),
-    "max_steps": _option(
-        int,
-        _RELAXING,
-        "Per structure.",
-        metavar="N",
-        usual="250; 1000 in Cartesians or if periodic",
-    ),
-    "single_point": _option(
-        bool, _RELAXING, "Evaluate, and move nothing.", "--single-point", metavar=""
-    ),
-    "coordinates": _option(
-        Coordinates, _RELAXING, f"{', '.join(Coordinates)}.", metavar="KIND", usual="auto"
-    ),
-    "freeze": _option(
-        list[str],
-        _RELAXING,
-        "Fix an atom (5), distance (1,2), angle or dihedral, as it is or at a value "
-        "(1,2,3,4=90); from 1; repeatable.",
-        metavar="ATOMS",
-    ),
-    "freeze_element": _option(
-        list[str], _RELAXING, f"Fix elements (C,N), or {HEAVY}: all but H.", metavar="NAMES"
-    ),
-    "release": _option(
-        bool, _RELAXING, "Drop the constraints that the input carries.", "--release", metavar=""
-    ),
-    "ignore_job": _option(
-        bool,
-        _RELAXING,
-        "Relax even a transition state's input to a minimum.",
-        "--ignore-job",
-        metavar="",
-    ),
-    "relax_cell": _option(
-        bool, _RELAXING, "Relax the cells of crystals too.", "--relax-cell", metavar=""
-    ),
-    "pressure": _option(float, _RELAXING, "On those cells, GPa.", metavar="P", usual=0),
-    "ensure_minimum": _option(
-        bool,
-        _RELAXING,
-        "Check every result's curvature, or none.",
-        "--ensure-minimum/--no-ensure-minimum",
-        metavar="",
-        usual="where a saddle is likely",
-    ),
-    "thermo": _option(
-        bool, _RELAXING, "Frequencies and free energies; leave saddles.", "--thermo", metavar=""
-    ),
-    "temperature": _option(
-        float, _RELAXING, "Of those free energies, K.", metavar="T", usual=ROOM_TEMPERATURE
-    ),
-    "trajectory": _option(Path, _RELAXING, "Write each structure's path there.", metavar="DIR"),
-    "scales_with": _option(
-        Scaler, _BATCHES, f"{', '.join(Scaler)}.", metavar="SCALER", usual=_USUAL.scales_with
-    ),
-    "max_atoms_per_pass": _option(
-        int, _BATCHES, "Bound on one scaler pass.", metavar="N", usual=_USUAL.max_atoms_per_pass
-    ),
-    "max_scaler": _option(float, _BATCHES, "The batch budget.", metavar="N", usual="probe"),
-    "reprobe": _option(
-        bool, _BATCHES, "Probe even if a budget is remembered.", "--reprobe", metavar=""
-    ),
-    "memory_limit": _option(
-        str, _BATCHES, "For a batch, such as 8GiB.", metavar="SIZE", usual="what is free"
-    ),
-    "device": _option(str, _BATCHES, "auto, cpu or cuda:N.", metavar="NAME", usual=_USUAL.device),
-    "config": _option(
-        str,
-        "Options",
-        f"A TOML file or a preset ({', '.join(presets())}); flags win.",
-        metavar="NAME",
-        autocompletion=lambda: list(presets()),
-    ),
-}
+_COMPLETIONS = {"model": _model_names, "solvent": _solvent_names}
 
 
+def _option_for(setting: Field[Any]) -> Any:
+    """An option that is not given is None, so that a --config file can fill it."""
+    option, name, kind = OPTIONS[setting.name], flag(setting.name), setting.type
+    usual = setting.default if option.metavar and setting.default != () else None
+    usual = option.usual or (f"{usual:g}" if isinstance(usual, float) else usual)
+    if kind == bool | None:
+        name += f"/--no-{name.removeprefix('--')}"
+    elif get_origin(kind) is tuple:
+        kind = list[str]
+    elif option.validator is validators.size:
+        kind = str
+    return _optional(
+        kind,
+        option.help if usual is None else _with_default(option.help, usual),
+        option.metavar,
+        name,
+        rich_help_panel=option.panel,
+        autocompletion=_COMPLETIONS.get(setting.name),
+    )
+
+
+SETTINGS = {setting.name: _option_for(setting) for setting in fields(Settings)}
+SETTINGS["config"] = _optional(
+    str,
+    f"A TOML file or a preset ({', '.join(presets())}); flags win.",
+    "NAME",
+    autocompletion=lambda: list(presets()),
+)
 MODEL_OPTIONS = (
     *("model", "weights", "calculator", "d3", "solvent", "precision"),
     *("memory_limit", "device", "config"),
@@ -194,13 +91,6 @@ def with_options(names: Iterable[str]) -> Callable[[Handler], Handler]:
 
 with_settings = with_options(SETTINGS)
 
-_SCALING = "Scaling out"
-
-
-def _optional(kind: Any, text: str, metavar: str, *names: str, **more: Any) -> Any:
-    return Annotated[kind | None, typer.Option(*names, help=text, metavar=metavar, **more)]
-
-
 Inputs = Annotated[
     list[Path],
     typer.Argument(
@@ -212,9 +102,10 @@ Inputs = Annotated[
 
 
 def output_option(word: str) -> Any:
-    text = "A file, whose suffix gives the format, or a folder."
-    usual = f"[dim]\\[default: STEM.{word}.SUFFIX][/]"
-    return typer.Option("--output", "-o", metavar="PATH", help=f"{text} {usual}")
+    text = _with_default(
+        "A file, whose suffix gives the format, or a folder.", f"STEM.{word}.SUFFIX"
+    )
+    return typer.Option("--output", "-o", metavar="PATH", help=text)
 
 
 OutputPath = Annotated[str | None, output_option("relaxed")]
@@ -223,6 +114,7 @@ Summary = _optional(Path, "Write a CSV row for each structure.", "FILE")
 Select = _optional(str, "Only these rows of a database, such as 'N>0,natoms<50'.", "QUERY")
 Overwrite = Annotated[bool, switch("--overwrite", "Replace files that are in the way.")]
 
+_SCALING = "Scaling out"
 Devices = _optional(
     str, "A worker on each: all, or cuda:0,cuda:1.", "LIST", rich_help_panel=_SCALING
 )

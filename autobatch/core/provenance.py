@@ -9,7 +9,7 @@ from typing import Self
 
 from autobatch.core.cache import recall, remember
 from autobatch.core.errors import OutputError
-from autobatch.core.settings import PHYSICAL, Settings, flag
+from autobatch.core.settings import Settings, flag
 
 FORMAT = 1
 """The version of the result keys and of the journal."""
@@ -86,8 +86,7 @@ class Provenance:
         """`files` are those that define the model: its `weights`, or a calculator's `module`."""
         facts: dict[str, str | None] = {"input": source, "model": model}
         facts |= file_facts(**files)
-        # Unset ones are left out, so that old jobs still match when a setting is added.
-        facts |= {name: _written(getattr(settings, name)) for name in PHYSICAL}
+        facts |= {name: _written(value) for name, value in settings.identity.items()}
         return cls({name: str(value) for name, value in facts.items() if value is not None})
 
     @classmethod

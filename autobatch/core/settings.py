@@ -1,26 +1,20 @@
-"""Every setting of a job with its default, unit and validator, and the TOML files of settings."""
+"""Every setting of a job, with its default, validator and help, and the TOML files of settings."""
 
 import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
-from enum import StrEnum
+from dataclasses import dataclass, field, fields
+from enum import Flag, StrEnum, auto
+from functools import partial
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Any, NamedTuple, Self
 
 from autobatch.core import validators as valid
 from autobatch.core.errors import SettingsError
 
-CHANGES_RESULTS = "changes results"
-"""Marks a setting as part of a job's identity. The model, D3 and the solvent are so by its name."""
 ROOM_TEMPERATURE = 298.15
 """K."""
-
-
-def _temperature(value: Any) -> float | None:
-    """Stating the usual one makes no other job."""
-    return None if (kelvin := valid.positive(value)) == ROOM_TEMPERATURE else kelvin
 
 
 class Scaler(StrEnum):
@@ -42,80 +36,183 @@ class Precision(StrEnum):
     FLOAT64 = "float64"
 
 
+class Changes(Flag):
+    """What depends on a setting."""
+
+    RESULTS = auto()
+    """It is part of a job's identity. The model, D3 and the solvent are so by the model's name."""
+    MEMORY = auto()
+    """A batch budget that was probed under another value is not used again."""
+
+
+RESULTS, MEMORY, NOTHING = Changes.RESULTS, Changes.MEMORY, Changes(0)
+
+
+class Option(NamedTuple):
+    """How a setting is checked, and how the command line offers it."""
+
+    panel: str
+    validator: valid.Validator
+    help: str
+    metavar: str = ""
+    usual: str | None = None
+    """What the help calls a default that is None."""
+    changes: Changes = NOTHING
+
+
+def _setting(panel: str, default: Any, *option: Any, **more: Any) -> Any:
+    return field(default=default, metadata={"option": Option(panel, *option, **more)})
+
+
+_potential = partial(_setting, "Potential")
+_relaxation = partial(_setting, "Relaxation")
+_batches = partial(_setting, "Batches")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What to compute and how to batch it. `Settings.of` builds one and checks its values."""
+    """What to compute and how to batch it. `Settings.of` builds one and checks its values.
 
-    model: Annotated[str, valid.matching(r".+", "the name of a model")] = "orb-v3"
-    weights: Annotated[Path | None, valid.path] = None
-    calculator: Annotated[
-        str | None,
-        valid.matching(r"\w[\w.]*:\w[\w.]*", "MODULE:CALLABLE, such as my_dft:calculator"),
-    ] = None
-    """MODULE:CALLABLE, in place of the model."""
-    d3: Annotated[bool | None, valid.switch] = None
-    """None leaves it to the model's level of theory."""
-    solvent: Annotated[str | None, valid.matching(r".+", "the name of a solvent")] = None
-    """An implicit solvent; None is the gas phase."""
+    Each field is also an option of the commands, a key of a config and an argument in Python.
+    """
 
-    # These change results, and `relax_job` lists them in this order.
-    fmax: Annotated[float, valid.positive, CHANGES_RESULTS] = 0.01
-    """eV/Å."""
-    max_steps: Annotated[int | None, valid.whole(0), CHANGES_RESULTS] = None
-    """None means 250, or 1000 in Cartesians."""
-    coordinates: Annotated[Coordinates, valid.member(Coordinates), CHANGES_RESULTS] = (
-        Coordinates.AUTO
+    model: str = _potential("orb-v3", valid.name_of("a model"), "One of `relax models`.", "NAME")
+    weights: Path | None = _potential(None, valid.path, "A local or fine-tuned checkpoint.", "FILE")
+    calculator: str | None = _potential(
+        None, valid.calculator, "MODULE:CALLABLE that returns an ASE calculator.", "SPEC"
     )
-    charge: Annotated[int | None, valid.whole(), CHANGES_RESULTS] = None
-    """For structures that state none; None means 0."""
-    spin: Annotated[int | None, valid.whole(1), CHANGES_RESULTS] = None
-    """Multiplicity for structures that state none; None means the lowest."""
-    max_energy_change: Annotated[float | None, valid.positive, CHANGES_RESULTS] = None
-    """eV in the last step, for convergence; None sets no bound."""
-    max_displacement: Annotated[float | None, valid.positive, CHANGES_RESULTS] = None
-    """Å for any atom in the last step, likewise."""
-    freeze: Annotated[
-        tuple[valid.AtomList | str, ...] | None, valid.unless_off(valid.frozen), CHANGES_RESULTS
-    ] = None
-    """Atoms from 1, held at each structure's starting value, or text that states another."""
-    freeze_element: Annotated[
-        tuple[str, ...] | None, valid.unless_off(valid.elements), CHANGES_RESULTS
-    ] = None
-    """Symbols, or `heavy`."""
-    relax_cell: Annotated[bool | None, valid.unless_off(valid.switch), CHANGES_RESULTS] = None
-    pressure: Annotated[float | None, valid.unless_off(valid.finite), CHANGES_RESULTS] = None
-    """GPa."""
-    ensure_minimum: Annotated[bool | None, valid.switch, CHANGES_RESULTS] = None
-    """Whether to check the curvature of every result, or of none; None checks the suspect."""
-    single_point: Annotated[bool | None, valid.unless_off(valid.switch), CHANGES_RESULTS] = None
-    release: Annotated[bool | None, valid.unless_off(valid.switch), CHANGES_RESULTS] = None
-    """Whether to drop the constraints that the input carries."""
-    thermo: Annotated[bool | None, valid.unless_off(valid.switch), CHANGES_RESULTS] = None
-    temperature: Annotated[float | None, _temperature, CHANGES_RESULTS] = None
-    """K; None means room temperature."""
-    ignore_charge: Annotated[bool | None, valid.unless_off(valid.switch), CHANGES_RESULTS] = None
-    """Whether to run ions and stated high spins on a model that cannot see them."""
-    ignore_job: Annotated[bool | None, valid.unless_off(valid.switch), CHANGES_RESULTS] = None
-    """Whether to drop the job type, field or excited state that another program's input states."""
-    no_solvent: Annotated[bool | None, valid.unless_off(valid.switch), CHANGES_RESULTS] = None
-    """Whether an input that states a solvent is to run in the gas phase."""
+    d3: bool | None = _potential(None, valid.switch, "Add D3(BJ).", usual="on for PBE models")
+    solvent: str | None = _potential(
+        None, valid.name_of("a solvent"), "Implicit solvent, such as water.", "NAME"
+    )
+    no_solvent: bool = _potential(
+        False, valid.switch, "Gas phase, even if the input states a solvent.", changes=RESULTS
+    )
+    charge: int | None = _potential(
+        None, valid.whole(), "For structures that state none.", "N", usual="0", changes=RESULTS
+    )
+    spin: int | None = _potential(
+        None, valid.whole(1), "Multiplicity, likewise.", "N", usual="lowest", changes=RESULTS
+    )
+    ignore_charge: bool = _potential(
+        False,
+        valid.switch,
+        "Run ions and high spins on a model that sees neither.",
+        changes=RESULTS,
+    )
+    precision: Precision = _potential(
+        Precision.AUTO, valid.member(Precision), f"Of ORB: {', '.join(Precision)}.", "KIND"
+    )
 
-    trajectory: Annotated[Path | None, valid.path] = None
-    """The folder for each structure's path."""
-    scales_with: Annotated[Scaler, valid.member(Scaler)] = Scaler.N_EDGES
-    max_atoms_per_pass: Annotated[int, valid.whole(1)] = 250_000
-    max_scaler: Annotated[float | None, valid.positive] = None
-    """The batch budget in the scaler's unit; None probes for it."""
-    reprobe: Annotated[bool | None, valid.unless_off(valid.switch)] = None
-    """Whether to probe even where a budget is remembered."""
-    memory_limit: Annotated[int | None, valid.size] = None
-    """Bytes for one batch; None means what is free."""
-    device: Annotated[str, valid.matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu or cuda:N")] = "auto"
-    precision: Annotated[Precision, valid.member(Precision)] = Precision.AUTO
+    fmax: float = _relaxation(
+        0.01, valid.positive, "Largest force on a free atom, eV/Å.", "F", changes=RESULTS
+    )
+    max_energy_change: float | None = _relaxation(
+        None, valid.positive, "Also bound the last step's energy, eV.", "E", changes=RESULTS
+    )
+    max_displacement: float | None = _relaxation(
+        None, valid.positive, "Also bound the last step, Å.", "D", changes=RESULTS
+    )
+    max_steps: int | None = _relaxation(
+        None,
+        valid.whole(0),
+        "Per structure.",
+        "N",
+        usual="250; 1000 in Cartesians or if periodic",
+        changes=RESULTS,
+    )
+    single_point: bool = _relaxation(
+        False, valid.switch, "Evaluate, and move nothing.", changes=RESULTS | MEMORY
+    )
+    coordinates: Coordinates = _relaxation(
+        Coordinates.AUTO,
+        valid.member(Coordinates),
+        f"{', '.join(Coordinates)}.",
+        "KIND",
+        changes=RESULTS | MEMORY,
+    )
+    freeze: tuple[valid.AtomList | str, ...] = _relaxation(
+        (),
+        valid.frozen,
+        "Fix an atom (5), distance (1,2), angle or dihedral, as it is or at a value "
+        "(1,2,3,4=90); from 1; repeatable.",
+        "ATOMS",
+        changes=RESULTS | MEMORY,
+    )
+    freeze_element: tuple[str, ...] = _relaxation(
+        (),
+        valid.elements,
+        f"Fix elements (C,N), or {valid.HEAVY}: all but H.",
+        "NAMES",
+        changes=RESULTS | MEMORY,
+    )
+    release: bool = _relaxation(
+        False,
+        valid.switch,
+        "Drop the constraints that the input carries.",
+        changes=RESULTS | MEMORY,
+    )
+    ignore_job: bool = _relaxation(
+        False, valid.switch, "Relax even a transition state's input to a minimum.", changes=RESULTS
+    )
+    relax_cell: bool = _relaxation(
+        False, valid.switch, "Relax the cells of crystals too.", changes=RESULTS | MEMORY
+    )
+    pressure: float = _relaxation(0.0, valid.finite, "On those cells, GPa.", "P", changes=RESULTS)
+    ensure_minimum: bool | None = _relaxation(
+        None,
+        valid.switch,
+        "Check every result's curvature, or none.",
+        usual="where a saddle is likely",
+        changes=RESULTS | MEMORY,
+    )
+    thermo: bool = _relaxation(
+        False,
+        valid.switch,
+        "Frequencies and free energies; leave saddles.",
+        changes=RESULTS | MEMORY,
+    )
+    temperature: float = _relaxation(
+        ROOM_TEMPERATURE, valid.positive, "Of those free energies, K.", "T", changes=RESULTS
+    )
+    trajectory: Path | None = _relaxation(
+        None, valid.path, "Write each structure's path there.", "DIR", changes=MEMORY
+    )
+
+    scales_with: Scaler = _batches(
+        Scaler.N_EDGES, valid.member(Scaler), f"{', '.join(Scaler)}.", "SCALER", changes=MEMORY
+    )
+    max_atoms_per_pass: int = _batches(250_000, valid.whole(1), "Bound on one scaler pass.", "N")
+    max_scaler: float | None = _batches(
+        None, valid.positive, "The batch budget.", "N", usual="probe"
+    )
+    reprobe: bool = _batches(False, valid.switch, "Probe even if a budget is remembered.")
+    memory_limit: int | None = _batches(
+        None, valid.size, "For a batch, such as 8GiB.", "SIZE", usual="what is free", changes=MEMORY
+    )
+    device: str = _batches("auto", valid.device, "auto, cpu or cuda:N.", "NAME")
 
     @property
     def keeps_geometry(self) -> bool:
-        return bool(self.single_point) or self.max_steps == 0
+        return self.single_point or self.max_steps == 0
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The settings that change results. Those at their default are left out, so that stored
+        jobs still match when a setting is added."""
+        names = dict.fromkeys([*_IDENTITY_ORDER, *_changing(RESULTS)])
+        stated = [name for name in names if name in _ALWAYS_STATED or self.states(name)]
+        return {name: getattr(self, name) for name in stated}
+
+    @property
+    def memory_key(self) -> dict[str, Any]:
+        """The settings that change a batch's memory. Lists and paths count only as given or not."""
+        values = {name: getattr(self, name) for name in _changing(MEMORY)}
+        return {k: bool(v) if isinstance(v, tuple | Path) else v for k, v in values.items()}
+
+    def states(self, name: str) -> bool:
+        """Whether that setting differs from its default."""
+        return bool(getattr(self, name) != getattr(Settings, name))
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -125,7 +222,7 @@ class Settings:
             raise SettingsError("--pressure acts only on a cell that relaxes; add --relax-cell")
         if settings.solvent and settings.no_solvent:
             raise SettingsError("--solvent and --no-solvent exclude each other; give one")
-        if settings.temperature and not settings.thermo:
+        if settings.states("temperature") and not settings.thermo:
             raise SettingsError("--temperature acts only on free energies; add --thermo")
         if settings.single_point and (settings.thermo or settings.ensure_minimum):
             option = "--thermo" if settings.thermo else "--ensure-minimum"
@@ -150,22 +247,31 @@ class Settings:
         return cls.of(base | given)
 
 
-_VALIDATORS = {each.name: get_args(each.type)[1] for each in fields(Settings)}
-PHYSICAL = tuple(each.name for each in fields(Settings) if CHANGES_RESULTS in get_args(each.type))
-"""The settings that change results."""
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Settings)}
+_ALWAYS_STATED = ("fmax", "coordinates")
+_IDENTITY_ORDER = (
+    *("fmax", "max_steps", "coordinates", "charge", "spin", "max_energy_change"),
+    *("max_displacement", "freeze", "freeze_element", "relax_cell", "pressure", "ensure_minimum"),
+    *("single_point", "release", "thermo", "temperature", "ignore_charge", "ignore_job"),
+)
+"""Stored jobs list these in this order, and are compared as text. Any others follow."""
 _ONLY_FOR_RUNS = ("single_point", "relax_cell", "pressure", "trajectory")
 NOT_FOR_SCANS = (*_ONLY_FOR_RUNS, "thermo", "temperature")
 NOT_FOR_SEARCHES = (*_ONLY_FOR_RUNS, "freeze", "freeze_element")
 
 
+def _changing(what: Changes) -> list[str]:
+    return [name for name, option in OPTIONS.items() if what in option.changes]
+
+
 def _checked(values: Mapping[str, Any]) -> dict[str, Any]:
     checked = {}
     for name, value in values.items():
-        if name not in _VALIDATORS:
-            raise SettingsError(f"unknown setting {name!r}; {suggestion(name, _VALIDATORS)}")
+        if name not in OPTIONS:
+            raise SettingsError(f"unknown setting {name!r}; {suggestion(name, OPTIONS)}")
         try:
             if value is not None:
-                checked[name] = _VALIDATORS[name](value)
+                checked[name] = OPTIONS[name].validator(value)
         except ValueError as error:
             raise SettingsError(f"{flag(name)} must be {error}, not {value!r}") from None
     if "calculator" in checked and (clash := sorted(checked.keys() & {"model", "weights"})):

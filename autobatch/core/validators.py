@@ -1,4 +1,5 @@
-"""Each returns a loose value in its final type, or raises a ValueError of what it must be."""
+"""Validators of settings. Each returns a loose value in its final type, or raises a ValueError
+that says what the value must be."""
 
 import math
 import os
@@ -39,6 +40,14 @@ def matching(pattern: str, wanted: str) -> Validator:
     return check
 
 
+def name_of(what: str) -> Validator:
+    return matching(r".+", f"the name of {what}")
+
+
+calculator = matching(r"\w[\w.]*:\w[\w.]*", "MODULE:CALLABLE, such as my_dft:calculator")
+device = matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu or cuda:N")
+
+
 def whole(least: int | None = None) -> Validator:
     def check(value: Any) -> int:
         if isinstance(value, bool) or not isinstance(value, Integral):
@@ -72,7 +81,7 @@ def finite(value: Any) -> float:
 
 
 def frozen(value: Any) -> tuple[AtomList | str, ...]:
-    """One with a value stays text, such as `1,2,3,4=90`."""
+    """Sort the entries of `--freeze`. One with a value stays text, such as `1,2,3,4=90`."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple) and len(value) > 1 and _are_numbers(value):
         raise ValueError("a list of lists, such as [[1, 2]] for a distance or [[1], [2]] for atoms")
@@ -89,11 +98,6 @@ def elements(value: Any) -> tuple[str, ...]:
     if words - known.keys():
         raise ValueError(f"symbols of elements, such as C,N, or {HEAVY} for all but hydrogen")
     return tuple(sorted(known[word] for word in words))
-
-
-def unless_off(check: Validator) -> Validator:
-    """False, zero and nothing all mean unset, so that such a job matches one without them."""
-    return lambda value: check(value) or None
 
 
 def switch(value: Any) -> bool:
@@ -121,7 +125,7 @@ def size(value: Any) -> int:
 
 
 def frozen_in(value: Any) -> tuple[Frozen, ...]:
-    """From `5`, `[1, 2]`, `"1,2=1.5;3,4"` or a list of such. Raises what it should have been."""
+    """Parse `5`, `[1, 2]`, `"1,2=1.5;3,4"` or a list of such."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple) and not _are_numbers(value):
         return tuple(entry for item in value for entry in frozen_in(item))

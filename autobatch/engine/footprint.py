@@ -13,9 +13,6 @@ from autobatch.device.meter import Meter
 from autobatch.potentials.loading import Loaded
 from autobatch.potentials.models import Model
 
-_SETTINGS = ("scales_with", "memory_limit", "coordinates", "relax_cell", "ensure_minimum")
-_SWITCHES = ("single_point", "freeze", "freeze_element", "release", "trajectory", "thermo")
-"""Only whether they are given counts."""
 _ALLOCATOR = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 
 
@@ -29,8 +26,7 @@ def footprint(model: Model, loaded: Loaded, settings: Settings, meter: Meter) ->
         "model": model.label,
         **file_facts(**model.files),
         "code": [loaded.code, loaded.precision, bool(loaded.compiled), loaded.products],
-        "settings": {name: getattr(settings, name) for name in _SETTINGS},
-        "switches": [name for name in _SWITCHES if getattr(settings, name)],
+        "settings": settings.memory_key,
         "versions": {name: _version(name) for name in packages} | {"cuda": torch.version.cuda},
     }
 

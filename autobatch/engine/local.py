@@ -22,7 +22,7 @@ from autobatch.chem.constraints.internal_coordinates import flag_lost_constraint
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.core.settings import ROOM_TEMPERATURE, Scaler, Settings
+from autobatch.core.settings import Scaler, Settings
 from autobatch.core.structures import Floats, Structure
 from autobatch.device import kernels
 from autobatch.device.cards import CPU, choose_device, first_usable, identity
@@ -129,7 +129,7 @@ class LocalEngine:
                         flag_changes(step.finished)
                         flag_lost_constraints(step.finished)
                 if step.finished and plan.settings.thermo:
-                    temperature = plan.settings.temperature or ROOM_TEMPERATURE
+                    temperature = plan.settings.temperature
                     add_free_energies(step.finished, temperature)
                 try:
                     upkeep.after_step()

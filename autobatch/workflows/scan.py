@@ -28,11 +28,11 @@ class Scan:
     pool_from = 8  # a scan's starts are quickly made
 
     def __post_init__(self) -> None:
-        for name in filter(lambda name: getattr(self.settings, name), NOT_FOR_SCANS):
+        for name in filter(self.settings.states, NOT_FOR_SCANS):
             raise SettingsError(f"{flag(name)} has no meaning in a scan; leave it out")
         if self.settings.max_steps == 0:
             raise SettingsError("a scan relaxes its points, so --max-steps must be 1 or more")
-        for entry in frozen_in(self.settings.freeze or ()):
+        for entry in frozen_in(self.settings.freeze):
             if {entry.atoms, entry.atoms[::-1]}.intersection(self.options.along):
                 raise SettingsError(f"--freeze {entry} holds what --along scans; leave it out")
 

@@ -43,17 +43,13 @@ class Search:
         if by not in list(RankBy):
             raise SettingsError(f"--by must be {' or '.join(RankBy)}, not {by!r}")
         if temperature is None:
-            temperature = settings.temperature or ROOM_TEMPERATURE
+            temperature = settings.temperature
         criteria = RankingCriteria(by=by, window=window, top=top, temperature=float(temperature))
-        stated = settings.thermo and temperature != ROOM_TEMPERATURE
-        return cls(
-            replace(settings, temperature=criteria.temperature if stated else None),
-            options,
-            criteria,
-        )
+        of_free_energies = criteria.temperature if settings.thermo else ROOM_TEMPERATURE
+        return cls(replace(settings, temperature=of_free_energies), options, criteria)
 
     def __post_init__(self) -> None:
-        for name in filter(lambda name: getattr(self.settings, name), NOT_FOR_SEARCHES):
+        for name in filter(self.settings.states, NOT_FOR_SEARCHES):
             raise SettingsError(f"{flag(name)} has no meaning in a search; leave it out")
         if self.settings.max_steps == 0:
             raise SettingsError("a search relaxes its starts, so --max-steps must be 1 or more")

@@ -104,7 +104,7 @@ class Call:
 def batch_key(call: Call) -> tuple[Resident, Settings]:
     """Equal for calls that can share a scheduler."""
     settings = call.plan.settings
-    spent: dict[str, Any] = dict.fromkeys(_SPENT)
+    spent = {name: getattr(Settings, name) for name in _SPENT}
     trajectory = settings.trajectory and Path()
     return call.resident, replace(settings, trajectory=trajectory, **spent)
 
