@@ -19,7 +19,7 @@ from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import start_engine
 from autobatch.io.atoms import from_atoms, to_atoms
 from autobatch.io.files.atomic import make_folder
-from autobatch.io.formats.xyz.trajectory import write_trajectory
+from autobatch.io.formats.xyz.writing import write_trajectory
 from autobatch.io.outputs import read_results
 from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import locate
@@ -77,7 +77,7 @@ class _Molecules:
     path, digest = Path("python"), "python"
 
     def __init__(self, molecules: list[str | Atoms]) -> None:
-        from autobatch.io.formats.smiles.typed import typed_structure
+        from autobatch.io.formats.smiles.file import typed_structure
 
         self.metadata: dict[str, Any] = {}
         self.structures = [

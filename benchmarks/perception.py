@@ -33,7 +33,7 @@ from autobatch.chem.elements import METAL
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.io.atoms import from_atoms
-from autobatch.io.formats.sdf import SdfFile
+from autobatch.io.formats.sdf.file import SdfFile
 
 SOURCES = {
     "groups": Path(__file__).with_name("perception.smi"),

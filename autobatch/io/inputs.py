@@ -1,26 +1,48 @@
 """A file of structures in any format, as the source of a job."""
 
 import hashlib
+import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import batched, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import COMPANIONS, digest
 from autobatch.core.structures import Structure
 from autobatch.io.files.read_ahead import AT_ONCE, read_ahead
+from autobatch.io.files.text import numbered, whole
 from autobatch.io.formats import registry as formats
 from autobatch.io.formats.structure_file import Damaged
-from autobatch.io.formats.xtb_state import state_files
 from autobatch.io.keys.conventions import keep_rejected, retire_results
 
 HOPELESS = 100
 """Damaged frames at a file's start, after which the file itself is taken to be wrong."""
+
+
+class StateFile(NamedTuple):
+    path: Path
+    quantity: str
+    """`charge` or `spin`."""
+    value: int
+
+    def __str__(self) -> str:
+        return f"{self.quantity}={self.value} from {self.path}"
+
+    def apply_to(self, structure: Structure) -> None:
+        if (own := getattr(structure, self.quantity)) is None:
+            setattr(structure, self.quantity, self.value)
+        elif own != self.value:
+            if structure.smiles:  # not even a search can take it now
+                structure.smiles = structure.rejection = None
+            structure.rejection = structure.rejection or (
+                f"its {self.quantity}={own} contradicts {self.quantity}={self.value} from the "
+                f"{self.path.name} beside it; correct one, or move that file away"
+            )
 
 
 class Input:
@@ -97,6 +119,27 @@ class Input:
                 self._versions[path] = version
 
 
+class TypedSmiles(Input):
+    """No file is behind it, so its `path` is only a word for messages."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.arguments, self.path, self.format = list(arguments), Path("SMILES"), formats.SMILES
+        self.digest = hashlib.sha256(json.dumps(self.arguments).encode()).hexdigest()[:16]
+        self.select, self.states, self.metadata = None, [], {}
+
+    def __iter__(self) -> Iterator[Structure]:
+        from autobatch.io.formats.smiles.file import typed_structure
+
+        for index, argument in enumerate(self.arguments):
+            yield typed_structure(index, argument, "on the command line")
+
+    @property
+    def stem(self) -> str:
+        from autobatch.chem.names import formula_of
+
+        return formula_of(next(iter(self))) or "smiles"
+
+
 def regular(path: Path) -> os.stat_result:
     """Opening a pipe would wait for its writer."""
     status = path.stat()
@@ -125,3 +168,16 @@ def reading(path: Path) -> Iterator[None]:
 def read_metadata(path: Path) -> dict[str, Any]:
     with reading(path):
         return formats.recognise(path).at(path).read_metadata()
+
+
+def state_files(folder: Path) -> list[StateFile]:
+    found = []
+    for name, quantity, offset in ((".CHRG", "charge", 0), (".UHF", "spin", 1)):
+        if (path := folder / name).is_file():
+            # A second line may share the charge out among fragments.
+            words = next((text.split() for _, text in numbered(path) if text), [""])
+            try:
+                found.append(StateFile(path, quantity, whole(words[0]) + offset))
+            except ValueError as error:
+                raise InputError(f"{path}: {error}; correct the file, or remove it") from None
+    return found

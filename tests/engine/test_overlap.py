@@ -10,7 +10,7 @@ from samples import assert_same_results, springs
 from shaking import Shaking, run_method
 
 from autobatch.engine import local
-from autobatch.io.formats.xyz import XyzFile
+from autobatch.io.formats.xyz.file import XyzFile
 from autobatch.optimize import Optimizer
 from autobatch.workflows.job import output
 

@@ -20,7 +20,7 @@ from round_trips import through_journal
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Frame, Outcome, Record, Status
 from autobatch.core.structures import water
-from autobatch.io.formats.xyz.trajectory import write_trajectory
+from autobatch.io.formats.xyz.writing import write_trajectory
 from autobatch.io.inputs import Input
 from autobatch.io.keys.conventions import retire_results
 from autobatch.io.outputs import read_results, write_output

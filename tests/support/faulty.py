@@ -19,7 +19,7 @@ from samples import springs
 
 from autobatch.core.settings import Precision
 from autobatch.engine import local
-from autobatch.io.formats.xyz import XyzFile
+from autobatch.io.formats.xyz.file import XyzFile
 from autobatch.potentials.loading import Loaded
 
 

@@ -8,9 +8,8 @@ from autobatch.core.errors import SettingsError
 from autobatch.core.result_keys import SCAN
 from autobatch.core.results import Record
 from autobatch.io.export import ExportFormat
-from autobatch.io.export.template import InputTemplate
-from autobatch.io.export.variables import ExportedInternal, TemplateVariables
-from autobatch.io.formats.programs import orca_keywords, route
+from autobatch.io.export.template import ExportedInternal, InputTemplate, TemplateVariables
+from autobatch.io.formats.programs.keywords import OPT, ORCA_OPT, OrcaKeywords, Route
 
 _ORCA, _GAUSSIAN = ExportFormat.ORCA, ExportFormat.GAUSSIAN
 _SHARED_NAMES = (
@@ -68,14 +67,14 @@ class ExportedJob:
         return variables, remarks
 
     @cached_property
-    def _readings(self) -> list[route.Route | orca_keywords.OrcaKeywords]:
+    def _readings(self) -> list[Route | OrcaKeywords]:
         """The keywords as the format's program takes them, or as either would without a format."""
         own = "" if self.template.is_ours else self.template.text
         lines = "\n".join(line for line in own.split("\n") if line.startswith(("!", "#")))
         words = " ".join(word for word in self.keywords.split() if not word.startswith("%"))
-        readings: dict[ExportFormat, route.Route | orca_keywords.OrcaKeywords] = {
-            _ORCA: orca_keywords.OrcaKeywords(f"! {self.keywords}\n{own}".lower()),
-            _GAUSSIAN: route.Route(f"{words} {lines}"),
+        readings: dict[ExportFormat, Route | OrcaKeywords] = {
+            _ORCA: OrcaKeywords(f"! {self.keywords}\n{own}".lower()),
+            _GAUSSIAN: Route(f"{words} {lines}"),
         }
         return [each for format, each in readings.items() if self.format in (format, None)]
 
@@ -104,16 +103,14 @@ class ExportedJob:
         """A scan says which coordinate leads over the saddle. Otherwise it is those that were
         held to prepare the guess, unless the keywords ask for constraints themselves."""
         if scanned is None:
-            return held if route.Route(self.keywords).asks_for_constraints else []
+            return held if Route(self.keywords).asks_for_constraints else []
         chain = [int(atom) for atom in re.findall(r"\d+", str(scanned))]
         return [each for each in held if each.atoms not in (chain, chain[::-1])]
 
     def _without_optimisation(self) -> str:
         if self.format is _ORCA:
-            return re.sub(
-                rf"(?i)\s*(?<![^\s!]){orca_keywords.OPT}(?!\S)", "", self.keywords
-            ).strip()
-        if self.format is _GAUSSIAN and (found := route.Route(self.keywords).find(route.OPT)):
+            return re.sub(rf"(?i)\s*(?<![^\s!]){ORCA_OPT}(?!\S)", "", self.keywords).strip()
+        if self.format is _GAUSSIAN and (found := Route(self.keywords).find(OPT)):
             return " ".join((self.keywords[: found.start()] + self.keywords[found.end() :]).split())
         return self.keywords
 

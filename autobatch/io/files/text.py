@@ -3,12 +3,12 @@ r"""A text file's lines, gzipped or not. A byte that is not valid text shows as,
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import webencodings  # type: ignore[import-untyped]
 from xopen import xopen
@@ -24,6 +24,7 @@ BYTE = r"\\x[89a-f][0-9a-f]"
 BLANK_BYTE = r"(?<!\\)\\x(?:a0|85)"
 """Patterns for a byte that was not decoded, and for one that separates words, as a no-break
 space does."""
+_FORTRAN = str.maketrans({"D": "e", "d": "e", "\u2212": "-", "_": "!"})
 
 
 @contextmanager
@@ -116,3 +117,49 @@ def as_laid_out(text: str) -> str:
 def spaced(text: str) -> str:
     """With a space for each `BLANK_BYTE`."""
     return re.sub(BLANK_BYTE, " ", text) if "\\x" in text else text
+
+
+class BadLine(Exception):
+    def __init__(self, number: int, cause: str) -> None:
+        self.number, self.cause = number, cause
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    """Without its end."""
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """For any `ValueError` meanwhile."""
+        try:
+            yield
+        except ValueError as error:
+            raise BadLine(self.number, str(error)) from None
+
+
+def numbered(path: Path) -> Iterator[Line]:
+    with open_lines(path) as lines:
+        for number, text in enumerate(lines, 1):
+            # `cat` leaves each file's byte-order mark at the start of a line.
+            yield Line(number, spaced(text).lstrip("\ufeff").rstrip())
+
+
+def split_at(lines: Iterable[Line], is_separator: Callable[[str], object]) -> Iterator[list[Line]]:
+    """The runs of lines between the separators."""
+    runs = groupby(lines, lambda line: not is_separator(line.text))
+    return (list(run) for between, run in runs if between)
+
+
+def real(word: str) -> float:
+    """Also with Fortran's or Mathematica's exponent, or a typographic minus."""
+    try:
+        return float(word.replace("*^", "e").translate(_FORTRAN))
+    except ValueError:
+        raise ValueError(f"{word.strip()[:40]!r} is not a number") from None
+
+
+def whole(word: str) -> int:
+    if not (number := real(word)).is_integer() or abs(number) > 1e9:
+        raise ValueError(f"{word.strip()[:40]!r} is not a whole number")
+    return int(number)

@@ -22,8 +22,8 @@ from autobatch.core.stated_job import JobType, StatedJob
 from autobatch.core.structures import Structure
 from autobatch.io.atoms import as_read, take_unstored, to_atoms
 from autobatch.io.files.text import as_laid_out, open_lines
+from autobatch.io.formats.registry import refuse_unread_format
 from autobatch.io.formats.structure_file import Keys, StructureFile
-from autobatch.io.formats.unreadable import refuse_unread_format
 from autobatch.io.keys.conventions import DISORDERED, portable_data
 from autobatch.io.keys.storable import (
     escaped_as_text,

@@ -11,10 +11,9 @@ from ase.data import atomic_numbers
 from autobatch.chem.checks.completeness import open_shell
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.structures import ConnectionTable, Ints, Structure
-from autobatch.io.files.lines import BadLine, Line, each_read, numbered, real, whole
-from autobatch.io.formats.atom_names import elements_from
-from autobatch.io.formats.crystals import set_cell
-from autobatch.io.formats.structure_file import Damaged, StructureFile
+from autobatch.io.files.text import BadLine, Line, numbered, real, whole
+from autobatch.io.formats.ligands import elements_from, set_cell
+from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 from autobatch.io.keys.conventions import interpret, whole_sum
 
 type Sections = defaultdict[str, list[Line]]

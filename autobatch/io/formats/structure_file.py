@@ -1,8 +1,9 @@
 """What every format offers. Each has a subclass of `StructureFile`, and a row in `formats`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from autobatch.core.errors import InputError, OutputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import Structure
+from autobatch.io.files.text import BadLine
 
 type Keys = dict[str, Any]
 
@@ -62,3 +64,19 @@ class StructureFile(ABC):
 
     def require_library(self) -> None:  # noqa: B027
         """Raise if the format needs an extra that is not installed."""
+
+
+def each_read[T](
+    parts: Iterable[T], read: Callable[[T], Iterable[Structure]]
+) -> Iterator[Structure | Damaged]:
+    """The structures of all a file's parts, counted through. A bad line costs only its part."""
+    indices = count()
+    for part in parts:
+        try:
+            structures = list(read(part))
+        except BadLine as bad:
+            yield Damaged(next(indices), bad.number, bad.cause)
+            continue
+        for structure in structures:
+            structure.index = next(indices)
+            yield structure

@@ -15,8 +15,7 @@ from autobatch.core.result_keys import JOB, RANK, STATUS
 from autobatch.io.files.atomic import real_path
 from autobatch.io.formats import registry as formats
 from autobatch.io.formats.smiles.spelling import is_meant_as_smiles
-from autobatch.io.formats.smiles.typed import TypedSmiles
-from autobatch.io.inputs import Input
+from autobatch.io.inputs import Input, TypedSmiles
 from autobatch.io.outputs import first_keys, holds_nothing, is_output, read_totals
 
 _PLAINLY_STRUCTURES = re.compile(r"(?i).*\.(cif|vasp|gen|gro|xsf)|POSCAR|CONTCAR")

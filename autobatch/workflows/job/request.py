@@ -21,8 +21,7 @@ from autobatch.io.files.atomic import (
     real_path,
 )
 from autobatch.io.formats import registry as formats
-from autobatch.io.formats.smiles.typed import TypedSmiles
-from autobatch.io.inputs import Input
+from autobatch.io.inputs import Input, TypedSmiles
 from autobatch.io.journal import journal_path
 from autobatch.io.outputs import check_format
 from autobatch.reports.csv_summary import is_summary

@@ -1,15 +1,17 @@
-"""The ATOM and HETATM records of a PDB or PDBQT file, column by column."""
+"""The records of a PDB or PDBQT file: ATOM and HETATM, and the REMARKs that hold our keys."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from ase.data import atomic_numbers
 
 from autobatch.chem.isotopes import HYDROGEN_ISOTOPES
-from autobatch.io.files.lines import real
-from autobatch.io.formats.atom_names import letters_of
+from autobatch.io.files.text import real
+from autobatch.io.formats.ligands import letters_of
+from autobatch.io.keys.values import as_array, as_json
 
 _AMINO_ACIDS = "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL"
 _PROTONATION_STATES = "ASH CYM CYX GLH HID HIE HIP HSD HSE HSP LYN"
@@ -20,6 +22,11 @@ _AUTODOCK_TYPES = {"A": "C", "OA": "O", "OS": "O", "NA": "N", "NS": "N", "SA": "
 _AUTODOCK_TYPES |= {"HD": "H", "HS": "H", "W": ""} | {f"CG{n}": "C" for n in range(10)}
 _AUTODOCK = re.compile(r" *([-+]?\d\.\d{3,4}) +([A-Za-z]{1,2}\d?)")
 _ELEMENT_AND_CHARGE = re.compile(r" *([A-Za-z]{0,2}) *(?:(\d?)([-+])(\d?)|0)?")
+PREFIX = "REMARK 990 "
+KEY, ARRAY, CELL, CONTINUED = "KEY ", "ARRAY ", "CELL ", "+"
+_WIDTH = 80 - len(PREFIX) - len(CONTINUED)
+type Tables = dict[str, dict[str, Any]]
+"""By `KEY`, `ARRAY` and `CELL`."""
 
 
 class Atom(NamedTuple):
@@ -127,3 +134,33 @@ def format_atom(atom: Atom) -> str:
         + "{:8.3f}{:8.3f}{:8.3f}".format(*atom.position)
         + f"{atom.occupancy:6.2f}{atom.bfactor:6.2f}{atom.symbol.upper():>12}{charge:2}"
     )
+
+
+def is_ours(line: str) -> bool:
+    return line.startswith(PREFIX) and line[len(PREFIX) :].startswith((KEY, ARRAY, CELL, CONTINUED))
+
+
+def format_remarks(tables: Tables) -> Iterator[str]:
+    for kind, table in tables.items():
+        for name, value in table.items():
+            text = kind + as_json({name: value}).removeprefix("_JSON ")[1:-1]
+            for start in range(0, len(text), _WIDTH):
+                yield PREFIX + CONTINUED * bool(start) + text[start : start + _WIDTH]
+
+
+def parse_remarks(lines: Iterable[str]) -> Tables:
+    entries: list[list[str]] = []
+    for line in lines:
+        text = line.removeprefix(PREFIX)
+        if not (text.startswith(CONTINUED) and entries):
+            entries.append([])
+        # A line may have lost the spaces at its end.
+        entries[-1].append(text.removeprefix(CONTINUED).ljust(_WIDTH))
+    tables: Tables = {KEY: {}, ARRAY: {}, CELL: {}}
+    for entry in entries:
+        kind, _, text = "".join(entry).partition(" ")
+        try:
+            tables[kind + " "] |= {k: as_array(v) for k, v in json.loads(f"{{{text}}}").items()}
+        except (KeyError, ValueError, RecursionError):
+            raise ValueError(f"the remark {entry[0].strip()[:40]!r} is damaged") from None
+    return tables

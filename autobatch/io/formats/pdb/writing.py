@@ -14,8 +14,17 @@ from autobatch.core.errors import OutputError
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
-from autobatch.io.formats.pdb.records import Atom, arrays_of, format_atom, parse_atom
-from autobatch.io.formats.pdb.remarks import ARRAY, CELL, KEY, Tables, format_remarks
+from autobatch.io.formats.pdb.records import (
+    ARRAY,
+    CELL,
+    KEY,
+    Atom,
+    Tables,
+    arrays_of,
+    format_atom,
+    format_remarks,
+    parse_atom,
+)
 from autobatch.io.formats.sdf.tables import closed_shell
 from autobatch.io.keys.conventions import CONSTRAINTS, portable_data
 from autobatch.io.keys.storable import plain

@@ -11,12 +11,17 @@ from ase.data import atomic_numbers
 from ase.units import Bohr
 
 from autobatch.core.structures import Structure
-from autobatch.io.files.lines import BadLine, Line, each_read, numbered, real, split_at, whole
+from autobatch.io.files.text import BadLine, Line, numbered, real, split_at, whole
 from autobatch.io.formats.programs import modredundant
-from autobatch.io.formats.programs.molecule import DUMMY, StatedMolecule
-from autobatch.io.formats.programs.route import OPT, Route
-from autobatch.io.formats.programs.zmatrix import ZMatrixRow, append_row, positions_of
-from autobatch.io.formats.structure_file import Damaged, StructureFile
+from autobatch.io.formats.programs.keywords import OPT, Route
+from autobatch.io.formats.programs.molecule import (
+    DUMMY,
+    StatedMolecule,
+    ZMatrixRow,
+    append_row,
+    positions_of,
+)
+from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 
 type Section = list[Line]
 

@@ -14,11 +14,11 @@ from autobatch.chem.isotopes import HYDROGEN_ISOTOPES
 from autobatch.core.errors import one_line
 from autobatch.core.flags import UNFINISHED
 from autobatch.core.structures import Structure
-from autobatch.io.files.lines import BadLine, Line, each_read, numbered, real
+from autobatch.io.files.text import BadLine, Line, numbered, real
 from autobatch.io.formats.programs import orca
+from autobatch.io.formats.programs.keywords import OPT, RESTRAINTS, Route
 from autobatch.io.formats.programs.molecule import StatedMolecule
-from autobatch.io.formats.programs.route import OPT, RESTRAINTS, Route
-from autobatch.io.formats.structure_file import Damaged, StructureFile
+from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 
 _GAUSSIAN_STATE = re.compile(
     r"(?m)^ Charge =\s*(-?\d+) Multiplicity =\s*(\d+)\b(?!.*(?:fragment|model|middle))"

@@ -3,9 +3,9 @@
 import re
 
 from autobatch.core.flags import CONVERTED
-from autobatch.io.files.lines import Line, real
+from autobatch.io.files.text import Line, real
+from autobatch.io.formats.programs.keywords import OPT, RESTRAINTS, Route
 from autobatch.io.formats.programs.molecule import DUMMY, StatedMolecule
-from autobatch.io.formats.programs.route import OPT, RESTRAINTS, Route
 
 type Pattern = tuple[int | None, ...]
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCartesian, FixInternals
 from ase.data import atomic_numbers, chemical_symbols
+from ase.io.zmatrix import parse_zmatrix
 
 from autobatch.chem.constraints.held import UNSUPPORTED
 from autobatch.chem.constraints.internal_coordinates import either_way
@@ -25,6 +26,17 @@ DUMMY, GHOST = -1, 0
 atom or a point charge acts on the molecule in a way that no model here knows."""
 
 type Chain = tuple[int, ...]
+
+
+class ZMatrixRow(NamedTuple):
+    """A distance, an angle and a dihedral with the atoms that they refer to; or x, y and z."""
+
+    references: list[int]
+    values: list[float]
+
+    @property
+    def is_cartesian(self) -> bool:
+        return len(self.values) > len(self.references)
 
 
 @dataclass
@@ -186,3 +198,29 @@ class StatedMolecule:
     def _on_dummies(self, place: dict[int, int]) -> list[str]:
         chains = (chain for chain in self.held if not place.keys() >= set(chain))
         return [f"{'-'.join(str(atom + 1) for atom in c)}, with a dummy atom" for c in chains]
+
+
+def append_row(rows: list[ZMatrixRow], row: ZMatrixRow) -> None:
+    wanted = min(len(rows), 3)
+    if not row.is_cartesian:
+        if len(row.references) != wanted:
+            raise ValueError(f"expected x, y and z, or a Z-matrix's row of {wanted} coordinates")
+        if len({atom for atom in row.references if 0 <= atom < len(rows)}) < wanted:
+            raise ValueError("a row of a Z-matrix must refer to different atoms above it")
+        if wanted < 3 and any(earlier.is_cartesian for earlier in rows):
+            raise ValueError("this row leaves open where its atom lies beside the Cartesian ones")
+    rows.append(row)
+
+
+def positions_of(rows: Sequence[ZMatrixRow]) -> Floats:
+    """Angles are in degrees."""
+    if all(row.is_cartesian for row in rows):
+        return np.reshape([row.values for row in rows], (-1, 3))
+    with np.errstate(all="ignore"):  # a dihedral about three atoms in line gives NaN
+        return np.asarray(parse_zmatrix([_as_text(row) for row in rows]).positions)
+
+
+def _as_text(row: ZMatrixRow) -> str:
+    if row.is_cartesian:
+        return "X 0 {} {} {}".format(*row.values)
+    return " ".join(["X", *(f"{k + 1} {v}" for k, v in zip(*row, strict=True))])

@@ -10,12 +10,17 @@ from ase.units import Bohr
 
 from autobatch.core.stated_job import StatedJob
 from autobatch.core.structures import Structure
-from autobatch.io.files.lines import BadLine, Line, each_read, numbered, real, split_at, whole
+from autobatch.io.files.text import BadLine, Line, numbered, real, split_at, whole
 from autobatch.io.formats import registry as formats
-from autobatch.io.formats.programs.molecule import GHOST, StatedMolecule
-from autobatch.io.formats.programs.orca_keywords import OrcaKeywords
-from autobatch.io.formats.programs.zmatrix import ZMatrixRow, append_row, positions_of
-from autobatch.io.formats.structure_file import Damaged, StructureFile
+from autobatch.io.formats.programs.keywords import OrcaKeywords
+from autobatch.io.formats.programs.molecule import (
+    GHOST,
+    StatedMolecule,
+    ZMatrixRow,
+    append_row,
+    positions_of,
+)
+from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 
 _NEW_JOB = re.compile(r"(?i)\s*\$new_job")
 _OPENING = re.compile(r"(?i)\*\s*([a-z]+)\s+([-+]?\d+)\s+([-+]?\d+)\s*(.*)")

@@ -11,10 +11,10 @@ from ase.units import Bohr
 
 from autobatch.core.stated_job import JobType, StatedJob
 from autobatch.core.structures import Structure
-from autobatch.io.files.lines import BadLine, Line, each_read, numbered, real, whole
-from autobatch.io.formats.crystals import cell_of
+from autobatch.io.files.text import BadLine, Line, numbered, real, whole
+from autobatch.io.formats.ligands import cell_of
 from autobatch.io.formats.programs.molecule import StatedMolecule
-from autobatch.io.formats.structure_file import Damaged, StructureFile
+from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 
 _INTERNALS = {"distance": 2, "angle": 3, "dihedral": 4, "stre": 2, "bend": 3, "tors": 4}
 _STATE = re.compile(r"\b(charge|chrg|unpaired|uhf|spin)[\s=]+(\S+)")

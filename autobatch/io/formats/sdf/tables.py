@@ -16,6 +16,7 @@ from autobatch.chem.isotopes import mass_numbers
 from autobatch.core.flags import BONDS_CHANGED, MISSING_HYDROGENS, STEREO_CHANGED
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats, Ints
+from autobatch.io.files.text import as_laid_out
 
 LOOSE_AT_METAL = 1.2
 """Å beyond covalent radii up to which a drawn bond to a metal stands: 3.5 Å for Na–O."""
@@ -129,3 +130,17 @@ def closed_shell(record: Record) -> Chem.Mol | None:
         structure.numbers, record.positions, structure.charge, isotopes=mass_numbers(structure)
     )
     return None if doubt else molecule
+
+
+def parse(block: str) -> Chem.Mol:
+    claimed = re.search(r"^M  V30 +COUNTS +(\d+)", block, re.MULTILINE)
+    if claimed and (len(claimed[1]) > 9 or int(claimed[1]) > block.count("\n")):
+        raise ValueError("the record that begins there has fewer atoms than it claims")
+    with rdBase.BlockLogs():
+        try:
+            molecule = Chem.MolFromMolBlock(as_laid_out(block), sanitize=False, removeHs=False)
+        except RuntimeError:
+            molecule = None
+    if molecule is None:
+        raise ValueError("RDKit cannot read the atoms and bonds of the record that begins there")
+    return molecule

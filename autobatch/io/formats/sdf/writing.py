@@ -14,7 +14,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import GROUP, RANK
 from autobatch.core.results import Record
 from autobatch.core.structures import MASSES, MOLBLOCK, Structure
-from autobatch.io.formats.sdf import molblock, tables
+from autobatch.io.formats.sdf import tables
 from autobatch.io.formats.sdf.tags import ARRAY_PREFIX, format_tag, has_no_orders, is_array
 from autobatch.io.keys.conventions import CONSTRAINTS, NO_ORDERS, arrays_as_keys, portable_data
 from autobatch.io.keys.storable import ESCAPED, fits_a_line, is_unicode, plain, take_unfit
@@ -76,14 +76,14 @@ def _table_of(block: Any, structure: Structure) -> Chem.Mol | None:
     if re.search(r"(?m)^\$\$\$\$|\r|^M  END.*\n(?s:.)", block):
         return None
     try:
-        table = molblock.parse(block)
+        table = tables.parse(block)
     except ValueError:
         return None
     return table if np.array_equal(numbers_of(table), structure.numbers) else None
 
 
 def _states_masses(block: str, structure: Structure) -> bool:
-    isotopes = isotopes_of(molblock.parse(block))
+    isotopes = isotopes_of(tables.parse(block))
     masses = isotope_masses(structure.numbers, isotopes)
     return bool(isotopes.any()) and np.array_equal(masses, structure.arrays[MASSES])
 

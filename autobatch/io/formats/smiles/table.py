@@ -12,7 +12,7 @@ from typing import NamedTuple
 from autobatch.chem.graph.drawings import is_smiles
 from autobatch.core.errors import InputError
 from autobatch.core.keys import add_keys
-from autobatch.io.files.lines import Line, numbered
+from autobatch.io.files.text import Line, numbered
 from autobatch.io.formats.registry import SMILES_TABLE, by_name
 from autobatch.io.formats.smiles import headings
 from autobatch.io.formats.smiles.spelling import looks_like_smiles

@@ -9,8 +9,7 @@ import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 from numpy.typing import NDArray
 
-from autobatch.io.files.lines import real
-from autobatch.io.keys.storable import fits_32_bits
+from autobatch.io.files.text import real
 
 type Arrays = dict[str, NDArray[Any]]
 
@@ -20,10 +19,6 @@ _ATOM_NAMES = re.compile("C[ADEM]|H[EGOS]|N[BDEH]|OS|P[AB]|SG")
 _NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
 """By a symbol's bytes, read as one integer; 0 for what is not an element."""
 _NUMBER_OF_CODE[np.array(chemical_symbols, "S4").view("<u4")] = range(len(chemical_symbols))
-_RESERVED = ("Z", "numbers", "positions", "symbols", "move_mask")
-_NUMERIC = ("charge", "initial_charges", "born_effective_charges")
-"""Columns that ASE refuses as text."""
-_WIDEST = 9999
 
 
 class FrameError(Exception):
@@ -166,51 +161,3 @@ def _element(row: int, word: str) -> int:
     if symbol not in atomic_numbers:
         raise FrameError(row, f"{word[:40]!r} is not an element")
     return int(atomic_numbers[symbol])
-
-
-def fits_a_column(name: Any, values: Any, others: Arrays) -> bool:
-    """Whether both this reader and ASE's would read it back, beside the `others`."""
-    if not isinstance(values, np.ndarray) or not 0 < values.ndim < 3:
-        return False
-    if len(values) != len(others["pos"]) or not all(0 < n <= _WIDEST for n in values.shape[1:]):
-        return False
-    return _is_free(name, values, others) and _fits_its_type(name, values)
-
-
-def _is_free(name: Any, values: NDArray[Any], others: Arrays) -> bool:
-    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name) or name in _RESERVED:
-        return False
-    taken = chain(others, *(_fields(*other) for other in others.items()))
-    return {name, *_fields(name, values)}.isdisjoint(taken)
-
-
-def _fields(name: str, values: NDArray[Any]) -> list[str]:
-    """ASE reads `pos` as `pos0`, `pos1` and `pos2`, and refuses a name that comes twice."""
-    return [f"{name}{column}" for column in range(values.shape[1])] if values.ndim == 2 else []
-
-
-def _fits_its_type(name: str, values: NDArray[Any]) -> bool:
-    kind = values.dtype.kind
-    if name == "initial_charges" and values.shape[1:] not in ((), (1,)):
-        return False
-    if kind == "U":
-        words = all(word.isprintable() and word.split() == [word] for word in values.flat)
-        return words and name not in _NUMERIC
-    if kind == "f" and name.startswith("initial_") and np.isnan(values).any():
-        return False  # ASE would drop the energy, as that of other atoms
-    return fits_32_bits(values) if kind in "iu" else kind in "bf"
-
-
-def format_atoms(arrays: Arrays) -> tuple[str, str]:
-    """The value of `Properties`, and the atom lines."""
-    properties, formats, cells = [], [], []
-    for name, values in arrays.items():
-        kind = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S"}[values.dtype.kind]
-        width = values.shape[1] if values.ndim == 2 else 1
-        properties.append(f"{name}:{kind}:{width}")
-        style = {"species": "%-2s", "pos": "%16.10f", "forces": "%14.8f"}.get(name, "%8s")
-        formats += [style] * width
-        shown = np.where(values, "T", "F") if kind == "L" else values
-        cells += shown.reshape(len(values), width).T.tolist()
-    line = " ".join(formats) + "\n"
-    return ":".join(properties), "".join(map(line.__mod__, zip(*cells, strict=True)))

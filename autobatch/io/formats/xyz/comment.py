@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.io.files.text import BLANK_BYTE, BYTE, as_laid_out
+from autobatch.io.files.text import BLANK_BYTE, BYTE, as_laid_out, spaced
 from autobatch.io.keys.conventions import MULTIPLETS, SPELLINGS
 from autobatch.io.keys.values import format_value, parse_value, unquoted
 
@@ -37,6 +37,7 @@ _SMILES = re.compile(
 )
 _NAMES = ("name", "title", "id", "freeze")
 _PLAIN = re.compile(r"[\w.+:;,/@-]+")
+LAYOUT = ("properties", "lattice", "pbc")
 
 
 def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
@@ -113,3 +114,11 @@ def _quoted(text: str) -> str:
     if _PLAIN.fullmatch(text):
         return text
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def is_count(line: str) -> bool:
+    return _bare(line).isdecimal()
+
+
+def _bare(line: str) -> str:
+    return spaced(line).lstrip("\ufeff").strip()  # files joined by `cat` bring their marks along

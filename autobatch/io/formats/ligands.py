@@ -1,4 +1,4 @@
-"""Elements from the names and types of force fields, where CA may be carbon or calcium."""
+"""What PDB and MOL2 files share: atom names in place of elements, and a crystal's cell."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from ase.data import atomic_numbers, covalent_radii
 
 from autobatch.chem.elements import NOBLE_GAS
 from autobatch.chem.geometry.periodic import images_within
-from autobatch.core.structures import Floats, Ints
+from autobatch.core.flags import ASYMMETRIC_UNIT
+from autobatch.core.structures import Floats, Ints, Structure
 
 UNBOUND = 1.25
 """Times the sum of covalent radii, beyond which the nearest atom is no neighbour."""
@@ -21,6 +22,8 @@ _SEARCHED = 3.5
 """Å."""
 _LAST_ELEMENT = atomic_numbers["Cm"]
 """Beyond it the symbols are only ever names, such as NH1 or SG."""
+SMALLEST_PROTEIN_CELL = 10_000
+"""Å³."""
 
 
 def letters_of(name: str) -> str:
@@ -81,3 +84,32 @@ def _best(short: int, long: int, fits: dict[int, float]) -> int:
     if fits[short] > UNBOUND or (long in USUAL_IN_MOLECULES and fits[long] > SHORTEST_USUAL):
         return long
     return short if NOBLE_GAS[long] or abs(fits[short] - 1) < abs(fits[long] - 1) else long
+
+
+def cell_of(parameters: Sequence[float]) -> Floats:
+    """From three lengths and three angles."""
+    from ase.geometry import cellpar_to_cell
+
+    try:
+        with np.errstate(all="raise"):
+            return np.asarray(cellpar_to_cell(parameters))
+    except (AssertionError, ArithmeticError):
+        raise ValueError("no cell has these lengths and angles") from None
+
+
+def set_cell(structure: Structure, parameters: Sequence[float], space_group: str) -> None:
+    """Of a PDB or MOL2 file. The space group is empty for P1.
+
+    With any other, the atoms are no crystal by themselves: mostly a ligand cut from its protein.
+    """
+    structure.cell = cell_of(parameters)
+    structure.pbc[:] = not space_group
+    if space_group:
+        structure.info["space_group"] = space_group
+        structure.flags += (ASYMMETRIC_UNIT,)
+        is_small = abs(np.linalg.det(structure.cell)) < SMALLEST_PROTEIN_CELL
+        if is_small and 6 not in structure.numbers:
+            structure.rejection = (
+                f"its atoms are only a part of an inorganic crystal of space group {space_group}; "
+                "expand it to P1 or give its CIF, or delete its cell to relax a molecule"
+            )

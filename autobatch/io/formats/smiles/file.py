@@ -8,7 +8,7 @@ from rdkit import Chem
 from autobatch.chem.graph.drawings import BadDrawing, parse_smiles
 from autobatch.chem.graph.rdkit_atoms import numbers_of, unpaired_electrons
 from autobatch.core.structures import Structure
-from autobatch.io.formats.smiles.table import SmilesRow, rows_of
+from autobatch.io.formats.smiles.table import SmilesRow, rows_of, typed_row
 from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import interpret
 
@@ -58,3 +58,7 @@ def _read_state(structure: Structure, molecule: Chem.Mol, place: str) -> None:
     structure.charge = formal if structure.rejection is None else None
     if structure.spin is None and unpaired_electrons(molecule) == 1:
         structure.spin = 2
+
+
+def typed_structure(index: int, text: str, place: str) -> Structure:
+    return structure_of(index, typed_row(text), place)
