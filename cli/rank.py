@@ -10,7 +10,7 @@ from autobatch.ensemble.criteria import EVERY_FLAG, RankBy, RankingCriteria
 
 from .command import command, switch
 from .options import Overwrite
-from .views.groups import show_conformers, show_ensembles, show_groups, show_totals
+from .views.groups import show_ranking
 from .views.progress import follow
 from .views.terminal import wrote
 
@@ -94,11 +94,7 @@ def rank(
     )
     from autobatch.workflows.rank import rank
 
-    ranked = follow(rank(results, output, summary, criteria, overwrite))
-    show_groups(ranked["groups"], group_by)
-    show_conformers(ranked["conformers"], criteria)
-    show_ensembles({group.number: group.ensemble for group in ranked["groups"]})
-    show_totals(ranked["groups"])
+    show_ranking(follow(rank(results, output, summary, criteria, overwrite))["groups"], criteria)
     for path in filter(None, (output, summary)):
         wrote(path)
 

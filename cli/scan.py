@@ -11,7 +11,7 @@ from .command import command
 from .job import EXITS, JobOptions, with_job_options
 from .options import SETTINGS, Inputs, output_option, with_options
 from .views.jobs import show_job
-from .views.profiles import MOST_SHOWN, show_profiles
+from .views.profiles import MAX_PRINTED_PROFILES, show_profiles
 from .views.progress import follow
 from .views.terminal import wrote
 
@@ -62,7 +62,7 @@ def scan(
     method = Scan(settings, ScanOptions.of(along, step, first, last))
     report = job.run(inputs, output, settings, method, plot=plot)
     outputs = [Path(each["output"]) for each in report["outputs"]]
-    show_job(report, lambda: show_profiles(profiles_in(outputs, MOST_SHOWN)))
+    show_job(report, lambda: show_profiles(profiles_in(outputs, MAX_PRINTED_PROFILES)))
     if plot is not None:
         follow(write_plot(plot, outputs, report["job"]))
         wrote(plot)

@@ -66,11 +66,12 @@ def search(
     ] = None,
 ) -> None:
     """Find and rank the conformers of each molecule. The same command resumes."""
-    from autobatch.workflows.search import Search, searched_groups
+    from autobatch.workflows.rank import ensembles_in
+    from autobatch.workflows.search import Search
 
     options = SearchOptions(effort=effort, max_evaluations=max_evaluations, seed=seed)
     method = Search.of(settings, options, by, window, top, temperature)
     report = job.run(inputs, output, method.settings, method, smiles=True)
     outputs = [Path(each["output"]) for each in report["outputs"]]
-    show_job(report, lambda: show_searches(searched_groups(outputs), method.criteria))
+    show_job(report, lambda: show_searches(ensembles_in(outputs), method.criteria))
     job.end(report)

@@ -4,29 +4,16 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from autobatch.core import flags
 from autobatch.core.errors import SettingsError
-from autobatch.core.flags import (
-    ASYMMETRIC_UNIT,
-    CELL_FIXED,
-    CONVERTED,
-    CURVATURE_UNKNOWN,
-    F_IN_CORE,
-    FREQUENCIES_UNCERTAIN,
-    IMAGINARY,
-    OTHER_STEREOISOMERS,
-    SEARCH_INCOMPLETE,
-    SPIN_UNPOLARISED,
-    STEREO_ENUMERATED,
-    UNFINISHED,
-)
 from autobatch.core.settings import ROOM_TEMPERATURE, flag
 
 EVERY_FLAG = "all"
-HARMLESS = frozenset((CONVERTED, CELL_FIXED, CURVATURE_UNKNOWN))
-HARMLESS |= {ASYMMETRIC_UNIT, UNFINISHED, IMAGINARY, STEREO_ENUMERATED}
-HARMLESS |= {SEARCH_INCOMPLETE, OTHER_STEREOISOMERS}
+HARMLESS = {flags.CONVERTED, flags.ASYMMETRIC_UNIT, flags.UNFINISHED}
+HARMLESS |= {flags.SPIN_UNPOLARISED, flags.F_IN_CORE}
+HARMLESS |= {flags.CELL_FIXED, flags.CURVATURE_UNKNOWN, flags.IMAGINARY}
+HARMLESS |= {flags.STEREO_ENUMERATED, flags.SEARCH_INCOMPLETE, flags.OTHER_STEREOISOMERS}
 HARMLESS |= {"spin_assumed", "d3_beyond_radon"}  # only in the outputs of earlier releases
-HARMLESS |= {SPIN_UNPOLARISED, F_IN_CORE}
 """The flags that cast no doubt on an energy, or on which molecule it belongs to."""
 
 
@@ -65,8 +52,8 @@ class RankingCriteria:
     def by_gibbs(self) -> bool:
         return self.by == RankBy.GIBBS
 
-    def barred(self, flags: tuple[str, ...]) -> list[str]:
+    def barred(self, given: tuple[str, ...]) -> list[str]:
         if EVERY_FLAG in self.keep:
             return []
-        harmless = HARMLESS if self.by_gibbs else HARMLESS | {FREQUENCIES_UNCERTAIN}
-        return [each for each in flags if each not in self.keep and each not in harmless]
+        harmless = HARMLESS if self.by_gibbs else HARMLESS | {flags.FREQUENCIES_UNCERTAIN}
+        return [each for each in given if each not in self.keep and each not in harmless]

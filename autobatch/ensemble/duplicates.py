@@ -1,13 +1,108 @@
-"""Finding the copies among one molecule's conformers, as they pass in order of energy."""
+"""Finding the copies among one molecule's conformers, as they pass in order of energy.
+
+A shape is the (n, 3) positions that take part in the comparison. Its outline is a vector such that
+two shapes' outlines are never farther apart than their RMSD, so most pairs need no superposition.
+"""
+
+from functools import lru_cache
 
 import numpy as np
 
+from autobatch.chem.geometry.periodic import minimum_image
+from autobatch.chem.geometry.superposition import (
+    FEW_FRAMES,
+    STRAY,
+    AtomMatcher,
+    deviations,
+    near_orders,
+)
+from autobatch.chem.geometry.symmetry import Symmetry
+from autobatch.chem.graph.molecules import Constitution, automorphisms
 from autobatch.core.errors import InputError
 from autobatch.core.structures import Floats, Ints
-from autobatch.ensemble.shapes import Comparison
 
-MOST_PAIRS = 20_000_000
-"""In one group, of those that neither energy nor outline tells apart. They take about a minute."""
+MAX_TRIED_AUTOMORPHISMS = 128
+"""A cluster has more, and its atoms are matched by position."""
+MAX_COMPARED_PAIRS = 20_000_000
+"""The pairs in one group that neither energy nor outline tells apart. These take about a minute."""
+ATOMS_AT_ONCE = 2**19
+"""The most atoms in the shapes that are compared together, under all their relabellings."""
+
+
+class Superposition:
+    """For molecules: the heavy atoms and the hydrogens on anything but carbon."""
+
+    def __init__(self, constitution: Constitution, mirrors: bool) -> None:
+        """With `mirrors`, a shape equals its mirror image."""
+        self.mirrors = mirrors
+        atoms = constitution.rmsd_atoms
+        self.classes, self.hydrogens = constitution.classes[atoms], constitution.numbers[atoms] == 1
+        self.automorphisms = automorphisms(constitution, MAX_TRIED_AUTOMORPHISMS)
+        self.matcher = AtomMatcher(self.classes, self.hydrogens)
+        orders = FEW_FRAMES if self.automorphisms is None else len(self.automorphisms)
+        self.at_once = 1 + ATOMS_AT_ONCE // (len(atoms) * max(orders, FEW_FRAMES))
+
+    def prepared(self, shapes: Floats) -> tuple[Floats, Floats]:
+        """Outlines of distances from the centre, and the shapes as `alike` needs its others."""
+        radii = np.sqrt(np.vecdot(shapes, shapes) / shapes.shape[1])
+        order = np.lexsort((radii, np.broadcast_to(self.classes, radii.shape)))
+        if self.automorphisms is None:
+            shapes = np.array([self.matcher.oriented(shape) for shape in shapes])
+        return np.take_along_axis(radii, order, axis=1), shapes
+
+    def alike(self, shape: Floats, others: Floats, threshold: float) -> list[int]:
+        """Which of (·, n, 3) `others` are within the threshold of `shape`."""
+        if self.automorphisms is not None:
+            return self._fitting(shape, self.automorphisms, others, threshold)
+        found = self.matcher.orders(shape, others, STRAY * threshold, self.mirrors)
+        return [k for k, orders in found if self._fitting(shape, orders, others[[k]], threshold)]
+
+    def symmetries(self, shapes: Floats, threshold: float) -> list[Symmetry]:
+        if self.automorphisms is not None:
+            return Symmetry.among([self.automorphisms], shapes, threshold)
+        found = ((self.matcher.orders_for(s, s, STRAY * threshold), s[None]) for s in shapes)
+        return [Symmetry.among(orders, shape, threshold)[0] for orders, shape in found]
+
+    def moves_less(self, shape: Floats, other: Floats, distance: float) -> bool:
+        """Whether some superposition leaves every atom within that distance of its like."""
+        known = self.automorphisms
+        orders = self.matcher.orders_for(shape, other, distance) if known is None else [known]
+        squares = (deviations(shape[some], other, self.mirrors) for some in orders)
+        return any(each.max(axis=1).min() < distance**2 for each in squares)
+
+    def _fitting(self, shape: Floats, orders: Ints, others: Floats, threshold: float) -> list[int]:
+        """The others on which Kabsch's superposition lays the shape, in any of these orders."""
+        which, orders = near_orders(shape[None], orders, others, threshold)
+        squares = deviations(shape[orders], others[which], self.mirrors)
+        strays = (squares[:, self.hydrogens] >= (STRAY * threshold) ** 2).any(axis=1)
+        return list(which[(squares.mean(axis=1) < threshold**2) & ~strays])
+
+
+class Overlay:
+    """For periodic structures: atom on atom and cell on cell, after a shift at most.
+
+    The shape is the three cell vectors, zero along an open axis, and then the atoms.
+    """
+
+    at_once = 32
+
+    def prepared(self, shapes: Floats) -> tuple[Floats, Floats]:
+        return shapes[:, :3].reshape(-1, 9) / np.sqrt(3), shapes
+
+    def alike(self, shape: Floats, others: Floats, threshold: float) -> list[int]:
+        moves = others[:, 3:] - shape[3:]
+        moves = minimum_image(moves - moves[:, :1], shape[:3])
+        squares = ((moves - moves.mean(axis=1, keepdims=True)) ** 2).sum(axis=2)
+        strays = squares.max(axis=1) >= (STRAY * threshold) ** 2
+        return list(np.flatnonzero((squares.mean(axis=1) < threshold**2) & ~strays))
+
+
+type Comparison = Superposition | Overlay
+superposition_for = lru_cache(maxsize=64)(Superposition)
+
+
+def comparison_for(constitution: Constitution | None, mirrors: bool) -> Comparison:
+    return Overlay() if constitution is None else superposition_for(constitution, mirrors)
 
 
 class DuplicateFilter:
@@ -41,10 +136,10 @@ class DuplicateFilter:
                 originals[copies], nearest[copies] = label, bounds[copies - start]
                 tried[near] += 1
         self._pairs += tried[originals == labels].sum()
-        if self._pairs > MOST_PAIRS:
+        if self._pairs > MAX_COMPARED_PAIRS:
             raise InputError(
-                f"a group has over {MOST_PAIRS:,} pairs of distinct structures with nearly the "
-                "same energy and outline, which is the limit; lower --energy-threshold, or rank "
-                "it in parts"
+                f"a group has over {MAX_COMPARED_PAIRS:,} pairs of distinct structures with "
+                "nearly the same energy and outline, which is the limit; lower --energy-threshold, "
+                "or rank it in parts"
             )
         return originals

@@ -17,7 +17,7 @@ from autobatch.core.results import Record
 from autobatch.core.structures import Floats
 from autobatch.ensemble.conformers import Conformer
 from autobatch.ensemble.criteria import RankingCriteria
-from autobatch.ensemble.shapes import superposition_for
+from autobatch.ensemble.duplicates import superposition_for
 
 type Load = Callable[[], Record]
 
@@ -56,6 +56,15 @@ def boltzmann_weights(energies: Floats, degeneracies: Floats, temperature: float
         weights[counted] *= np.exp(-above * KCAL / (units.kB * temperature))
         weights /= weights[counted].sum()
     return weights
+
+
+def in_equilibrium(gibbs: Floats, degeneracies: Floats, temperature: float) -> tuple[float, float]:
+    """The free energy of all, in eV, and their entropy of mixing. From kcal/mol, lowest first."""
+    weights = boltzmann_weights(gibbs, degeneracies, temperature)
+    present = weights > 0
+    surprises = np.log(degeneracies[present]) - np.log(weights[present])
+    whole = gibbs[0] * KCAL - units.kB * temperature * surprises[0]
+    return float(whole), units.kB * float(weights[present] @ surprises)
 
 
 def near_copies(

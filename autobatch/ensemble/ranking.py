@@ -7,9 +7,10 @@ import math
 import pickle
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from itertools import batched
 from numbers import Real
 from pathlib import Path
@@ -20,41 +21,49 @@ import numpy as np
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of
 from autobatch.chem.units import KCAL
+from autobatch.core import result_keys as key
 from autobatch.core.flags import IMAGINARY, SADDLE
 from autobatch.core.pickling import QuickPickler
 from autobatch.core.provenance import ANY_JOB
-from autobatch.core.result_keys import (
-    COPIES,
-    DEGENERACY,
-    GIBBS,
-    GROUP,
-    LOWEST_FREQUENCY,
-    RANK,
-    RELATIVE_ENERGY,
-    ROTORS,
-    SMILES,
-    WEIGHT,
-)
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Floats, Ints, Structure
 from autobatch.ensemble.conformers import Conformer, LevelOfTheory
-from autobatch.ensemble.criteria import RankingCriteria
-from autobatch.ensemble.duplicates import DuplicateFilter
-from autobatch.ensemble.free_energies import (
-    Conventions,
-    Ensemble,
-    ensemble_keys,
-    gibbs_at,
-    require_thermo,
+from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
+from autobatch.ensemble.duplicates import DuplicateFilter, comparison_for
+from autobatch.ensemble.ensembles import Ensemble, RankedConformer
+from autobatch.ensemble.free_energies import Conventions, gibbs_at, require_thermo
+from autobatch.ensemble.populations import (
+    NOTABLE,
+    boltzmann_weights,
+    degeneracies,
+    in_equilibrium,
+    near_copies,
 )
-from autobatch.ensemble.groups import ConformerGroup, LeftOut
-from autobatch.ensemble.populations import NOTABLE, boltzmann_weights, degeneracies, near_copies
-from autobatch.ensemble.shapes import comparison_for
 
 ATOMS_AT_ONCE = 10_000
-"""In the results that are perceived together."""
+"""The most atoms in the results that are perceived together."""
 UNEVEN_WELLS = 0.25
 """kcal/mol by which the six wells of a rotor may differ, where the ring's two sides do."""
+
+
+def ensembles_of(records: Iterable[Record], criteria: RankingCriteria) -> list[Ensemble]:
+    """Rank results in memory, whatever their flags, into an ensemble for each molecule."""
+    ranking = Ranking(replace(criteria, keep=frozenset([EVERY_FLAG])), BytesIO())
+    for record in records:
+        ranking.add(Path(), record)
+    for group in ranking.groups:
+        ranking.remove_duplicates(group)
+        ranking.list_conformers(group)
+    return ranking.groups
+
+
+@dataclass
+class LeftOut:
+    by_status: Counter[Status] = field(default_factory=Counter)
+    flagged: int = 0
+    by_flag: Counter[str] = field(default_factory=Counter)
+    without_key: int = 0
+    without_gibbs: int = 0
 
 
 class Ranking:
@@ -66,7 +75,7 @@ class Ranking:
         self.conventions = Conventions()
         self.kept_flags: Counter[str] = Counter()
         self.periodic = self.constrained = self.single_points = 0
-        self._groups: dict[object, ConformerGroup] = {}
+        self._groups: dict[object, Ensemble] = {}
         self._waiting: list[tuple[Path, Record]] = []
         self._waiting_atoms = 0
         self._sources: dict[Path, int] = {}
@@ -87,7 +96,7 @@ class Ranking:
             self._perceive()
 
     @cached_property
-    def groups(self) -> list[ConformerGroup]:
+    def groups(self) -> list[Ensemble]:
         self._perceive()
         return list(self._groups.values())
 
@@ -128,22 +137,22 @@ class Ranking:
         self._offsets.append(self._store((number, conformer.smiles, *record)))
 
     def _admits(self, source: Path, record: Record) -> bool:
-        left_out, key = self.left_out, self.criteria.group_by
+        left_out, by = self.left_out, self.criteria.group_by
         if not record.outcome.status.is_success:
             left_out.by_status[record.outcome.status] += 1
         elif barred := self.criteria.barred(record.flags):
             left_out.flagged += 1
             left_out.by_flag.update(barred)
-        elif key is not None and _value_of(record, key) is None:
+        elif by is not None and _value_of(record, by) is None:
             left_out.without_key += 1
-        elif self.criteria.by_gibbs and GIBBS not in record.outcome.keys:
+        elif self.criteria.by_gibbs and key.GIBBS not in record.outcome.keys:
             require_thermo(record, source)
             left_out.without_gibbs += 1
         else:
             return True
         return False
 
-    def _group_for(self, record: Record, conformer: Conformer, level: str) -> ConformerGroup:
+    def _group_for(self, record: Record, conformer: Conformer, level: str) -> Ensemble:
         """Whatever a key says, only the same atoms and charge have comparable energies."""
         structure, by = record.structure, self.criteria.group_by
         formula, charge, spin = formula_of(structure), structure.charge or 0, structure.spin or 1
@@ -152,12 +161,12 @@ class Ranking:
         else:
             label = conformer.smiles or ("periodic" if structure.periodic else formula)
             kind = (spin, _labels(structure)) if structure.periodic else conformer.identity
-        if (key := (level, formula, charge, structure.pbc.tobytes(), kind)) not in self._groups:
+        if (which := (level, formula, charge, structure.pbc.tobytes(), kind)) not in self._groups:
             number = len(self._groups) + 1
-            self._groups[key] = ConformerGroup(number, label, formula, charge, spin, level)
-        return self._groups[key]
+            self._groups[which] = Ensemble(number, label, formula, charge, spin, level)
+        return self._groups[which]
 
-    def remove_duplicates(self, group: ConformerGroup) -> None:
+    def remove_duplicates(self, group: Ensemble) -> None:
         """Count each duplicate as a copy of the lower conformer that it repeats."""
         by_kind = defaultdict(list)
         for entry in self._entries[group.number].tolist():
@@ -170,7 +179,7 @@ class Ranking:
                 np.asarray(self._degeneracies)[entries] = math.nan
                 group.unweighted += sum(self._copies[entry] > 0 for entry in entries)
         if group.found > 1:
-            group.unperceived = tuple(sorted({each for kind in kinds for each in kind.unperceived}))
+            group.unrecognised = tuple(sorted({x for kind in kinds for x in kind.unperceived}))
         self._summarise(group)
 
     def _count_copies(self, kind: Conformer, entries: list[int]) -> None:
@@ -193,7 +202,7 @@ class Ranking:
         asked = not self.criteria.keep_mirror_images and self.criteria.rmsd_threshold > 0
         return asked and conformer.achiral and not conformer.constraints.handed
 
-    def _summarise(self, group: ConformerGroup) -> None:
+    def _summarise(self, group: Ensemble) -> None:
         distinct, relative = self._distinct(group)
         ranks = enumerate(distinct.tolist(), 1)
         group.imaginary = tuple(rank for rank, entry in ranks if entry in self._imaginary)
@@ -204,32 +213,39 @@ class Ranking:
             group.near_copies = next(((low + 1, high + 1) for low, high in pairs), None)
         if self.criteria.by_gibbs:
             gibbs, counts = (np.asarray(x)[distinct] for x in (self._ranked_by, self._degeneracies))
-            group.ensemble = Ensemble.of(gibbs, counts, self.criteria.temperature)
+            group.temperature = self.criteria.temperature
+            group.gibbs, group.entropy = in_equilibrium(gibbs, counts, group.temperature)
         window, top = self.criteria.window, self.criteria.top
         group.distinct = len(distinct)
         group.kept = len(relative[relative <= (np.inf if window is None else window)][:top])
         group.gap = float(relative[1]) if len(relative) > 1 else None
         structure = self._record(distinct[0]).structure
-        group.lowest = name_of(structure) or f"index {structure.index}"
+        group.name = name_of(structure) or f"index {structure.index}"
 
-    def records(self, group: ConformerGroup) -> Iterator[tuple[Path, Record]]:
-        """With the keys of the ranking. The weights are shares of all its distinct conformers."""
+    def records(self, group: Ensemble) -> Iterator[tuple[Path, Record]]:
+        """Yield those that are kept, with the ranking's keys. None removes an earlier value."""
         distinct, relative = self._distinct(group)
         weights, sources = self._weights(distinct, relative), list(self._sources)
         for k, entry in enumerate(distinct[: group.kept].tolist()):
             source, smiles, structure, outcome = self._load(self._offsets[entry])
             outcome.keys |= {
-                GROUP: group.number,
-                RANK: k + 1,
-                RELATIVE_ENERGY: round(float(relative[k]), 6),
-                WEIGHT: _written(weights[k]),
-                DEGENERACY: _written(self._degeneracies[entry]),
-                COPIES: self._copies[entry],
-                SMILES: smiles,
-                **ensemble_keys(group.ensemble),
+                key.GROUP: group.number,
+                key.RANK: k + 1,
+                key.RELATIVE_ENERGY: round(float(relative[k]), 6),
+                key.WEIGHT: _written(weights[k]),
+                key.DEGENERACY: _written(self._degeneracies[entry]),
+                key.COPIES: self._copies[entry],
+                key.SMILES: smiles,
+                key.ENSEMBLE_GIBBS: group.gibbs,
+                key.CONFORMATIONAL_ENTROPY: group.entropy,
             }
             self.conventions.drop_earlier(sources[source], record := Record(structure, outcome))
             yield sources[source], record
+
+    def list_conformers(self, group: Ensemble) -> None:
+        for source, record in self.records(group):
+            group.records.append(record)
+            group.conformers.append(RankedConformer.of(record, source))
 
     def _weights(self, entries: Ints, energies: Floats) -> Floats:
         degeneracies = np.asarray(self._degeneracies)[entries]
@@ -237,11 +253,11 @@ class Ranking:
 
     @cached_property
     def _entries(self) -> list[Ints]:
-        """By the number of their group, in order of energy and then of appearance."""
+        """The entries of each group, by its number, in order of energy and then of appearance."""
         order = np.lexsort((self._energies, self._numbers))
         return np.split(order, np.bincount(self._numbers).cumsum())
 
-    def _distinct(self, group: ConformerGroup) -> tuple[Ints, Floats]:
+    def _distinct(self, group: Ensemble) -> tuple[Ints, Floats]:
         entries = self._entries[group.number]
         distinct = entries[np.asarray(self._copies)[entries] > 0]
         values = np.asarray(self._ranked_by)[distinct]
@@ -273,7 +289,6 @@ class Ranking:
 
 
 def _written(value: float) -> float | None:
-    """None removes the key, and with it the value of an earlier ranking."""
     return None if math.isnan(value) else float(f"{value:.9g}")
 
 
@@ -284,19 +299,19 @@ def _labels(structure: Structure) -> bytes:
 
 
 def _is_slightly_imaginary(record: Record) -> bool:
-    if ROTORS in record.outcome.keys:  # the sign of a free rotor's frequency means nothing
+    if key.ROTORS in record.outcome.keys:  # the sign of a free rotor's frequency means nothing
         return IMAGINARY in record.flags
-    frequency = record.outcome.keys.get(LOWEST_FREQUENCY)
+    frequency = record.outcome.keys.get(key.LOWEST_FREQUENCY)
     return isinstance(frequency, Real) and frequency < 0 and SADDLE not in record.flags
 
 
-def _value_of(record: Record, key: str) -> object:
-    if key == "formula" and key not in record.structure.info:
+def _value_of(record: Record, name: str) -> object:
+    if name == "formula" and name not in record.structure.info:
         return formula_of(record.structure)
-    return (record.structure.data | record.info(ANY_JOB)).get(key)
+    return (record.structure.data | record.info(ANY_JOB)).get(name)
 
 
 def _earlier_copies(record: Record) -> int:
     """A record from an earlier ranking stands for the copies that it absorbed then."""
-    copies = record.outcome.keys.get(COPIES)
+    copies = record.outcome.keys.get(key.COPIES)
     return int(copies) if isinstance(copies, int | np.integer) and copies > 0 else 1

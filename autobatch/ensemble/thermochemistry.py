@@ -16,18 +16,8 @@ from autobatch.chem.geometry.symmetry import symmetry_number
 from autobatch.chem.graph.rotors import Top, find_tops
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.units import KCAL
+from autobatch.core import result_keys as key
 from autobatch.core.flags import CURVATURE_UNKNOWN
-from autobatch.core.result_keys import (
-    ENTHALPY,
-    ENTROPY,
-    FREQUENCIES,
-    GIBBS,
-    ROTOR_SHARES,
-    ROTORS,
-    SYMMETRY_NUMBER,
-    TEMPERATURE,
-    ZPE,
-)
 from autobatch.core.results import NOISE, Record, Status
 from autobatch.core.structures import Floats, Structure
 
@@ -59,7 +49,9 @@ class HinderedRotor(NamedTuple):
 
     @classmethod
     def all_in(cls, record: Record) -> list[Self]:
-        rows = np.array(record.outcome.keys.get(ROTORS, ()), float).reshape(-1, len(cls._fields))
+        rows = np.array(record.outcome.keys.get(key.ROTORS, ()), float).reshape(
+            -1, len(cls._fields)
+        )
         return [cls(*row) for row in rows.tolist()]
 
     def energy_and_entropy(self, kt: float) -> tuple[float, float]:
@@ -84,11 +76,11 @@ class Thermochemistry(NamedTuple):
     def of(cls, record: Record, temperature: float) -> Self:
         """For a record that `has_free_energy`."""
         (structure, outcome), kt = record, units.kB * temperature
-        frequencies, masses = np.atleast_1d(outcome.keys[FREQUENCIES]), structure.masses
+        frequencies, masses = np.atleast_1d(outcome.keys[key.FREQUENCIES]), structure.masses
         rotations = 3 * len(structure) - 3 - len(frequencies)
-        sigma = outcome.keys.get(SYMMETRY_NUMBER) or _symmetry_number(record)
+        sigma = outcome.keys.get(key.SYMMETRY_NUMBER) or _symmetry_number(record)
         rotors, is_counted = HinderedRotor.all_in(record), frequencies >= -NOISE
-        shares = np.array(outcome.keys[ROTOR_SHARES], float) if rotors else 0 * frequencies
+        shares = np.array(outcome.keys[key.ROTOR_SHARES], float) if rotors else 0 * frequencies
         if shares.shape != frequencies.shape or not abs(shares.sum() - len(rotors)) < 0.1:
             raise ValueError("the shares do not add up to the rotors")
         quanta, shares = counted(frequencies) * units.invcm, shares[is_counted]
@@ -110,12 +102,12 @@ class Thermochemistry(NamedTuple):
 
     def keys(self) -> dict[str, float]:
         return {
-            ZPE: self.zpe,
-            ENTHALPY: self.enthalpy,
-            ENTROPY: self.entropy,
-            GIBBS: self.gibbs,
-            SYMMETRY_NUMBER: self.symmetry_number,
-            TEMPERATURE: self.temperature,
+            key.ZPE: self.zpe,
+            key.ENTHALPY: self.enthalpy,
+            key.ENTROPY: self.entropy,
+            key.GIBBS: self.gibbs,
+            key.SYMMETRY_NUMBER: self.symmetry_number,
+            key.TEMPERATURE: self.temperature,
         }
 
 
@@ -123,15 +115,15 @@ def add_free_energies(records: Iterable[Record], temperature: float) -> None:
     for record in records:
         structure, outcome = record
         if len(structure) == 1 and outcome.status is Status.CONVERGED and _is_free(structure):
-            outcome.keys[FREQUENCIES] = np.zeros(0)
-        if CURVATURE_UNKNOWN in outcome.flags and FREQUENCIES not in outcome.keys:
+            outcome.keys[key.FREQUENCIES] = np.zeros(0)
+        if CURVATURE_UNKNOWN in outcome.flags and key.FREQUENCIES not in outcome.keys:
             outcome.status, outcome.reason = Status.FAILED, NO_HESSIAN
         elif has_free_energy(record):
             outcome.keys |= Thermochemistry.of(record, temperature).keys()
 
 
 def has_free_energy(record: Record) -> bool:
-    return FREQUENCIES in record.outcome.keys and _is_free(record.structure)
+    return key.FREQUENCIES in record.outcome.keys and _is_free(record.structure)
 
 
 def _is_free(structure: Structure) -> bool:
@@ -142,7 +134,9 @@ def _is_free(structure: Structure) -> bool:
 def lacks_rotors(record: Record) -> bool:
     """Whether its free energy takes tops for vibrations, as the first revision's did."""
     keys, numbers = record.outcome.keys, record.structure.numbers
-    return GIBBS in keys and ROTORS not in keys and bool(find_tops(numbers, record.positions))
+    return (
+        key.GIBBS in keys and key.ROTORS not in keys and bool(find_tops(numbers, record.positions))
+    )
 
 
 def turning_tops(record: Record) -> list[Top]:
@@ -194,7 +188,7 @@ def translational_entropy(mass: float, kt: float) -> float:
 def rotational_entropy(moments: Floats, kt: float) -> float:
     """With no moments for an atom, two for a linear molecule, and else three."""
     about_axes = (1 + np.log(2 * moments * kt / HBAR**2)).sum() / 2
-    return float(about_axes + (len(moments) == 3) * math.log(math.pi) / 2)
+    return float(about_axes + (math.log(math.pi) / 2 if len(moments) == 3 else 0))
 
 
 def vibrational_entropy(quanta: Floats, rotor_shares: Floats, kt: float) -> float:

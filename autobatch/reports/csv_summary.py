@@ -12,40 +12,8 @@ from typing import TextIO
 import numpy as np
 
 from autobatch.chem.names import NAME_KEYS, formula_of, name_of
+from autobatch.core import result_keys as key
 from autobatch.core.keys import add_keys
-from autobatch.core.result_keys import (
-    CHANGES,
-    CONFORMATIONAL_ENTROPY,
-    COPIES,
-    DEGENERACY,
-    ENSEMBLE_GIBBS,
-    ENTHALPY,
-    ENTROPY,
-    EVALUATIONS,
-    FLAGS,
-    FMAX,
-    FREQUENCIES,
-    GIBBS,
-    GROUP,
-    INDEX,
-    JOB,
-    LOWEST_FREQUENCY,
-    MODEL,
-    PREVIOUS_ENERGY,
-    PREVIOUS_MODEL,
-    RANK,
-    REASON,
-    RELATIVE_ENERGY,
-    RESULT_KEYS,
-    ROTOR_SHARES,
-    ROTORS,
-    SMILES,
-    STATUS,
-    SYMMETRY_NUMBER,
-    TEMPERATURE,
-    WEIGHT,
-    ZPE,
-)
 from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.io.files.atomic import replacing
@@ -54,17 +22,47 @@ from autobatch.io.keys.storable import plain
 from autobatch.io.keys.values import format_value
 
 _FIRST = (
-    *("file", INDEX, "name", "formula", "charge", "spin", STATUS, "energy"),
-    *(FMAX, EVALUATIONS, LOWEST_FREQUENCY, MODEL, FLAGS, CHANGES, REASON),
+    *("file", key.INDEX, "name", "formula", "charge", "spin", key.STATUS, "energy"),
+    *(
+        key.FMAX,
+        key.EVALUATIONS,
+        key.LOWEST_FREQUENCY,
+        key.MODEL,
+        key.FLAGS,
+        key.CHANGES,
+        key.REASON,
+    ),
 )
-_RANKED_FIRST = (GROUP, RANK, RELATIVE_ENERGY, WEIGHT, COPIES, SMILES, *_FIRST)
-_THERMO = GIBBS, ENTHALPY, ENTROPY, ZPE, SYMMETRY_NUMBER, TEMPERATURE, FREQUENCIES
-_LATER = PREVIOUS_ENERGY, PREVIOUS_MODEL, *_THERMO
+_RANKED_FIRST = (
+    key.GROUP,
+    key.RANK,
+    key.RELATIVE_ENERGY,
+    key.WEIGHT,
+    key.COPIES,
+    key.SMILES,
+    *_FIRST,
+)
+_THERMO = (
+    key.GIBBS,
+    key.ENTHALPY,
+    key.ENTROPY,
+    key.ZPE,
+    key.SYMMETRY_NUMBER,
+    key.TEMPERATURE,
+    key.FREQUENCIES,
+)
+_LATER = key.PREVIOUS_ENERGY, key.PREVIOUS_MODEL, *_THERMO
 COLUMNS = (*_FIRST, *_LATER)
-RANKED_COLUMNS = (*_RANKED_FIRST, DEGENERACY, *_LATER, ENSEMBLE_GIBBS, CONFORMATIONAL_ENTROPY)
+RANKED_COLUMNS = (
+    *_RANKED_FIRST,
+    key.DEGENERACY,
+    *_LATER,
+    key.ENSEMBLE_GIBBS,
+    key.CONFORMATIONAL_ENTROPY,
+)
 """A new column goes last, so that the others keep their places."""
-MOST_KEYS = 1000
-"""That get a column of their own. Any others share the last, as JSON."""
+MAX_KEY_COLUMNS = 1000
+"""Any further keys share the last column, as JSON."""
 _OTHERS = "other_keys"
 _QUOTED_HEADINGS = re.compile(rb'(?:,"(?:[^"]|"")*+")*+(?:\r?\n|\Z)')
 
@@ -91,9 +89,9 @@ def write_summary(path: Path, rows: Iterable[tuple[Path, Record]]) -> None:
             pickle.dump(cells, scratch)
             names |= dict.fromkeys(cells)
             count += 1
-        fixed = RANKED_COLUMNS if RANK in names else COLUMNS
+        fixed = RANKED_COLUMNS if key.RANK in names else COLUMNS
         further = [name for name in names if name not in fixed]
-        further.sort(key=lambda name: name not in RESULT_KEYS)
+        further.sort(key=lambda name: name not in key.RESULT_KEYS)
         scratch.seek(0)
         with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             _write(file, fixed, further, (pickle.load(scratch) for _ in range(count)))
@@ -102,10 +100,12 @@ def write_summary(path: Path, rows: Iterable[tuple[Path, Record]]) -> None:
 def _write(
     file: TextIO, fixed: Sequence[str], further: list[str], rows: Iterable[dict[str, object]]
 ) -> None:
-    columns, crowded = [*fixed, *further[:MOST_KEYS]], len(further) > MOST_KEYS
+    columns, crowded = [*fixed, *further[:MAX_KEY_COLUMNS]], len(further) > MAX_KEY_COLUMNS
     writer = csv.writer(file, quoting=csv.QUOTE_STRINGS)
-    headings = [_inert(name) or "" for name in columns[len(fixed) :]] + [_OTHERS] * crowded
-    file.write(",".join(fixed) + "," * bool(headings))
+    headings = [_inert(name) or "" for name in columns[len(fixed) :]]
+    if crowded:
+        headings.append(_OTHERS)
+    file.write(",".join(fixed) + ("," if headings else ""))
     writer.writerow(headings)
     for cells in rows:
         row = [_inert(cells.pop(column, None)) for column in columns]
@@ -116,33 +116,32 @@ def _cells(source: Path, record: Record) -> dict[str, object]:
     structure, outcome = record
     cells = outcome.keys | {
         "file": str(source),
-        INDEX: structure.index,
+        key.INDEX: structure.index,
         "name": name_of(structure),
         "formula": formula_of(structure),
         "charge": structure.charge,
         "spin": structure.spin,
-        STATUS: outcome.status.value,
+        key.STATUS: outcome.status.value,
         "energy": outcome.energy,
-        FMAX: outcome.fmax,
-        EVALUATIONS: outcome.evaluations,
-        FLAGS: ",".join(record.flags),
-        REASON: outcome.reason,
+        key.FMAX: outcome.fmax,
+        key.EVALUATIONS: outcome.evaluations,
+        key.FLAGS: ",".join(record.flags),
+        key.REASON: outcome.reason,
     }
-    for name in outcome.keys.keys() & {FREQUENCIES, ROTORS, ROTOR_SHARES}:
+    for name in outcome.keys.keys() & {key.FREQUENCIES, key.ROTORS, key.ROTOR_SHARES}:
         cells[name] = " ".join(map(str, np.ravel(outcome.keys[name])))
-    cells.pop(JOB, None)
+    cells.pop(key.JOB, None)
     add_keys(cells, _users_keys(structure), lambda name, _: name == _OTHERS)
     return cells
 
 
 def _users_keys(structure: Structure) -> dict[str, object]:
-    """Without those that have a column already, and those that only an SDF needs."""
+    """The input's keys, without those that have a column already or that only an SDF needs."""
     keys = dict(structure.info)
     add_keys(keys, portable_data(structure))
-    name = next((key for key in NAME_KEYS if keys.get(key) is not None), "name")
-    for key in (name, "charge", "spin", MOLBLOCK, NO_ORDERS):
-        keys.pop(key, None)
-    return {key: _as_cell(plain(value)) for key, value in keys.items()}
+    title = next((name for name in NAME_KEYS if keys.get(name) is not None), "name")
+    shown = title, "charge", "spin", MOLBLOCK, NO_ORDERS
+    return {name: _as_cell(plain(value)) for name, value in keys.items() if name not in shown}
 
 
 def _as_cell(value: object) -> object:

@@ -1,13 +1,21 @@
-"""A molecule's 2D drawing, as SVG small enough to put hundreds on a page."""
+"""Molecules' 2D drawings, as SVG small enough to put hundreds on a page, or as PNG."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 from rdkit import Chem, rdBase
+from rdkit.Chem import rdDepictor
 from rdkit.Chem.Draw import rdMolDraw2D
 
-WIDTH, HEIGHT = 300, 190
-MOST_ATOMS = 150
+from autobatch.chem.graph.perception import perceive
+from autobatch.chem.isotopes import mass_numbers
+from autobatch.reports.profiles import Profile
+
+WIDTH, HEIGHT, BOND_LENGTH = 300, 190, 26
+MAX_DRAWN_ATOMS = 150
+STRONG, FAINT = (1.0, 0.66, 0.25), (1.0, 0.9, 0.72)
+"""The colours of the scanned bond, and of those that only measure it."""
 
 _STROKE = re.compile(r"style='fill:none;[^']*?stroke:(#\w+);[^']*'")
 _TEXT_STYLE = re.compile(r"style='(font-size:\d+px);[^']*?(fill:#\w+)'")
@@ -23,16 +31,20 @@ def drawing(smiles: str) -> str | None:
     reading.sanitize = reading.allowCXSMILES = reading.parseName = False
     with rdBase.BlockLogs():
         molecule = Chem.MolFromSmiles(smiles, reading)
-        if molecule is None or not 0 < molecule.GetNumAtoms() <= MOST_ATOMS:
+        if molecule is None or not 0 < molecule.GetNumAtoms() <= MAX_DRAWN_ATOMS:
             return None
         molecule = _without_sandwiches(molecule)
         molecule.UpdatePropertyCache(strict=False)
         Chem.SanitizeMol(molecule, Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES, catchErrors=True)
         Chem.AssignStereochemistry(molecule, cleanIt=True)
+        canvas = _canvas()
+        canvas.drawOptions().minFontSize = 9
         try:
-            return compact(_svg(molecule))
+            canvas.DrawMolecule(molecule)
         except (ValueError, RuntimeError):
             return None
+    canvas.FinishDrawing()
+    return _compact(canvas.GetDrawingText())
 
 
 def _without_sandwiches(molecule: Chem.Mol) -> Chem.Mol:
@@ -44,17 +56,68 @@ def _without_sandwiches(molecule: Chem.Mol) -> Chem.Mol:
     return apart
 
 
-def _svg(molecule: Chem.Mol) -> str:
-    canvas = rdMolDraw2D.MolDraw2DSVG(WIDTH, HEIGHT, noFreetype=True)
-    options: Any = canvas.drawOptions()
-    options.clearBackground, options.fixedBondLength, options.minFontSize = False, 26, 9
+def _canvas(pixels: int | None = None) -> Any:
+    """A square picture of so many pixels, or else an SVG for the page."""
+    svg = rdMolDraw2D.MolDraw2DSVG(WIDTH, HEIGHT, noFreetype=True)
+    canvas: Any = rdMolDraw2D.MolDraw2DCairo(pixels, pixels) if pixels else svg
+    options = canvas.drawOptions()
+    options.clearBackground = False
+    options.fixedBondLength = pixels / 6 if pixels else BOND_LENGTH
     options.useAvalonAtomPalette()
-    canvas.DrawMolecule(molecule)
-    canvas.FinishDrawing()
-    return str(canvas.GetDrawingText())
+    return canvas
 
 
-def compact(svg: str) -> str:
+def _compact(svg: str) -> str:
     shapes = svg.partition("<!-- END OF HEADER -->")[2].partition("</svg>")[0].strip()
     shapes = _TEXT_STYLE.sub(r"style='\1;\2'", _STROKE.sub(r"stroke='\1'", shapes))
     return _BULK.sub("", shapes).replace(">-<", ">−<")
+
+
+def marked_svg(profile: Profile) -> str | None:
+    svg = marked(profile)
+    return svg and _compact(svg)
+
+
+def marked(profile: Profile, pixels: int | None = None) -> Any:
+    """Draw it with its scanned atoms numbered and their bond marked, or return None."""
+    structure = profile.drawn.structure
+    if structure.periodic or (structure.numbers > 1).sum() > MAX_DRAWN_ATOMS:
+        return None
+    canvas = _canvas(pixels)
+    options = canvas.drawOptions()
+    options.maxFontSize, options.annotationFontScale, options.scaleBondWidth = -1, 0.75, True
+    try:
+        with rdBase.BlockLogs():
+            molecule, atoms = _skeletal(profile)
+            bonds = [molecule.GetBondBetweenAtoms(*pair) for pair in pairwise(atoms)]
+            shades = [FAINT, STRONG, FAINT] if len(atoms) == 4 else [STRONG] * len(bonds)
+            colours = {b.GetIdx(): shade for b, shade in zip(bonds, shades, strict=True) if b}
+            ends = dict.fromkeys(atoms, FAINT) | dict.fromkeys(
+                atoms[1:3] if len(atoms) == 4 else atoms, STRONG
+            )
+            canvas.DrawMolecule(molecule, atoms, list(colours), ends, colours)
+    except (ValueError, RuntimeError):
+        return None
+    canvas.FinishDrawing()
+    return canvas.GetDrawingText()
+
+
+def _skeletal(profile: Profile) -> tuple[Chem.Mol, list[int]]:
+    """The molecule with no hydrogens but scanned ones, and the scanned atoms' places in it."""
+    structure = profile.drawn.structure
+    state = structure.charge or 0, structure.spin or 1, mass_numbers(structure)
+    molecule = perceive(structure.numbers, structure.positions, *state).molecule
+    for atom in profile.atoms:
+        molecule.GetAtomWithIdx(atom).SetAtomMapNum(atom + 1)
+    keeping: Any = Chem.RemoveHsParameters()
+    keeping.removeMapped = False
+    molecule = Chem.RemoveHs(molecule, keeping, sanitize=False)
+    places = {}
+    for each in molecule.GetAtoms():
+        if number := each.GetAtomMapNum():
+            places[number - 1] = each.GetIdx()
+            each.SetProp("atomNote", str(number))
+            each.SetAtomMapNum(0)
+    molecule.UpdatePropertyCache(strict=False)
+    rdDepictor.Compute2DCoords(molecule)
+    return molecule, [places[atom] for atom in profile.atoms]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,12 +11,11 @@ import jinja2
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.results import Status
 from autobatch.reports import drawing
-from autobatch.reports.energy_diagrams import MOST_RUNGS, axis_height
-from autobatch.reports.profile_drawing import marked_svg
 from autobatch.reports.viewer import viewer
 
-MOST_PARTS = 8
-"""Of one pass. More are the many alike parts of a scaler pass."""
+MAX_DIAGRAM_LEVELS = 30
+MAX_PASS_PARTS = 8
+"""A pass with more is a scaler pass, whose parts are all alike."""
 
 
 class PassRow(NamedTuple):
@@ -46,7 +45,9 @@ class RunReport(NamedTuple):
             for entry in report["passes"]:
                 parts = entry.get("parts", [])
                 passes.append(PassRow.of(entry, False))
-                passes += [PassRow.of(part, True) for part in parts if 1 < len(parts) <= MOST_PARTS]
+                passes += [
+                    PassRow.of(part, True) for part in parts if 1 < len(parts) <= MAX_PASS_PARTS
+                ]
             jobs = {str(each.get("job")) for each in (report, *report.get("outputs", []))}
             return cls(jobs, passes)
         except OSError as error:
@@ -62,6 +63,13 @@ class RunReport(NamedTuple):
             yield "the JSON report holds no measurements: its run found nothing left to do"
 
 
+def axis_height(energies: Iterable[float]) -> float:
+    """A round energy at or above the highest, and 1 kcal/mol at least."""
+    highest = max([1.0, *energies])
+    decade = 10.0 ** math.floor(math.log10(highest))
+    return next(step * decade for step in (1, 2, 3, 4, 6, 8, 10) if step * decade >= highest)
+
+
 def template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("autobatch.reports"),
@@ -75,9 +83,8 @@ def template() -> jinja2.Template:
     environment.globals |= {
         "drawing": drawing,
         "axis_height": axis_height,
-        "most_rungs": MOST_RUNGS,
+        "max_levels": MAX_DIAGRAM_LEVELS,
         "viewer": viewer,
-        "marked_svg": marked_svg,
         "statuses": list(Status),
     }
     return environment.get_template("page.html")

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from autobatch.io.files.atomic import replacing
+from autobatch.reports.drawing import marked
 from autobatch.reports.plot_file import creator
-from autobatch.reports.profile_drawing import marked_png
 from autobatch.reports.profiles import Profile
 
 WIDTH, HEIGHT = 6.2, 3.1
@@ -63,7 +63,7 @@ def _figure(profiles: Sequence[Profile], remark: str) -> Figure:
         _plot(curve, profile)
         _annotate(curve, profile)
         molecule.set_axis_off()
-        if png := marked_png(profile, 600):
+        if png := marked(profile, 600):
             molecule.imshow(imread(io.BytesIO(png)), interpolation="none")
     figure.text(0.15 / width, 0.1 / height, _line(remark, 100), color=FAINT, size=8)
     return figure

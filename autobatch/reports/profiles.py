@@ -9,22 +9,13 @@ from typing import NamedTuple
 from autobatch.chem.constraints.internal_coordinates import KINDS
 from autobatch.chem.names import atom_label, formula_with_state, name_of
 from autobatch.chem.units import KCAL
+from autobatch.core import result_keys as key
 from autobatch.core.errors import InputError, some
 from autobatch.core.flags import SCAN_JUMP
-from autobatch.core.result_keys import (
-    CHANGES,
-    JOB,
-    LOWER_BOUND,
-    MODEL,
-    PARENT,
-    RELATIVE_ENERGY,
-    SCAN,
-    SCAN_VALUE,
-)
 from autobatch.core.results import Record
 from autobatch.core.validators import frozen_in
 
-MOST_TICKS = 6
+MAX_TICKS = 6
 
 
 class ProfilePoint(NamedTuple):
@@ -39,12 +30,12 @@ class ProfilePoint(NamedTuple):
 class Profile:
     def __init__(self, first: Record) -> None:
         structure, keys = first.structure, first.outcome.keys
-        ((numbers, _),) = frozen_in(keys[SCAN])
+        ((numbers, _),) = frozen_in(keys[key.SCAN])
         self.atoms, self.kind = [number - 1 for number in numbers], KINDS[len(numbers)]
         self.formula = formula_with_state(structure)
-        self._title, self._parent = name_of(structure), keys.get(PARENT)
+        self._title, self._parent = name_of(structure), keys.get(key.PARENT)
         self.name = self._title or f"{self.formula}, index {self._parent}"
-        self.model = str(keys.get(MODEL))
+        self.model = str(keys.get(key.MODEL))
         self.label = "–".join(atom_label(structure.numbers, a) for a in self.atoms)
         self.drawn = first
         """The lowest point that is still the input's molecule, if any is."""
@@ -59,13 +50,13 @@ class Profile:
 
     def add(self, record: Record) -> None:
         outcome = record.outcome
-        if not math.isfinite(value := float(outcome.keys[SCAN_VALUE])):
+        if not math.isfinite(value := float(outcome.keys[key.SCAN_VALUE])):
             raise ValueError(value)
-        is_on_grid = outcome.status.is_success or RELATIVE_ENERGY in outcome.keys
+        is_on_grid = outcome.status.is_success or key.RELATIVE_ENERGY in outcome.keys
         energy = outcome.energy if is_on_grid else None
         status = () if outcome.status.is_success else (outcome.status.value,)
         self._found.append((value, math.nan if energy is None else energy, status + record.flags))
-        self.is_lower_bound |= bool(outcome.keys.get(LOWER_BOUND)) or SCAN_JUMP in record.flags
+        self.is_lower_bound |= bool(outcome.keys.get(key.LOWER_BOUND)) or SCAN_JUMP in record.flags
         self.drawn = min(self.drawn, record, key=_fitness_for_drawing)
 
     @property
@@ -91,7 +82,8 @@ class Profile:
         if len(self.atoms) < 4 or len(points) < 2:
             return points
         gap, step = first.value + 360 - points[-1].value, points[1].value - first.value
-        return points + [first._replace(value=first.value + 360)] * (1e-6 < gap < step + 1e-6)
+        is_full_turn = 1e-6 < gap < step + 1e-6
+        return [*points, first._replace(value=first.value + 360)] if is_full_turn else points
 
     @property
     def links(self) -> list[tuple[ProfilePoint, ProfilePoint, bool]]:
@@ -125,7 +117,7 @@ class Profile:
     @property
     def ticks(self) -> list[float]:
         curve = self.curve
-        return [point.value for point in curve[:: math.ceil((len(curve) - 1) / MOST_TICKS) or 1]]
+        return [point.value for point in curve[:: math.ceil((len(curve) - 1) / MAX_TICKS) or 1]]
 
     @property
     def cautions(self) -> list[str]:
@@ -139,7 +131,7 @@ class Profile:
 
 def _fitness_for_drawing(record: Record) -> tuple[bool, float]:
     energy = record.outcome.energy
-    return CHANGES in record.outcome.keys, math.inf if energy is None else energy
+    return key.CHANGES in record.outcome.keys, math.inf if energy is None else energy
 
 
 class Profiles:
@@ -152,10 +144,10 @@ class Profiles:
 
     def add(self, source: Path, record: Record) -> None:
         """A scan that was refused has no points."""
-        if SCAN_VALUE not in (keys := record.outcome.keys):
+        if key.SCAN_VALUE not in (keys := record.outcome.keys):
             return
         try:
-            name = source, keys.get(PARENT), str(keys[SCAN]), keys.get(JOB)
+            name = source, keys.get(key.PARENT), str(keys[key.SCAN]), keys.get(key.JOB)
             if name not in self._profiles:
                 self._profiles[name] = (
                     self._new(source, record) if self.count < self._most else None

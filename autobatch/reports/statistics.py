@@ -13,7 +13,7 @@ from autobatch.chem.names import name_of
 from autobatch.core.result_keys import CHANGES, JOB, MODEL
 from autobatch.core.results import Record, Status
 
-MOST_CAUSES, MOST_EXAMPLES, MOST_BARS = 40, 5, 40
+MAX_CAUSES, MAX_EXAMPLES, MAX_BARS = 40, 5, 40
 _FIGURE = re.compile(r"[-+]?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'")
 """What differs between two reasons that have one cause."""
 
@@ -35,7 +35,7 @@ class Occurrences:
 
     def add(self, source: Path, record: Record, detail: object) -> None:
         self.count += 1
-        if len(self.examples) < MOST_EXAMPLES:
+        if len(self.examples) < MAX_EXAMPLES:
             structure = record.structure
             example = Example(str(source), structure.index, name_of(structure), str(detail or ""))
             self.examples.append(example)
@@ -72,24 +72,25 @@ class ResultStatistics:
             self.flags.setdefault(flag, Occurrences(flag)).add(source, record, detail)
         if not outcome.status.is_success:
             key = outcome.status, _FIGURE.sub("#", str(outcome.reason))
-            if key in self.failures or len(self.failures) < MOST_CAUSES:
+            if key in self.failures or len(self.failures) < MAX_CAUSES:
                 cause = self.failures.setdefault(key, Occurrences(outcome.status))
                 cause.add(source, record, outcome.reason)
             else:
                 self.other_failures += 1
 
     def percentile(self, share: float) -> int:
-        """Of the evaluations."""
+        """The number of evaluations that this share of the structures stayed within."""
         values, weights = zip(*self.evaluations.items(), strict=True)
         return int(np.quantile(values, share, weights=weights, method="inverted_cdf"))
 
     def histogram(self) -> list[Bar]:
-        width = math.ceil(max(self.evaluations) / MOST_BARS)
+        width = math.ceil(max(self.evaluations) / MAX_BARS)
         converged, total = Counter[int](), Counter[int]()
         for evaluations, count in self.evaluations.items():
             total[(evaluations - 1) // width] += count
             converged[(evaluations - 1) // width] += self._converged_after[evaluations]
-        return [
-            Bar(f"{k * width + 1}" + f"–{(k + 1) * width}" * (width > 1), converged[k], total[k])
-            for k in range(max(*total, 9) + 1)
-        ]
+        bars = []
+        for k in range(max(*total, 9) + 1):
+            label = f"{k * width + 1}–{(k + 1) * width}" if width > 1 else str(k + 1)
+            bars.append(Bar(label, converged[k], total[k]))
+        return bars

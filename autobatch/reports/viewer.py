@@ -14,8 +14,7 @@ import numpy as np
 from autobatch.chem.geometry.superposition import kabsch
 from autobatch.core.structures import Floats, Ints
 
-MOST_ATOMS = 10_000
-"""Of a structure that can be turned."""
+MAX_VIEWED_ATOMS = 10_000
 RESOLUTION = 0.01
 """Å. With 16 bits that reaches 327 Å from the centre."""
 
@@ -62,9 +61,9 @@ def posed(numbers: Ints, positions: Floats, onto: Floats | None = None) -> Float
 
 
 def packed(positions: Floats) -> str:
-    """Empty for what is too large."""
+    """The positions as text for the viewer, which is empty for what is too large."""
     steps = (positions / RESOLUTION).round()
-    fits = len(steps) <= MOST_ATOMS and np.abs(steps).max() < 2**15
+    fits = len(steps) <= MAX_VIEWED_ATOMS and np.abs(steps).max() < 2**15
     return _base64(steps.astype("<i2").tobytes()) if fits else ""
 
 

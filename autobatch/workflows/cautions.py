@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from autobatch.core.errors import some
 from autobatch.core.results import Status
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
-from autobatch.ensemble.groups import ConformerGroup, LeftOut
-from autobatch.ensemble.ranking import Ranking
+from autobatch.ensemble.ensembles import Ensemble
+from autobatch.ensemble.ranking import LeftOut, Ranking
 from autobatch.potentials.models import orders_spin_states
 
-MOST_NAMED = 8
+MAX_NAMED_GROUPS = 8
 
 
 def omissions(left_out: LeftOut, criteria: RankingCriteria) -> Iterator[str]:
@@ -82,20 +82,21 @@ def _on_constraints(ranking: Ranking) -> str:
     return f"{text}, and are weighed against those under the same constraints"
 
 
-def _on_stereoisomers(groups: Sequence[ConformerGroup]) -> Iterator[str]:
-    for kind in sorted({kind for group in groups for kind in group.unperceived}):
+def _on_stereoisomers(groups: Sequence[Ensemble]) -> Iterator[str]:
+    for kind in sorted({kind for group in groups for kind in group.unrecognised}):
         yield (
-            f"{_named([group for group in groups if kind in group.unperceived])} may hold "
+            f"{_named([group for group in groups if kind in group.unrecognised])} may hold "
             f"stereoisomers that are not perceived ({kind}); they would be ranked as conformers, "
             "and merged if they are mirror images, which --keep-mirror-images prevents"
         )
 
 
-def _on_false_minima(groups: Sequence[ConformerGroup]) -> Iterator[str]:
+def _on_false_minima(groups: Sequence[Ensemble]) -> Iterator[str]:
     if places := [f"rank {r} of group {group.number}" for group in groups for r in group.imaginary]:
         yield (
-            f"{some(places, MOST_NAMED)}: the lowest frequency is slightly imaginary, so this may "
-            "be no minimum, and its weight another conformer's; relax again with --config tight"
+            f"{some(places, MAX_NAMED_GROUPS)}: the lowest frequency is slightly imaginary, so "
+            "this may be no minimum, and its weight another conformer's; relax again with "
+            "--config tight"
         )
     crowded = [group for group in groups if group.near_copies]
     if crowded and (pair := crowded[0].near_copies):
@@ -107,9 +108,9 @@ def _on_false_minima(groups: Sequence[ConformerGroup]) -> Iterator[str]:
         )
 
 
-def _named(groups: Sequence[ConformerGroup]) -> str:
+def _named(groups: Sequence[Ensemble]) -> str:
     numbers = [group.number for group in groups]
-    return f"group{'s' * (len(groups) > 1)} {some(numbers, MOST_NAMED)}"
+    return f"{'groups' if len(groups) > 1 else 'group'} {some(numbers, MAX_NAMED_GROUPS)}"
 
 
 def _listed(counts: Counter[str] | Counter[Status]) -> str:

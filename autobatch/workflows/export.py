@@ -13,16 +13,16 @@ from autobatch.core.events import Done, Event, Notice, Stage, Waiting
 from autobatch.core.result_keys import RANK, SCAN
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
+from autobatch.ensemble.ensembles import RankedConformer
 from autobatch.io.export import USUAL_KEYWORDS, ExportFormat
 from autobatch.io.export.file_names import FileNames
 from autobatch.io.export.job import ExportedJob
 from autobatch.io.export.template import InputTemplate
 from autobatch.io.files.atomic import check_destination, identities, make_folder, replacing, writing
 from autobatch.io.files.lock import locked
-from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.workflows.cautions import cautions
 from autobatch.workflows.job.inputs import find_results
-from autobatch.workflows.rank import NEWS_EVERY, ranking_beside, read, remove_duplicates
+from autobatch.workflows.rank import PROGRESS_EVERY, ranking_beside, read, remove_duplicates
 
 
 def export(
@@ -155,7 +155,7 @@ class Selection:
         if top and SCAN in keys:
             raise SettingsError(f"{source} holds a scan, and --top picks conformers; leave it out")
         if RANK in keys:
-            keys[RANK] = rank = EnergyLevel.of(record, source).rank
+            keys[RANK] = rank = RankedConformer.of(record, source).rank
             if top and rank > top:
                 return False
         if cause := self._obstacle(record):
@@ -190,7 +190,7 @@ def _write(
             if name in changed:
                 with replacing(folder / name) as partial:
                     partial.write_bytes(content)
-            if not count % NEWS_EVERY:
+            if not count % PROGRESS_EVERY:
                 yield Waiting(f"Writing {folder}: {count:,} of {len(inputs.names):,}", repeats=True)
     names, suffix = set(inputs.names), inputs.template.suffix
     alike = (path for path in folder.iterdir() if path.suffix == suffix and path.name not in names)

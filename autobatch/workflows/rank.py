@@ -3,28 +3,28 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import filterfalse, groupby
 from pathlib import Path
 
 from autobatch.core.errors import InputError
 from autobatch.core.events import Done, Event, Notice, Waiting
 from autobatch.core.provenance import ANY_JOB
+from autobatch.core.result_keys import GROUP
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
-from autobatch.ensemble.groups import ConformerGroup
+from autobatch.ensemble.ensembles import Ensemble, RankedConformer
 from autobatch.ensemble.ranking import Ranking
 from autobatch.io.files.atomic import check_destination, writing
 from autobatch.io.files.lock import claimed
 from autobatch.io.inputs import read_metadata
-from autobatch.io.outputs import check_format, read_results, write_output
+from autobatch.io.outputs import check_format, holds_nothing, read_results, write_output
 from autobatch.reports.csv_summary import is_summary, write_summary
-from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.workflows.cautions import cautions, omissions
 from autobatch.workflows.job.inputs import find_results
 
-NEWS_EVERY = 2000
+PROGRESS_EVERY = 2000
 """Structures between reports of progress."""
-FEW = 30
-"""Conformers that the terminal lists one by one."""
+MAX_PRINTED_CONFORMERS = 30
 
 
 def rank(
@@ -51,13 +51,16 @@ def rank(
         write_output(output, records, ANY_JOB, metadata)
         if summary is not None:
             write_summary(summary, _ranked(ranking))
-        conformers = _few_conformers(ranking)
-    yield Done({"groups": ranking.groups, "conformers": conformers})
+        several = [group for group in ranking.groups if group.distinct > 1]
+        if sum(group.kept for group in several) <= MAX_PRINTED_CONFORMERS:
+            for group in several:
+                ranking.list_conformers(group)
+    yield Done({"groups": ranking.groups})
 
 
 @contextmanager
 def ranking_beside(output: Path, criteria: RankingCriteria) -> Iterator[Ranking]:
-    """Its scratch file is on the output's disk, since the temporary folder is often memory."""
+    """The scratch file is on the output's disk, since the temporary folder is often memory."""
     with writing(output), tempfile.TemporaryFile(dir=output.parent) as scratch:
         yield Ranking(criteria, scratch)
 
@@ -69,17 +72,17 @@ def read(sources: Sequence[Path], take: Callable[[Path, Record], None]) -> Itera
     results = ((path, record) for path in sources for record in read_results(path, ahead=True))
     for count, (source, record) in enumerate(results, 1):
         take(source, record)
-        if not count % NEWS_EVERY:
+        if not count % PROGRESS_EVERY:
             yield Waiting(f"Reading: {count:,}", repeats=True)
 
 
-def remove_duplicates(ranking: Ranking, groups: Sequence[ConformerGroup]) -> Iterator[Waiting]:
+def remove_duplicates(ranking: Ranking, groups: Sequence[Ensemble]) -> Iterator[Waiting]:
     yield Waiting("Finding duplicates")
-    total, done, told = sum(group.found for group in groups), 0, 0
+    total, done, shown = sum(group.found for group in groups), 0, 0
     for group in groups:
         ranking.remove_duplicates(group)
-        if (done := done + group.found) >= told + NEWS_EVERY:
-            told = done
+        if (done := done + group.found) >= shown + PROGRESS_EVERY:
+            shown = done
             yield Waiting(f"Finding duplicates: {done:,} of {total:,}", repeats=True)
 
 
@@ -87,12 +90,12 @@ def _ranked(ranking: Ranking) -> Iterator[tuple[Path, Record]]:
     return (row for group in ranking.groups for row in ranking.records(group))
 
 
-def _few_conformers(ranking: Ranking) -> dict[int, list[EnergyLevel]]:
-    """By group, for those that have more than one. Nothing if that would be a long list."""
-    groups = [group for group in ranking.groups if group.distinct > 1]
-    if sum(group.kept for group in groups) > FEW:
-        return {}
-    return {
-        group.number: [EnergyLevel.of(record, source) for source, record in ranking.records(group)]
-        for group in groups
-    }
+def ensembles_in(outputs: Sequence[Path]) -> Iterator[Ensemble]:
+    """Read the groups of ranked or searched outputs."""
+    for path in filterfalse(holds_nothing, outputs):
+        ranked = (record for record in read_results(path) if GROUP in record.outcome.keys)
+        for _, (lowest, *others) in groupby(ranked, lambda record: record.outcome.keys[GROUP]):
+            ensemble = Ensemble.headed_by(lowest, path)
+            for record in (lowest, *others):
+                ensemble.add(RankedConformer.of(record, path))
+            yield ensemble

@@ -13,7 +13,7 @@ from autobatch.core.structures import Structure
 from autobatch.core.validators import frozen_in
 from autobatch.io.files.atomic import writing
 from autobatch.io.outputs import holds_nothing, read_results
-from autobatch.reports.plot_file import MOST_PROFILES, is_plot
+from autobatch.reports.plot_file import MAX_PLOTTED_PROFILES, is_plot
 from autobatch.reports.profiles import Profiles
 from autobatch.studies.scan.options import ScanOptions
 
@@ -66,11 +66,13 @@ def write_plot(path: Path, outputs: Sequence[Path], job: str) -> Iterator[Event]
     yield Waiting(f"Drawing {path}")
     from autobatch.reports.profile_figure import write_figure
 
-    profiles = profiles_in(outputs, MOST_PROFILES[path.suffix.lower()])
+    profiles = profiles_in(outputs, MAX_PLOTTED_PROFILES[path.suffix.lower()])
     shown = profiles.shown
     remark = f"Relaxed scans on {shown[0].model}" if shown else "No structure could be scanned"
     if len(shown) < profiles.count:
         part = f"the first {len(shown):,} of {profiles.count:,} profiles"
         remark += f"; {part}"
-        yield Notice(f"{path} has {part}; a .pdf takes {MOST_PROFILES['.pdf']:,}, --summary all")
+        yield Notice(
+            f"{path} has {part}; a .pdf takes {MAX_PLOTTED_PROFILES['.pdf']:,}, --summary all"
+        )
     write_figure(path, shown, remark, job)

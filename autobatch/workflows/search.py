@@ -1,20 +1,13 @@
 """`relax search`: a job whose studies are conformer searches, and what its outputs hold."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import groupby
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
-from autobatch.chem.names import formula_with_state, name_of
 from autobatch.core.errors import SettingsError
-from autobatch.core.result_keys import COMPLETENESS, DISCARDED, GROUP, SMILES, TOTAL_EVALUATIONS
 from autobatch.core.settings import NOT_FOR_SEARCHES, ROOM_TEMPERATURE, Settings, flag
 from autobatch.core.source import Study
 from autobatch.core.structures import Structure
 from autobatch.ensemble.criteria import RankBy, RankingCriteria
-from autobatch.io.outputs import holds_nothing, read_results
-from autobatch.reports.energy_diagrams import EnergyLevel
 from autobatch.studies.search.options import WIDEST_WINDOW, WINDOW, SearchOptions
 
 
@@ -78,35 +71,3 @@ class Search:
             ConformerSearch(compound, self.options, self.criteria, self.settings)
             for compound in stereoisomers(structure, self.settings)
         ]
-
-
-class SearchedGroup(NamedTuple):
-    """One stereoisomer's part of an output."""
-
-    number: int
-    name: str
-    formula: str
-    smiles: str
-    conformers: list[EnergyLevel]
-    evaluations: int
-    completeness: float
-    discarded: int
-    flags: tuple[str, ...]
-
-
-def searched_groups(outputs: Sequence[Path]) -> Iterator[SearchedGroup]:
-    for path in (path for path in outputs if not holds_nothing(path)):
-        ranked = (record for record in read_results(path) if GROUP in record.outcome.keys)
-        for number, members in groupby(ranked, lambda record: record.outcome.keys[GROUP]):
-            (structure, outcome), *_ = records = list(members)
-            yield SearchedGroup(
-                number,
-                name_of(structure),
-                formula_with_state(structure),
-                str(outcome.keys.get(SMILES, "")),
-                [EnergyLevel.of(record, path) for record in records],
-                outcome.keys[TOTAL_EVALUATIONS],
-                outcome.keys[COMPLETENESS],
-                outcome.keys[DISCARDED],
-                structure.flags,
-            )

@@ -9,8 +9,8 @@ from ase import Atoms, units
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.ensemble.conformers import Conformer
+from autobatch.ensemble.duplicates import comparison_for
 from autobatch.ensemble.populations import boltzmann_weights, degeneracies
-from autobatch.ensemble.shapes import comparison_for
 from autobatch.io.atoms import from_atoms
 
 ENERGY, RMSD = 0.1, 0.25

@@ -1,100 +1,96 @@
-"""The table of a ranking's groups, and that of its conformers."""
+"""The tables of a ranking or a search: its groups, their conformers and their free energies."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from rich.table import Table
 from rich.text import Text
 
 from autobatch.core.errors import plural
+from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
+from autobatch.ensemble.criteria import RankingCriteria
 
 from .columns import Cells, figures, joined, texts
 from .terminal import say, stdout
 
 if TYPE_CHECKING:
-    from autobatch.ensemble.criteria import RankingCriteria
-    from autobatch.ensemble.free_energies import Ensemble
-    from autobatch.ensemble.groups import ConformerGroup
-    from autobatch.reports.energy_diagrams import EnergyLevel
-    from autobatch.workflows.search import SearchedGroup
+    from autobatch.ensemble.ensembles import Ensemble
 
-MOST_GROUPS = 40
-"""Shown for each model; the output and the summary have them all."""
+type Groups = Sequence[Ensemble]
+
+MAX_PRINTED_GROUPS = 40
 FEW_GROUPS, LOWEST = 4, 8
 """A search of so few stereoisomers lists so many conformers of each."""
+_GAP = "Gap: kcal/mol from the lowest to the next."
+_SEARCH_FLAGS = {
+    SEARCH_INCOMPLETE: "! stopped short; repeat with --overwrite and a higher --effort.",
+    STEREO_ENUMERATED: "Open configurations are enumerated, one of each mirror pair.",
+    OTHER_STEREOISOMERS: "An axis allows more stereoisomers; give each as a 3D structure.",
+}
 
 
-def show_groups(groups: Sequence["ConformerGroup"], key: str | None) -> None:
+def show_ranking(groups: Groups, criteria: RankingCriteria) -> None:
     levels = dict.fromkeys(group.level for group in groups)
     for level in levels:
         own = [group for group in groups if group.level == level]
         if len(levels) > 1:
             say(level, stdout)
-        stdout.print(_table(own[:MOST_GROUPS], key))
-        if len(own) > MOST_GROUPS:
-            say(f"and {len(own) - MOST_GROUPS:,} more; --summary lists them all", stdout)
-    say(Text("Gap: kcal/mol from the lowest to the next.", "dim"), stdout)
+        stdout.print(joined(_ranking_columns(own[:MAX_PRINTED_GROUPS], criteria.group_by)))
+        if len(own) > MAX_PRINTED_GROUPS:
+            say(f"and {len(own) - MAX_PRINTED_GROUPS:,} more; --summary lists them all", stdout)
+    note(_GAP)
     molecules = [(g.label, g.level, g.charge, g.spin) for g in groups if g.label != "periodic"]
-    if key is None and len(set(molecules)) < len(molecules):
-        note = "Groups with one SMILES are stereoisomers, such as at an axis, spiro atom or metal."
-        say(Text(note, "dim"), stdout)
-
-
-def show_searches(searched: Iterator["SearchedGroup"], criteria: "RankingCriteria") -> None:
-    from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
-    from autobatch.ensemble.groups import percent_found
-
-    if not (groups := list(islice(searched, MOST_GROUPS))):
-        return
-    gaps = [f"{g.conformers[1].energy:.2f}" if g.conformers[1:] else "" for g in groups]
-    found = [
-        f"{percent_found(group.completeness)}%{'!' if SEARCH_INCOMPLETE in group.flags else ' '}"
-        for group in groups
-    ]
-    columns = [
-        figures("Group", [str(group.number) for group in groups]),
-        texts("Name", [g.formula if g.name == g.smiles else g.name for g in groups], 18),
-        figures("Conformers", [f"{len(group.conformers):,}" for group in groups]),
-        figures("Gap", gaps),
-        figures("Found", found),
-        figures("Evaluations", [f"{group.evaluations:,}" for group in groups]),
-    ]
-    if any(group.discarded for group in groups):
-        columns.append(figures("Discarded", [f"{group.discarded:,}" for group in groups]))
-    stdout.print(joined(_with_smiles(columns, [group.smiles for group in groups])))
-    if next(searched, None):
-        say("and more; --summary lists them all", stdout)
+    if criteria.group_by is None and len(set(molecules)) < len(molecules):
+        note("Groups with one SMILES are stereoisomers, such as at an axis, spiro atom or metal.")
+    _show_conformers(groups, criteria)
+    _show_free_energies(groups[:MAX_PRINTED_GROUPS])
+    found, distinct = sum(g.found for g in groups), sum(g.distinct for g in groups)
     say(
-        Text(
-            "Gap: kcal/mol from the lowest to the next. Found: estimated share of the population.",
-            "dim",
-        ),
+        f"{plural(found, 'structure')} in {plural(len(groups), 'group')}: "
+        f"{plural(found - distinct, 'duplicate')}, {distinct:,} distinct, "
+        f"{sum(group.kept for group in groups):,} kept",
         stdout,
     )
-    notes = {
-        SEARCH_INCOMPLETE: "! stopped short; repeat with --overwrite and a higher --effort.",
-        STEREO_ENUMERATED: "Open configurations are enumerated, one of each mirror pair.",
-        OTHER_STEREOISOMERS: "An axis allows more stereoisomers; give each as a 3D structure.",
-    }
-    for flag, note in notes.items():
+
+
+def show_searches(searched: Iterator["Ensemble"], criteria: RankingCriteria) -> None:
+    if not (groups := list(islice(searched, MAX_PRINTED_GROUPS))):
+        return
+    shares = [f"{g.percent_found}%{'!' if SEARCH_INCOMPLETE in g.flags else ' '}" for g in groups]
+    columns = [
+        _numbers(groups),
+        texts("Name", [g.formula_with_state if g.name == g.label else g.name for g in groups], 18),
+        figures("Conformers", [f"{group.distinct:,}" for group in groups]),
+        _gaps(groups),
+        figures("Found", shares),
+        figures("Evaluations", [f"{group.evaluations:,}" for group in groups]),
+    ]
+    if has_discarded := any(group.discarded for group in groups):
+        columns.append(figures("Discarded", [f"{group.discarded:,}" for group in groups]))
+    stdout.print(joined(_with_smiles(columns, groups)))
+    if next(searched, None):
+        say("and more; --summary lists them all", stdout)
+    note(f"{_GAP} Found: estimated share of the population.")
+    for flag, text in _SEARCH_FLAGS.items():
         if any(flag in group.flags for group in groups):
-            say(Text(note, "yellow"), stdout)
-    if any(group.discarded for group in groups):
-        say(Text("Discarded: starts that ended as another molecule.", "dim"), stdout)
+            note(text, "yellow")
+    if has_discarded:
+        note("Discarded: starts that ended as another molecule.")
     if len(groups) <= FEW_GROUPS:
-        several = (group for group in groups if group.conformers[1:])
-        show_conformers({g.number: g.conformers[:LOWEST] for g in several}, criteria, named=False)
-    show_ensembles({group.number: group.conformers[0].ensemble for group in groups})
+        _show_conformers([group for group in groups if group.distinct > 1], criteria, LOWEST)
+    _show_free_energies(groups)
 
 
-def show_conformers(
-    by_group: dict[int, list["EnergyLevel"]], criteria: "RankingCriteria", named: bool = True
-) -> None:
-    if not (rows := [(group, each) for group, own in by_group.items() for each in own]):
+def note(text: str, style: str = "dim") -> None:
+    say(Text(text, style), stdout)
+
+
+def _show_conformers(groups: Groups, criteria: RankingCriteria, lowest: int | None = None) -> None:
+    """A search lists only its lowest, which have no names of their own."""
+    if not (rows := [(group, each) for group in groups for each in group.conformers[:lowest]]):
         return
     columns = [
-        figures("Group", [str(group) for group, _ in rows]),
+        _numbers([group for group, _ in rows]),
         figures("Rank", [str(each.rank) for _, each in rows]),
         figures("kcal/mol", [f"{each.energy:.2f}" for _, each in rows]),
         figures("Degeneracy", [each.counts for _, each in rows]),
@@ -102,63 +98,50 @@ def show_conformers(
         texts("Structure", [each.name or f"index {each.position}" for _, each in rows]),
     ]
     stdout.print()
-    stdout.print(joined(columns if named else columns[:-1]))
+    stdout.print(joined(columns[:-1] if lowest else columns))
     symmetry = "; symmetry is in G" if criteria.by_gibbs else " over symmetry number"
-    note = f"Populations at {criteria.temperature:g} K. Degeneracy: mirror images{symmetry}."
-    say(Text(note, "dim"), stdout)
+    note(f"Populations at {criteria.temperature:g} K. Degeneracy: mirror images{symmetry}.")
 
 
-def show_ensembles(by_group: dict[int, "Ensemble | None"]) -> None:
-    rows = [(number, each) for number, each in islice(by_group.items(), MOST_GROUPS) if each]
-    if not rows:
+def _show_free_energies(groups: Groups) -> None:
+    if not (groups := [group for group in groups if group.gibbs is not None]):
         return
-    entropies = [f"{ensemble.entropy_in_calories:.2f}" for _, ensemble in rows]
+    entropies = [f"{group.entropy_in_calories:.2f}" for group in groups]
     columns = [
-        figures("Group", [str(number) for number, _ in rows]),
-        figures("Ensemble G, eV", [f"{ensemble.gibbs:.4f}" for _, ensemble in rows]),
+        _numbers(groups),
+        figures("Ensemble G, eV", [f"{group.gibbs:.4f}" for group in groups]),
         figures("Conformational entropy, cal/(mol K)", entropies),
     ]
     stdout.print()
     stdout.print(joined(columns))
-    state = f"{rows[0][1].temperature:g} K and 1 atm"
-    say(Text(f"Ranked by G, the free energy of the ideal gas at {state}.", "dim"), stdout)
+    note(f"Ranked by G, the free energy of the ideal gas at {groups[0].temperature:g} K and 1 atm.")
 
 
-def show_totals(groups: Sequence["ConformerGroup"]) -> None:
-    found, distinct, kept = (
-        sum(getattr(group, name) for group in groups) for name in ("found", "distinct", "kept")
-    )
-    say(
-        f"{plural(found, 'structure')} in {plural(len(groups), 'group')}: "
-        f"{plural(found - distinct, 'duplicate')}, {distinct:,} distinct, {kept:,} kept",
-        stdout,
-    )
-
-
-def _table(groups: Sequence["ConformerGroup"], key: str | None) -> Table:
-    from autobatch.chem.names import with_state
-
+def _ranking_columns(groups: Groups, key: str | None) -> list[Cells]:
     columns = [
-        figures("Group", [str(group.number) for group in groups]),
-        texts(
-            "Formula",
-            [with_state(g.formula, g.charge, 1 if g.mixed_spins else g.spin) for g in groups],
-        ),
+        _numbers(groups),
+        texts("Formula", [group.formula_with_state for group in groups]),
         figures("Found", [f"{group.found:,}" for group in groups]),
         figures("Distinct", [f"{group.distinct:,}" for group in groups]),
-        figures("Kept", [f"{group.kept:,}" for group in groups]),
-        figures("Gap", ["" if group.gap is None else f"{group.gap:.2f}" for group in groups]),
-        texts("Lowest", [group.lowest for group in groups]),
     ]
-    if all(group.kept == group.distinct for group in groups):
-        del columns[4]
-    labels = [group.label for group in groups]
-    if key is not None:
-        columns.insert(1, texts(key, labels))
-    return joined(_with_smiles(columns, labels) if key is None else columns)
+    if any(group.kept < group.distinct for group in groups):
+        columns.append(figures("Kept", [f"{group.kept:,}" for group in groups]))
+    columns += [_gaps(groups), texts("Lowest", [group.name for group in groups])]
+    if key is None:
+        return _with_smiles(columns, groups)
+    return [columns[0], texts(key, [group.label for group in groups]), *columns[1:]]
 
 
-def _with_smiles(columns: list[Cells], smiles: list[str]) -> list[Cells]:
+def _numbers(groups: Groups) -> Cells:
+    return figures("Group", [str(group.number) for group in groups])
+
+
+def _gaps(groups: Groups) -> Cells:
+    return figures("Gap", ["" if group.gap is None else f"{group.gap:.2f}" for group in groups])
+
+
+def _with_smiles(columns: list[Cells], groups: Groups) -> list[Cells]:
     """A SMILES takes the room that is left, which may be none."""
     room = stdout.width - sum((column.width or 0) + 2 for column, _ in columns) - 2
+    smiles = [group.label for group in groups]
     return [*columns, texts("SMILES", smiles, room)] if room >= len("SMILES") else columns

@@ -13,18 +13,18 @@ from .terminal import say, stdout
 if TYPE_CHECKING:
     from autobatch.reports.profiles import Profile, Profiles
 
-MOST_SHOWN = 40
-MOST_POINTS = 50
-"""In all, up to which each gets a row."""
+MAX_PRINTED_PROFILES = 40
+MAX_PRINTED_POINTS = 50
+"""With more in all, a profile gets only a line."""
 WIDTH = 24
-"""Of a bar, and of a whole profile on one line."""
+"""The columns that a bar takes, or a whole profile on one line."""
 _LEVELS, _EIGHTHS = "▁▂▃▄▅▆▇█", " ▏▎▍▌▋▊▉"
 
 
 def show_profiles(profiles: "Profiles") -> None:
     if not (shown := profiles.shown):
         return
-    if sum(len(profile.points) for profile in shown) <= MOST_POINTS:
+    if sum(len(profile.points) for profile in shown) <= MAX_PRINTED_POINTS:
         for profile in shown:
             _show_points(profile)
     else:

@@ -214,7 +214,7 @@ def test_each_conformer_turns_in_one_viewer_and_keeps_its_hand(opened):
 
 
 def test_on_a_full_page_the_longest_lists_give_way(opened, relax, monkeypatch):
-    monkeypatch.setattr(molecule_cards, "MOST_CONFORMERS", 18)
+    monkeypatch.setattr(molecule_cards, "MAX_LISTED_CONFORMERS", 18)
     many, few = ([result("O") for _ in range(count)] for count in (25, 3))
     name = saved("r.xyz", [*as_ranked(many), *as_ranked(few, group=2)])
     assert "no room for 10 more" in relax("report", name).stderr
@@ -244,7 +244,7 @@ def test_a_long_page_builds_its_tables_as_they_come_into_view(opened, browser):
 
 
 def test_the_page_does_not_grow_with_the_results(relax, monkeypatch):
-    monkeypatch.setattr(molecule_cards, "MOST_CONFORMERS", 40)
+    monkeypatch.setattr(molecule_cards, "MAX_LISTED_CONFORMERS", 40)
 
     def size(count):
         water, methane = structure_of("O"), structure_of("C")

@@ -18,8 +18,8 @@ from rich.console import ConsoleDimensions
 from scipy.spatial.transform import Rotation
 
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.ensemble import duplicates, ranking, shapes
-from autobatch.ensemble.shapes import Superposition
+from autobatch.ensemble import duplicates, ranking
+from autobatch.ensemble.duplicates import Superposition
 from autobatch.io.atoms import from_atoms
 from autobatch.io.inputs import Input
 
@@ -90,7 +90,7 @@ def test_copies_are_those_of_rdkits_pairs_however_many_pass_together(
 ):
     """Each is near its neighbours alone, so it matters that a copy has no copies of its own."""
     monkeypatch.setattr(ranking, "ATOMS_AT_ONCE", atoms_at_once)
-    monkeypatch.setattr(shapes, "ATOMS_AT_ONCE", atoms_at_once)
+    monkeypatch.setattr(duplicates, "ATOMS_AT_ONCE", atoms_at_once)
     rng, records, expected = np.random.default_rng(0), [], set()
     for smiles in ("CCCCl", "CCCc1ccccc1", "CCCC(C)(C)C"):
         distinct = []
@@ -161,7 +161,7 @@ def test_a_water_cluster_is_known_again_among_its_millions_of_labellings(
         return from_atoms(0, waters)
 
     with monkeypatch.context() as patch:
-        patch.setattr(duplicates, "MOST_PAIRS", 2)
+        patch.setattr(duplicates, "MAX_COMPARED_PAIRS", 2)
         saved("many.xyz", [result(cluster(k)) for k in range(20)])
         refused = relax("rank", "many.xyz", "-o", "none.xyz")
     assert refused.returncode == 2 and "--energy-threshold" in refused.stderr

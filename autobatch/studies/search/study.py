@@ -26,7 +26,7 @@ from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, StopRule, Structure
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
-from autobatch.ensemble.groups import percent_found
+from autobatch.ensemble.ensembles import percent_found
 from autobatch.ensemble.ranking import Ranking
 from autobatch.studies.search.flexibility import Flexibility, with_flat_centres
 from autobatch.studies.search.force_field import ForceField
