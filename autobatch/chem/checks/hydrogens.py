@@ -9,8 +9,8 @@ from ase.data import covalent_radii
 
 from autobatch.chem.elements import IONIC, METAL, NOBLE_GAS, USUAL_VALENCE
 from autobatch.chem.geometry.periodic import images_within, lattice_of
-from autobatch.chem.graph.bonds import SLACK, bonded_pairs, reach_of
-from autobatch.chem.graph.neighbours import Neighbours
+from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bonds import SLACK, bond_vectors, bonded_pairs, reach_of
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 
 NO_HYDROGENS = "it lacks hydrogens"
@@ -50,6 +50,18 @@ _SINGLE_AT_END = np.full(len(METAL), np.inf)
 _SINGLE_AT_END[[*SINGLE_AT_END]] = [*SINGLE_AT_END.values()]
 
 
+class MeasuredBonds(BondGraph):
+    """A structure's bonds with their vectors. In a crystal, every image is a neighbour."""
+
+    def __init__(self, structure: Structure) -> None:
+        reach, lattice = _REACH[structure.numbers], lattice_of(structure.cell, structure.pbc)
+        first, second, self.vectors = bond_vectors(reach, structure.positions, lattice)
+        super().__init__(len(structure), first, second)
+        self.lengths = np.sqrt(np.vecdot(self.vectors, self.vectors))
+        self.stretches = self.lengths - reach[first] - reach[second] + SLACK
+        """Å beyond covalent radii."""
+
+
 def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
     """Whether it has more open valences than its charge and its unpaired electrons explain."""
     numbers = structure.numbers
@@ -59,13 +71,13 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
         return _crystal_lacks_hydrogens(structure)
     if len(numbers) < 2 or _is_small_carbene(numbers) or _is_like_carbon_dioxide(structure):
         return False
-    neighbours = _neighbours(structure)
-    degrees = neighbours.degree[_open_carbons(structure, neighbours)]
+    bonds = MeasuredBonds(structure)
+    degrees = bonds.degree[_open_carbons(structure, bonds)]
     carbons = len(degrees) + int(np.count_nonzero(degrees < 2))  # a chain's end lacks two or three
-    polar = _open_polar_groups(numbers, neighbours)
+    polar = _open_polar_groups(numbers, bonds)
     if not carbons + polar:
         return False
-    ammonium = int(np.count_nonzero((numbers == 7) & (neighbours.degree == 4)))
+    ammonium = int(np.count_nonzero((numbers == 7) & (bonds.degree == 4)))
     explained = abs(charge - ammonium) + spin - 1
     if (METAL[numbers] & ~IONIC[numbers]).any():  # a metal can balance any anion
         return carbons > explained
@@ -75,39 +87,28 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
 
     if len(numbers) > MOST_ATOMS:
         return carbons > explained
-    if _is_reacting(structure, neighbours):
+    if _is_reacting(structure, bonds):
         return False
     doubt = perceive(numbers, structure.positions, charge, spin).doubt
     if doubt is None or doubt.startswith(NO_STRUCTURE):
         return doubt is not None
     # A loss that leaves a closed shell takes two hydrogens, and shows only in the bond lengths.
-    return (carbons > 0 or polar > explained + 1) and not _is_rough(numbers, neighbours)
+    return (carbons > 0 or polar > explained + 1) and not _is_rough(numbers, bonds)
 
 
-def _neighbours(structure: Structure) -> Neighbours:
-    lattice = lattice_of(structure.cell, structure.pbc)
-    return Neighbours.within(_REACH[structure.numbers], structure.positions, lattice)
-
-
-def _stretches(numbers: Ints, neighbours: Neighbours) -> Floats:
-    """Å beyond covalent radii."""
-    reach = _REACH[numbers]
-    return neighbours.lengths - reach[neighbours.first] - reach[neighbours.second] + SLACK
-
-
-def _is_reacting(structure: Structure, neighbours: Neighbours) -> bool:
+def _is_reacting(structure: Structure, bonds: MeasuredBonds) -> bool:
     """Whether it has a loose hydrogen or half a bond, as a transition state does."""
     numbers, positions = structure.numbers, structure.positions
-    bonds, near = (
+    whole, near = (
         bonded_pairs(reach_of(numbers, slack=slack, among=~METAL[numbers]), positions)
         for slack in (SLACK, HALF_BONDED)
     )
-    return near.size > bonds.size or not neighbours.degree[numbers == 1].all()
+    return near.size > whole.size or not bonds.degree[numbers == 1].all()
 
 
-def _is_rough(numbers: Ints, neighbours: Neighbours) -> bool:
-    on_carbon = (numbers[neighbours.first] == 6) & (numbers[neighbours.second] == 1)
-    return bool(on_carbon.any() and np.ptp(_stretches(numbers, neighbours)[on_carbon]) > ROUGH)
+def _is_rough(numbers: Ints, bonds: MeasuredBonds) -> bool:
+    on_carbon = (numbers[bonds.first] == 6) & (numbers[bonds.second] == 1)
+    return bool(on_carbon.any() and np.ptp(bonds.stretches[on_carbon]) > ROUGH)
 
 
 def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
@@ -149,23 +150,23 @@ def _crystal_lacks_hydrogens(structure: Structure) -> bool:
     elements = set(structure.numbers.tolist())
     if 1 in elements or 6 not in elements or elements.isdisjoint((7, 8)):
         return False
-    neighbours = _neighbours(structure)
-    return bool(np.isin(neighbours.degree[_open_carbons(structure, neighbours)], (1, 2)).sum() > 1)
+    bonds = MeasuredBonds(structure)
+    return bool(np.isin(bonds.degree[_open_carbons(structure, bonds)], (1, 2)).sum() > 1)
 
 
-def _open_carbons(structure: Structure, neighbours: Neighbours) -> Ints:
-    numbers, degree = structure.numbers, neighbours.degree
-    stretch = neighbours.total(_stretches(numbers, neighbours))
+def _open_carbons(structure: Structure, bonds: MeasuredBonds) -> Ints:
+    numbers, degree = structure.numbers, bonds.degree
+    stretch = bonds.total(bonds.stretches)
     single = stretch >= degree * SINGLE_BONDS[degree.clip(1, 4)]
     if not (candidates := (numbers == 6) & single).any():
         return np.flatnonzero(candidates)
-    directions = neighbours.vectors.T / neighbours.lengths
-    leaning = np.column_stack([neighbours.total(axis) for axis in directions])
+    directions = bonds.vectors.T / bonds.lengths
+    leaning = np.column_stack([bonds.total(axis) for axis in directions])
     lengths = np.sqrt(np.vecdot(leaning, leaning))
     candidates &= (lengths > LOPSIDED) | (degree == 0)
     if not candidates.any():
         return np.flatnonzero(candidates)
-    atoms = np.flatnonzero(candidates & (neighbours.tally(METAL[numbers]) == 0))
+    atoms = np.flatnonzero(candidates & (bonds.tally(METAL[numbers]) == 0))
     sites = structure.positions[atoms] - 1.09 * leaning[atoms] / lengths[atoms, None].clip(min=1e-9)
     return atoms[_vacant(structure, sites)]
 
@@ -187,12 +188,12 @@ def _vacant(structure: Structure, sites: Floats) -> Bools:
     return np.bincount(near["i"], near["v"] < radii[atoms[near["j"]]], len(sites)) <= 1
 
 
-def _open_polar_groups(numbers: Ints, neighbours: Neighbours) -> int:
+def _open_polar_groups(numbers: Ints, bonds: MeasuredBonds) -> int:
     """Those that are anions if complete: lone oxygens, acids, alcohols, amines and thiols."""
-    degree, others = neighbours.degree, neighbours.second
+    degree, others = bonds.degree, bonds.second
     at_end = np.where(degree == 1, numbers, 0)[others]
-    oxygens = neighbours.total(at_end == 8)
+    oxygens = bonds.total(at_end == 8)
     acid = (degree + oxygens - _CAPACITY[numbers]).clip(0, oxygens)
-    is_long = _stretches(numbers, neighbours) > _SINGLE_AT_END[at_end]
-    single = np.where((numbers > 1) & ~NOBLE_GAS[numbers], neighbours.total(is_long), 0)
+    is_long = bonds.stretches > _SINGLE_AT_END[at_end]
+    single = np.where((numbers > 1) & ~NOBLE_GAS[numbers], bonds.total(is_long), 0)
     return int(np.maximum(acid, single).sum() + np.count_nonzero(numbers[degree == 0] == 8))

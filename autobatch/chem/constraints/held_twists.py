@@ -15,10 +15,10 @@ from autobatch.chem.checks.changes import flag_one
 from autobatch.chem.constraints.internal_coordinates import MET, InternalCoordinate
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.geometry.periodic import lattice_of, minimum_image
-from autobatch.chem.graph.bonds import bonded_to, branch, find_bonds
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.core.structures import FixedInternal, Floats, Ints, StopRule, Structure
+from autobatch.core.structures import FixedInternal, Floats, StopRule, Structure
 
 PYRAMIDAL, STEEPEST = math.radians(15), math.radians(70)
 """By which an end's two substituents miss being opposite. An amine's miss it by 60°."""
@@ -37,9 +37,7 @@ def lowest_minimum(first: Record) -> Generator[list[Structure], list[Record], Re
     structure, best = first.structure, first.outcome
     if best.status is not Status.CONVERGED:
         return first
-    bonds = find_bonds(
-        structure.numbers, structure.positions, lattice_of(structure.cell, structure.pbc)
-    )
+    bonds = BondGraph.of_structure(structure)
     evaluations = best.evaluations
     for held in structure.fixed_internals:
         assert best.energy is not None
@@ -85,17 +83,17 @@ def _rank(
     return changes, outcome.energy - advantage
 
 
-def pyramidal_ends(structure: Structure, atoms: Sequence[int], bonds: Ints) -> list[End]:
+def pyramidal_ends(structure: Structure, atoms: Sequence[int], bonds: BondGraph) -> list[End]:
     """Of the bond that a dihedral turns about: its carbons and nitrogens with three neighbours."""
     ends = []
     for first, own, other, _ in (atoms, atoms[::-1]) if len(atoms) == 4 else ():
-        around = set(bonded_to(own, bonds).tolist())
+        around = set(bonds.neighbours[own])
         if structure.numbers[own] in (6, 7) and len(around) == 3 and {first, other} <= around:
             ends.append((first, other, own, (around - {first, other}).pop()))
     return [end for end in ends if abs(_bend(structure, end)) > PYRAMIDAL]
 
 
-def inverted(structure: Structure, ends: Sequence[End], bonds: Ints) -> Floats | None:
+def inverted(structure: Structure, ends: Sequence[End], bonds: BondGraph) -> Floats | None:
     """With these ends bent the other way; None if rings and fixed atoms let none of them."""
     moved = structure
     for end in ends:
@@ -104,7 +102,7 @@ def inverted(structure: Structure, ends: Sequence[End], bonds: Ints) -> Floats |
     return None if moved is structure else moved.positions
 
 
-def _with_inverted(structure: Structure, end: End, bonds: Ints) -> Floats | None:
+def _with_inverted(structure: Structure, end: End, bonds: BondGraph) -> Floats | None:
     """The free substituent turns about the bond. If a ring holds it, as in a proline, the bond
     swings through the plane of the other two, and the optimiser turns it back to its value."""
     from scipy.spatial.transform import Rotation
@@ -119,7 +117,7 @@ def _with_inverted(structure: Structure, end: End, bonds: Ints) -> Floats | None
         other: 2 * rise * _unit(np.cross(normal, arms[other])),
     }
     for atom, rotation in ways.items():
-        side = branch(own, atom, bonds, len(structure))
+        side = bonds.branch(own, atom)
         if not side[own] and (structure.fixed is None or not structure.fixed[side].any()):
             positions = structure.positions.copy()
             positions[side] += Rotation.from_rotvec(rotation).apply(arms[side]) - arms[side]

@@ -11,7 +11,8 @@ import numpy as np
 from ase.data import covalent_radii
 
 from autobatch.chem.constraints.internal_coordinates import MET, InternalCoordinate
-from autobatch.chem.graph.bonds import BONDED, bond_matrix, fragments, pairs_in, reach_of
+from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bonds import BONDED, bonded_pairs, reach_of
 from autobatch.core.structures import Bools, Floats, Structure
 
 CLEARANCE = 0.7
@@ -60,16 +61,12 @@ def _turns(
 def _sides(structure: Structure, atoms: list[int]) -> list[tuple[Bools, int, int]]:
     """The atoms that may turn, the fewer first, each with the bond that points at them."""
     first, near, far, last = atoms
-    bonded = bond_matrix(reach_of(structure.numbers, scale=BONDED), structure.positions)
-    if not bonded[near, far]:
-        return []
-    bonded[[near, far], [far, near]] = False
-    part = fragments(pairs_in(bonded), len(structure))
-    if not part[first] == part[near] != part[far] == part[last]:
-        return []
-    sides = []
-    for base, pivot in (near, far), (far, near):
-        side = part == part[pivot]
+    pairs = bonded_pairs(reach_of(structure.numbers, scale=BONDED), structure.positions)
+    graph, sides = BondGraph.of(len(structure), pairs), []
+    for base, pivot, outer in (near, far, last), (far, near, first):
+        side = graph.branch(base, pivot)
+        if base not in graph.neighbours[pivot] or side[base] or not side[outer]:
+            return []
         side[pivot] = False
         if structure.fixed is None or not structure.fixed[side].any():
             sides.append((side, base, pivot))

@@ -89,7 +89,7 @@ def bonded_pairs(reach: Floats, positions: Floats, lattice: Floats | None = None
 def bond_vectors(
     reach: Floats, positions: Floats, lattice: Floats | None = None
 ) -> tuple[Ints, Ints, Floats]:
-    """Each bond from both ends, and to every image that is in reach: start, end and vector."""
+    """Return the start, end and vector of each bond, from both ends and to every image in reach."""
     count = len(reach)
     if lattice is None and count <= MOST_FOR_ALL_PAIRS:
         (bonded,) = _small_bond_matrices(reach, positions)
@@ -104,6 +104,7 @@ def bond_vectors(
         KDTree(points), longest, output_type="ndarray"
     )
     near = near[(near["i"] != near["j"]) & (near["v"] < reach[near["i"]] + reach[atoms[near["j"]]])]
+    near = near[near["i"].argsort(stable=True)]
     return near["i"], atoms[near["j"]], points[near["j"]] - points[near["i"]]
 
 
@@ -136,24 +137,6 @@ def group_by_bonds(numbers: Ints, geometries: Floats) -> Iterator[tuple[Ints, In
             same = (contacts[left] == contacts[left[0]]).all(axis=(1, 2))
         yield bonds, left[same]
         left = left[~same]
-
-
-def bonded_to(atom: int, pairs: Ints) -> Ints:
-    return np.asarray(pairs[::-1][pairs == atom])
-
-
-def neighbours_of_each(pairs: Ints, count: int) -> list[list[int]]:
-    around: list[list[int]] = [[] for _ in range(count)]
-    for one, other in pairs.T.tolist():
-        around[one].append(other)
-        around[other].append(one)
-    return around
-
-
-def branch(base: int, atom: int, pairs: Ints, count: int) -> Bools:
-    """Of `count` atoms, those that stay joined to one when its bond to the base is cut."""
-    parts = fragments(pairs[:, ~np.isin(pairs, (base, atom)).all(axis=0)], count)
-    return np.asarray(parts == parts[atom])
 
 
 def shared_hydrogens(numbers: Ints, pairs: Ints) -> Bools:

@@ -12,8 +12,9 @@ import numpy as np
 from rdkit import Chem, rdBase
 
 from autobatch.chem.elements import METAL
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.lewis import lewis_structure
-from autobatch.chem.graph.neighbours import Neighbours
+from autobatch.chem.graph.rdkit_atoms import graph_of, isotopes_of, numbers_of
 from autobatch.chem.stereo.canonical import canonical_code
 from autobatch.chem.stereo.sites import Sites
 from autobatch.chem.stereo.stereogenic import stereogenic_sites
@@ -48,13 +49,13 @@ class Constitution:
     """
 
     def __init__(self, atoms: bytes, bonds: bytes, charge: int) -> None:
-        self._graph, self.charge = (atoms, bonds), charge
+        self._packed, self.charge = (atoms, bonds), charge
         (self.numbers, self.isotopes), self.bonds = _unpacked(atoms), _unpacked(bonds)
         self.is_network = is_network(self.numbers, self.bonds)
         self._isomers: dict[Signs, Stereoisomer] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _constitution, (*self._graph, self.charge)
+        return _constitution, (*self._packed, self.charge)
 
     @cached_property
     def skeleton(self) -> Chem.Mol:
@@ -65,8 +66,8 @@ class Constitution:
         return lewis_structure(self.skeleton, self.charge)
 
     @cached_property
-    def neighbours(self) -> Neighbours:
-        return Neighbours.of(len(self.numbers), self.bonds)
+    def graph(self) -> BondGraph:
+        return BondGraph.of(len(self.numbers), self.bonds)
 
     @cached_property
     def rings(self) -> list[frozenset[int]]:
@@ -83,7 +84,7 @@ class Constitution:
 
         A label among unlike hydrogens stays, since CH₂D has rotamers where CH₃ and CD₃ have none.
         """
-        graph, hydrogen = self.neighbours, self.numbers == 1
+        graph, hydrogen = self.graph, self.numbers == 1
         carbons, atoms = graph.first, graph.second
         unlike = graph.tally(hydrogen & (self.isotopes == 0))[carbons] > 0
         labelled = unlike & (self.isotopes[atoms] > 0)
@@ -114,7 +115,7 @@ class Constitution:
     def identity(self, signs: Ints) -> bytes:
         """Equal for two sets of signs if they make the same stereoisomer."""
         code = canonical_code(self.classes, self.bonds, self.sites, signs) if signs.any() else b""
-        return hashlib.blake2b(b"/".join([*self._graph, code]), digest_size=16).digest()
+        return hashlib.blake2b(b"/".join([*self._packed, code]), digest_size=16).digest()
 
     def configured_lewis(self, positions: Floats) -> Chem.RWMol:
         """A copy of the Lewis structure, with the configurations of this geometry."""
@@ -161,6 +162,11 @@ class Molecule(NamedTuple):
         atoms = np.array([numbers, np.zeros_like(numbers) if isotopes is None else isotopes])
         canonical_atoms, canonical_bonds, order = _ordered(_packed(atoms), _packed(bonds))
         return cls(_constitution(canonical_atoms, canonical_bonds, charge), order)
+
+    @classmethod
+    def of_rdkit(cls, molecule: Chem.Mol) -> Self:
+        charge, bonds = Chem.GetFormalCharge(molecule), graph_of(molecule).pairs
+        return cls.of(numbers_of(molecule), bonds, charge, isotopes_of(molecule))
 
 
 def automorphisms(constitution: Constitution, most: int) -> Ints | None:

@@ -11,7 +11,8 @@ import numpy as np
 from rdkit import Chem, rdBase
 
 from autobatch.chem.elements import IONIC, METAL
-from autobatch.chem.graph.bonds import bonded_pairs, bonded_to, find_bonds, reach_of, stretches
+from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bonds import bonded_pairs, find_bonds, reach_of, stretches
 from autobatch.chem.graph.lewis import resonance_form
 from autobatch.chem.graph.molecules import REMEMBERED, Constitution, Molecule, is_network, skeleton
 from autobatch.chem.graph.rdkit_atoms import unpaired_electrons
@@ -145,11 +146,11 @@ def _expected_lengths(lewis: Chem.Mol) -> tuple[Ints, Floats]:
 def _doubtful_contacts(numbers: Ints, positions: Floats, bonds: Ints) -> str | None:
     """Two heavy atoms that just miss a bond, other than across a small ring."""
     reach = reach_of(numbers, slack=NEARLY_BONDED, among=(numbers > 1) & ~METAL[numbers])
-    near, code = bonded_pairs(reach, positions), np.array([len(numbers), 1])
+    near = bonded_pairs(reach, positions)
     if near.shape[1] == np.count_nonzero(reach[bonds].sum(axis=0) > 0):
         return None
-    for pair in near[:, ~np.isin(code @ near, code @ bonds)].T:
-        first, second = (bonded_to(atom, bonds) for atom in pair)
-        if not np.isin(first, second).any():
-            return f"atoms {pair[0] + 1} and {pair[1] + 1} may or may not be bonded"
+    around = BondGraph.of(len(numbers), bonds).neighbours
+    for first, second in near.T.tolist():
+        if {first, *around[first]}.isdisjoint(around[second]):
+            return f"atoms {first + 1} and {second + 1} may or may not be bonded"
     return None

@@ -3,6 +3,7 @@
 import numpy as np
 from rdkit import Chem
 
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.core.structures import Floats, Ints
 
 _ORDERS: dict[Chem.BondType, float] = {Chem.BondType.values[order]: order for order in (1, 2, 3)}
@@ -24,6 +25,11 @@ def bonds_of(molecule: Chem.Mol) -> tuple[Ints, Floats]:
     pairs = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in bonds], np.int64)
     orders = [_ORDERS.get(bond.GetBondType(), 0) for bond in bonds]
     return pairs.reshape(-1, 2).T, np.array(orders, float)
+
+
+def graph_of(molecule: Chem.Mol) -> BondGraph:
+    """Each atom's neighbours keep RDKit's order."""
+    return BondGraph.of(molecule.GetNumAtoms(), bonds_of(molecule)[0])
 
 
 def unpaired_electrons(molecule: Chem.Mol) -> int:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.chem.graph.bonds import find_bonds, neighbours_of_each
-from autobatch.chem.graph.rotatable import IN_LINE
+from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bonds import find_bonds
+from autobatch.chem.graph.torsions import IN_LINE
 from autobatch.core.structures import Floats, Ints
 
 EVEN = 0.2
@@ -47,7 +48,7 @@ class Top(NamedTuple):
 
 def find_tops(numbers: Ints, positions: Floats) -> list[Top]:
     """One for each axis, since the two ends of ethane make a single rotor."""
-    around = neighbours_of_each(find_bonds(numbers, positions), len(numbers))
+    around = BondGraph.of(len(numbers), find_bonds(numbers, positions)).neighbours
     tops: dict[frozenset[int], Top] = {}
     candidates = sorted(_like_arms(numbers, around), key=lambda top: len(top[2][0]))
     for pivot, neighbour, arms in candidates:

@@ -15,7 +15,6 @@ from rdkit import Chem
 
 from autobatch.chem.graph.drawings import side_of
 from autobatch.chem.graph.molecules import Molecule
-from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.chem.stereo.cages import cages, tidied_geometries
 from autobatch.core.structures import Ints
 
@@ -48,7 +47,7 @@ class StereoChoice(NamedTuple):
 
 def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
     """One of each pair of mirror images, and whether the drawing allows more than one molecule."""
-    graph, first = _graph(drawn), Chem.RWMol(drawn)
+    graph, first = Molecule.of_rdkit(drawn), Chem.RWMol(drawn)
     choices = _assign_open(first, graph)
     if len(choices) > MOST_CHOICES:
         raise TooManyIsomers(len(choices))
@@ -94,12 +93,6 @@ def _impossible(
         )
     limit = min(strains.values()) + MAX_CAGE_STRAIN
     return [dict(zip(own, ways, strict=True)) for ways, e in strains.items() if e > limit]
-
-
-def _graph(molecule: Chem.Mol) -> Molecule:
-    numbers, isotopes = numbers_of(molecule), isotopes_of(molecule)
-    bonds = np.array(np.nonzero(np.triu(Chem.GetAdjacencyMatrix(molecule))))
-    return Molecule.of(numbers, bonds, Chem.GetFormalCharge(molecule), isotopes)
 
 
 def _assign_open(molecule: Chem.RWMol, graph: Molecule) -> list[StereoChoice]:

@@ -10,13 +10,15 @@ import numpy as np
 
 from autobatch.chem.elements import METAL, PYRAMIDAL, TETRAHEDRAL
 from autobatch.chem.geometry.periodic import minimum_image
-from autobatch.chem.graph.neighbours import Neighbours
+from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.torsions import Axes
 from autobatch.core.structures import Bools, Floats, Ints
 
 FLAT = 0.15
 """A centre's volume in unit bonds, or a twist's cosine or sine, below which it has no side."""
 TRANS = np.cos(np.radians(140))
 """Two ligands at a wider angle are opposite each other."""
+MAX_CUMULENE_BONDS = 4
 
 
 def _pairings(items: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -52,7 +54,7 @@ class Sites(NamedTuple):
         """A `labelled` hydrogen is unlike the others, so CHD can be a centre."""
         metal = METAL[numbers]
         bonds = bonds[:, ~metal[bonds].all(axis=0)] if metal.any() else bonds
-        graph = Neighbours.of(len(numbers), bonds)
+        graph = BondGraph.of(len(numbers), bonds)
         degree, hydrogens = graph.degree, graph.tally(numbers == 1)
         alike = graph.tally((numbers == 1) & ~labelled) if labelled.any() else hydrogens
         shaped = (TETRAHEDRAL[numbers] & (degree == 4)) | (PYRAMIDAL[numbers] & (degree == 3))
@@ -60,7 +62,7 @@ class Sites(NamedTuple):
         # The hydrogen of an imine changes sides as easily as that of an alcohol.
         trigonal = ((numbers == 6) | (numbers == 7)) & (degree == 3) & (alike < 2)
         trigonal |= (numbers == 7) & (degree == 2) & (hydrogens == 0)
-        chains, lengths = graph.chains(trigonal, through=(numbers == 6) & (degree == 2))
+        chains, lengths = _chains(graph, trigonal, straight=(numbers == 6) & (degree == 2))
 
         (near, far), branched = chains.T[:2], degree - hydrogens > 2
         crowded = branched[near] & branched[far] & (branched[chains.T[2:]].sum(axis=0) > 1)
@@ -107,6 +109,16 @@ class Sites(NamedTuple):
     def atoms(self) -> list[list[int]]:
         """Of each site without its ligands, in the order of the signs."""
         return [row for rows in self for row in split(rows)[0].tolist()]
+
+
+def _chains(graph: BondGraph, ends: Bools, straight: Bools) -> tuple[Ints, Ints]:
+    """Return the axes between these ends as (·, 6) rows of `Sites`, and their numbers of bonds."""
+    axes = Axes.of(graph, ends, straight)
+    start, after, before, end, lengths = axes.select(axes.length <= MAX_CUMULENE_BONDS)
+    tips, inner = np.array([[start, end], [after, before]]).mT
+    ligands = graph.around(tips.ravel(), 3)[:, 1:]
+    outer = ligands[ligands != inner.reshape(-1, 1)].reshape(-1, 4)
+    return np.hstack([tips, outer]), lengths
 
 
 def split(rows: Ints) -> tuple[Ints, Ints]:

@@ -43,7 +43,7 @@ def stereogenic_sites(molecule: "Constitution") -> Sites:
 
 
 def _stable(molecule: "Constitution") -> Bools:
-    centres, graph = molecule.candidate_sites.centres, molecule.neighbours
+    centres, graph = molecule.candidate_sites.centres, molecule.graph
     plain = graph.tally(graph.degree > 1) < 2
     plain[centres[:, 0]] = False
     ligands = centres[:, 1:]
@@ -57,12 +57,12 @@ def _locked_nitrogens(molecule: "Constitution") -> Ints:
     """As rows of `Sites.centres`."""
     caged = (atom for atom in matching(molecule, _CAGED) if _is_bridgehead(molecule, atom))
     atoms = sorted({*caged, *matching(molecule, _OXAZIRIDINE)})
-    return molecule.neighbours.around(np.array(atoms, np.int64), 4)
+    return molecule.graph.around(np.array(atoms, np.int64), 4)
 
 
 def _is_bridgehead(molecule: "Constitution", atom: int) -> bool:
     """As in Tröger's base: two small rings part there, after sharing more than one bond."""
-    around = set(molecule.neighbours.around(np.array([atom]), 3)[0].tolist())
+    around = set(molecule.graph.around(np.array([atom]), 3)[0].tolist())
     rings = (ring for ring in molecule.rings if atom in ring and len(ring) <= LARGEST_FLAT_RING)
     return any(len(a & b) > 2 and around <= a | b for a, b in combinations(rings, 2))
 

@@ -61,7 +61,7 @@ def _crowding(molecule: "Constitution", axis: list[int]) -> str | None:
 
 
 def _is_cyclophane(molecule: "Constitution") -> bool:
-    degree, rings = molecule.neighbours.degree, molecule.rings
+    degree, rings = molecule.graph.degree, molecule.rings
     large = [ring for ring in rings if LARGEST_FLAT_RING < len(ring) <= LARGEST_ANSA_RING]
     flat = (r for r in rings if len(r) <= LARGEST_FLAT_RING and degree[list(r)].max() < 4)
     return bool(large) and any(len(ring & loop) > 2 for ring in flat for loop in large)
@@ -77,7 +77,7 @@ def _is_trans_cycloalkene(molecule: "Constitution", signs: Ints) -> bool:
 
 def _has_other_coordination(molecule: "Constitution", squares: Ints, octahedra: Ints) -> bool:
     """Ligands that are all alike, as in ferrocene or Fe(CO)₅, have no isomers."""
-    graph, sites = molecule.neighbours, molecule.sites
+    graph, sites = molecule.graph, molecule.sites
     others = graph.degree >= np.where(METAL[molecule.numbers], 3, 5)
     settled = molecule.candidate_sites.centres, sites.squares[squares != 0]
     for rows in (*settled, sites.octahedra[octahedra != 0]):

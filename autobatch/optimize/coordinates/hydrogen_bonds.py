@@ -4,8 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from autobatch.chem.graph.torsions import cosines
 from autobatch.core.structures import Floats, Ints
-from autobatch.optimize.coordinates.topology import Topology, cosines
+from autobatch.optimize.coordinates.topology import Topology
 
 LONGEST = 2.9
 """Å from the hydrogen to the acceptor."""

@@ -17,9 +17,8 @@ from autobatch.chem.constraints.internal_coordinates import (
     either_way,
 )
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.chem.geometry.periodic import lattice_of
-from autobatch.chem.graph.bonds import bonded_to, branch, find_bonds
-from autobatch.chem.graph.rotatable import proper_dihedrals
+from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.torsions import proper_dihedrals
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
@@ -117,39 +116,33 @@ class ScannedCoordinate:
         return np.ones((len(self.subject), 3), bool) if fixed is None else ~fixed
 
     @cached_property
-    def bonds(self) -> Ints:
-        subject = self.subject
-        return find_bonds(subject.numbers, subject.positions, lattice_of(subject.cell, subject.pbc))
-
-    def neighbours(self, atom: int) -> list[int]:
-        return sorted(bonded_to(atom, self.bonds).tolist())
-
-    def branch(self, base: int, atom: int) -> Bools:
-        return branch(base, atom, self.bonds, len(self.subject))
+    def bonds(self) -> BondGraph:
+        return BondGraph.of_structure(self.subject)
 
     @cached_property
     def is_torsion(self) -> bool:
         """A dihedral along three bonds."""
         links = pairwise(self.atoms)
-        return len(self.atoms) == 4 and all(b in self.neighbours(a) for a, b in links)
+        return len(self.atoms) == 4 and all(b in self.bonds.neighbours[a] for a, b in links)
 
     @cached_property
     def in_ring(self) -> bool:
-        return self.is_torsion and bool(self.branch(*self.atoms[1:3])[self.atoms[1]])
+        return self.is_torsion and bool(self.bonds.branch(*self.atoms[1:3])[self.atoms[1]])
 
     def drives_reaction(self, value: float) -> bool:
         """Whether a bond is being broken or made at this value."""
         if len(self.atoms) != 2:
             return False
         stretch = value - covalent_radii[self.subject.numbers[list(self.atoms)]].sum()
-        is_bond = self.atoms[1] in self.neighbours(self.atoms[0])
+        is_bond = self.atoms[1] in self.bonds.neighbours[self.atoms[0]]
         return bool(stretch > BREAKING if is_bond else stretch < FORMING)
 
     @cached_property
     def torsions(self) -> Ints:
         """(T, 4) All that the molecule has."""
-        bonds = self.bonds[:, : 0 if self.subject.periodic else None]
-        return proper_dihedrals(bonds, self.subject.positions)
+        if self.subject.periodic:
+            return np.empty((0, 4), np.int64)
+        return proper_dihedrals(self.bonds, self.subject.positions)
 
     def is_continuous(self, one: ScanPoint, other: ScanPoint) -> bool:
         """Atom for atom, as extrapolation needs it."""
@@ -183,8 +176,7 @@ class ScannedCoordinate:
     @cached_property
     def _alike(self) -> Ints:
         """(T, ·) Each torsion, then those about its bond whose outer atoms are of its kinds."""
-        degrees = np.bincount(self.bonds.ravel(), minlength=len(self.subject))
-        kinds = self.subject.numbers + 1000 * degrees
+        kinds = self.subject.numbers + 1000 * self.bonds.degree
         keys = [(kinds[a], b, c, kinds[d]) for a, b, c, d in self.torsions.tolist()]
         groups: dict[object, list[int]] = {}
         for row, key in enumerate(keys):

@@ -19,7 +19,7 @@ LEAST_FOLD = math.radians(25)
 class Ring:
     def __init__(self, coordinate: ScannedCoordinate, atoms: list[int]) -> None:
         """The atoms are in their order round it."""
-        self._atoms, self._fixed, bonds = atoms, ~coordinate.free, coordinate.bonds
+        self._atoms, self._fixed, bonds = atoms, ~coordinate.free, coordinate.bonds.pairs
         parts = fragments(bonds[:, ~np.isin(bonds, atoms).all(axis=0)], len(coordinate.subject))
         self._branches = {
             atom: branch for atom in atoms if (branch := parts == parts[atom])[atoms].sum() == 1
@@ -71,14 +71,14 @@ def puckered_rings(coordinate: ScannedCoordinate) -> list[Ring]:
     graph = Chem.RWMol()
     for _ in range(len(coordinate.subject)):
         graph.AddAtom(Chem.Atom(0))
-    for first, second in () if coordinate.subject.periodic else coordinate.bonds.T.tolist():
+    for first, second in () if coordinate.subject.periodic else coordinate.bonds.pairs.T.tolist():
         graph.AddBond(first, second, Chem.BondType.SINGLE)
     inner = set(coordinate.atoms[1:3] if coordinate.is_torsion else coordinate.atoms)
     return [
         Ring(coordinate, atoms)
         for atoms in map(list, Chem.GetSSSR(graph))
         if len(atoms) > 3 and len(inner.intersection(atoms)) > 1
-        if len(atoms) > 6 or any(len(coordinate.neighbours(atom)) > 3 for atom in atoms)
+        if len(atoms) > 6 or any(coordinate.bonds.degree[atom] > 3 for atom in atoms)
     ]
 
 

@@ -74,14 +74,14 @@ def inverted(coordinate: ScannedCoordinate, positions: Floats) -> Floats | None:
 
 def with_hydrogens_turned(coordinate: ScannedCoordinate, positions: Floats) -> Iterator[Floats]:
     """Each other rotamer of each OH, SH and NH₂. An input's own is seldom more than a guess."""
-    numbers = coordinate.subject.numbers
+    numbers, bonds = coordinate.subject.numbers, coordinate.bonds
     for atom in np.flatnonzero(np.isin(numbers, (7, 8, 16))).tolist():
-        *hydrogens, base = sorted(coordinate.neighbours(atom) or [atom], key=numbers.__getitem__)
+        *hydrogens, base = sorted(bonds.neighbours[atom] or [atom], key=numbers.__getitem__)
         is_rotor = numbers[hydrogens].tolist() == [1] * (1 + (numbers[atom] == 7))
         side = np.isin(np.arange(len(numbers)), hydrogens)
         if is_rotor and coordinate.free[side].all() and not side[list(coordinate.atoms)].any():
             on_flat_atom = [180] * (len(hydrogens) == 1)
-            for degrees in (120, -120) if len(coordinate.neighbours(base)) > 3 else on_flat_atom:
+            for degrees in (120, -120) if bonds.degree[base] > 3 else on_flat_atom:
                 yield turned_about(positions, side, base, atom, math.radians(degrees))
 
 

@@ -46,7 +46,7 @@ class ScanSymmetry:
         if not self._coordinate.is_torsion:
             return []
         first, near, far, last = self._coordinate.atoms
-        firsts, lasts = map(self._coordinate.neighbours, (near, far))
+        firsts, lasts = (self._coordinate.bonds.neighbours[atom] for atom in (near, far))
         chains = [
             (a, near, far, d)[::way]
             for a, d, way in product(firsts, lasts, (1, -1))
@@ -78,7 +78,7 @@ class ScanSymmetry:
     @cached_property
     def _molecule(self) -> Molecule:
         subject = self._coordinate.subject
-        bonds, isotopes = self._coordinate.bonds, mass_numbers(subject)
+        bonds, isotopes = self._coordinate.bonds.pairs, mass_numbers(subject)
         return Molecule.of(subject.numbers, bonds, subject.charge or 0, isotopes)
 
     @cached_property

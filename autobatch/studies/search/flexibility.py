@@ -1,16 +1,16 @@
 """What can move in a molecule, and the dihedrals by which its conformers are told apart."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
 from rdkit import Chem
 
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.chem.graph.bonds import fragments
 from autobatch.chem.graph.molecules import Molecule, self_matches
-from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
+from autobatch.chem.graph.rdkit_atoms import graph_of, numbers_of
+from autobatch.chem.graph.torsions import Axes
 from autobatch.core.structures import Bools, Floats, Ints
 
 MOST_AUTOMORPHISMS = 32
@@ -26,20 +26,6 @@ _ACCEPTOR = Chem.MolFromSmarts(
 )
 
 
-class Axis(NamedTuple):
-    """A bond, or a straight chain of them, with the neighbours that count at each end."""
-
-    near: int
-    far: int
-    before: list[int]
-    after: list[int]
-    first_bond: Chem.Bond
-
-    def quadruples(self) -> Iterator[tuple[int, ...]]:
-        ends = product(self.before, self.after)
-        return ((a, self.near, self.far, d) for a, d in ends if a != d)
-
-
 class Rotor(NamedTuple):
     atoms: tuple[int, ...]
     """Of one dihedral about it."""
@@ -53,20 +39,15 @@ class Flexibility:
     """Hydrogens on carbon do not count, nor does the turning of a group such as CF₃."""
 
     def __init__(self, molecule: Chem.Mol) -> None:
-        atoms = list(molecule.GetAtoms())
-        self.numbers = numbers_of(molecule)
-        pairs = [sorted((b.GetBeginAtomIdx(), b.GetEndAtomIdx())) for b in molecule.GetBonds()]
-        self.bonds = np.array(sorted(pairs), np.int64).reshape(-1, 2).T
-        self.neighbours = [[other.GetIdx() for other in atom.GetNeighbors()] for atom in atoms]
-        charge, isotopes = Chem.GetFormalCharge(molecule), isotopes_of(molecule)
-        self.graph = constitution, order = Molecule.of(self.numbers, self.bonds, charge, isotopes)
+        self.numbers, self.bonds = numbers_of(molecule), graph_of(molecule)
+        self.graph = constitution, order = Molecule.of_rdkit(molecule)
         self.classes = constitution.classes[order.argsort()]
-        self.counted = np.isin(np.arange(len(atoms)), order[constitution.rmsd_atoms])
+        self.counted = np.isin(np.arange(len(order)), order[constitution.rmsd_atoms])
         self.counted &= ~self._in_tops(molecule)
 
-        axes = list(self._axes(molecule))
-        self.dihedrals = np.array([q for axis in axes for q in axis.quadruples()], np.int64)
-        self.dihedrals = self.dihedrals.reshape(-1, 4)
+        axes = self._axes(molecule)
+        every = axes.dihedrals(self.bonds)
+        self.dihedrals = every[self.counted[every[:, ::3]].all(axis=1)]
         self.rotors = list(self._rotors(molecule, axes))
         self.rings = [
             ring for ring in molecule.GetRingInfo().AtomRings() if _puckers(molecule, ring)
@@ -96,62 +77,43 @@ class Flexibility:
         angles = dihedrals(positions, self._images).reshape(-1, len(self.dihedrals))
         return np.vstack([angles, -angles])
 
-    def beyond(self, cut: list[int], atom: int) -> Bools:
-        """The atoms that can be reached from `atom` without passing those of the `cut`."""
-        pieces = fragments(self.bonds[:, ~np.isin(self.bonds, cut).any(axis=0)], len(self.numbers))
-        return np.asarray(pieces == pieces[atom])
-
-    def beyond_bonds(self, count: int) -> Bools:
-        """(N, N) The pairs that more than so many bonds part."""
-        near = np.eye(len(self.numbers))
-        near[*self.bonds] = near[*self.bonds[::-1]] = 1
-        return np.asarray(np.linalg.matrix_power(near, count) == 0)
-
     def _in_tops(self, molecule: Chem.Mol) -> Bools:
         """The three like ends of such as tert-butyl or NH₃⁺."""
-        ends = [sum(self.counted[n] for n in around) == 1 for around in self.neighbours]
+        ends = [sum(self.counted[n] for n in around) == 1 for around in self.bonds.neighbours]
         inside = np.zeros_like(self.counted)
-        for around in (around for around in self.neighbours if len(around) == 4):
+        for around in (around for around in self.bonds.neighbours if len(around) == 4):
             for kind in set(self.classes[around].tolist()):
                 alike = [atom for atom in around if self.classes[atom] == kind and ends[atom]]
                 bare = all(molecule.GetAtomWithIdx(a).GetDegree() in (1, 4) for a in alike)
                 inside[alike] |= len(alike) >= 3 and bare
         return inside
 
-    def _axes(self, molecule: Chem.Mol) -> Iterator[Axis]:
-        def is_straight(atom: int) -> bool:
-            hybrid = molecule.GetAtomWithIdx(atom).GetHybridization()
-            return hybrid == Chem.HybridizationType.SP and len(self.neighbours[atom]) == 2
+    def _axes(self, molecule: Chem.Mol) -> Axes:
+        """List all but the aromatic bonds."""
+        is_sp = [a.GetHybridization() == Chem.HybridizationType.SP for a in molecule.GetAtoms()]
+        axes = Axes.of(self.bonds, self.bonds.degree > 1, (self.bonds.degree == 2) & is_sp)
+        bonds = map(molecule.GetBondBetweenAtoms, axes.start.tolist(), axes.after.tolist())
+        return axes.select(np.array([not bond.GetIsAromatic() for bond in bonds], bool))
 
-        for near, around in enumerate(self.neighbours):
-            for second in () if is_straight(near) else around:
-                last, far = near, second
-                while is_straight(far):
-                    last, far = far, sum(self.neighbours[far]) - last
-                bond = molecule.GetBondBetweenAtoms(near, second)
-                before = [atom for atom in around if atom != second and self.counted[atom]]
-                after = [a for a in self.neighbours[far] if a != last and self.counted[a]]
-                if near < far and before and after and not bond.GetIsAromatic():
-                    yield Axis(near, far, before, after, bond)
-
-    def _rotors(self, molecule: Chem.Mol, axes: list[Axis]) -> Iterator[Rotor]:
+    def _rotors(self, molecule: Chem.Mol, axes: Axes) -> Iterator[Rotor]:
         matches = molecule.GetSubstructMatches(_FLIPPING, uniquify=False)
         flipping = {frozenset((carbon, other)) for carbon, _, other in matches}
-        for axis in axes:
-            bond = axis.first_bond
+        second = {(start, end): after for start, after, _, end, _ in np.transpose(axes).tolist()}
+        for (near, far), about in groupby(self.dihedrals.tolist(), key=lambda row: row[1:3]):
+            rows, bond = np.array([*about]), molecule.GetBondBetweenAtoms(near, second[near, far])
             # RDKit gives the hydrogen of an imine no configuration, and it changes sides.
-            imine = any(self.numbers[end].tolist() == [1] for end in (axis.before, axis.after))
+            imine = any(self.numbers[np.unique(end)].tolist() == [1] for end in rows.T[::3])
             single = bond.GetBondType() == Chem.BondType.SINGLE
             resonant = bond.GetIsConjugated() and any(
                 atom.GetFormalCharge() for atom in (bond.GetBeginAtom(), bond.GetEndAtom())
             )
             if bond.IsInRing() or not (single or imine or resonant):
                 continue
-            ends = [molecule.GetAtomWithIdx(atom) for atom in (axis.near, axis.far)]
+            ends = [molecule.GetAtomWithIdx(atom) for atom in (near, far)]
             flat = sum(end.GetHybridization() == Chem.HybridizationType.SP2 for end in ends)
-            flips = not single or frozenset((axis.near, axis.far)) in flipping
-            side = self.beyond([axis.near], axis.far)
-            yield Rotor(next(axis.quadruples()), side, 1 if flips else (3, 6, 2)[flat])
+            flips = not single or frozenset((near, far)) in flipping
+            side = self.bonds.beyond([near], far)
+            yield Rotor(tuple(rows[0].tolist()), side, 1 if flips else (3, 6, 2)[flat])
 
     def _amines(self, molecule: Chem.Mol) -> Iterator[tuple[int, int]]:
         """Each nitrogen that may invert, with a substituent that is free to swing over."""
@@ -163,7 +125,9 @@ class Flexibility:
                     b.GetOtherAtomIdx(atom.GetIdx()) for b in atom.GetBonds() if not b.IsInRing()
                 ]
                 if free:
-                    size = {other: self.beyond([atom.GetIdx()], other).sum() for other in free}
+                    size = {
+                        other: self.bonds.beyond([atom.GetIdx()], other).sum() for other in free
+                    }
                     yield atom.GetIdx(), min(free, key=size.__getitem__)
 
     def _hydrogen_bonds(self, molecule: Chem.Mol) -> Ints:
@@ -171,14 +135,15 @@ class Flexibility:
             [atom for (atom,) in molecule.GetSubstructMatches(kind)]
             for kind in (_POLAR_HYDROGEN, _ACCEPTOR)
         )
-        remote = self.beyond_bonds(3)
+        remote = self.bonds.farther_than(3)
         pairs = [pair for pair in product(hydrogens, acceptors) if remote[pair]]
         return np.array(pairs, np.int64).reshape(-1, 2)
 
     def _automorphisms(self) -> Ints:
         """(·, N) They move only the atoms that count."""
         atoms = np.flatnonzero(self.counted)
-        found = self_matches(self.numbers, self.bonds, self.classes, atoms, MOST_AUTOMORPHISMS)
+        pairs = self.bonds.pairs
+        found = self_matches(self.numbers, pairs, self.classes, atoms, MOST_AUTOMORPHISMS)
         orders = np.tile(np.arange(len(self.numbers)), (len(found) + 1, 1))
         orders[1:, atoms] = atoms[found]
         return np.unique(orders, axis=0)

@@ -31,7 +31,7 @@ class Descriptors:
         self._torsion_kinds = _kinds(
             [min(q, q[::-1]) for q in classes[flexibility.dihedrals].tolist()]
         )
-        remote = flexibility.beyond_bonds(3)
+        remote = flexibility.bonds.farther_than(3)
         self._hydrogen_bonds = flexibility.hydrogen_bonds
         self._bond_kinds = _kinds(classes[self._hydrogen_bonds].tolist())
         self._contacts = np.argwhere(np.triu(remote & np.outer(numbers > 1, numbers > 1)))

@@ -64,10 +64,10 @@ def followed(flexibility: Flexibility, start: Floats, end: Floats) -> Floats:
 def with_methyls_turned(flexibility: Flexibility, positions: Floats) -> Floats:
     """Off any top of a barrier, where no force would turn them."""
     move, is_hydrogen = Move(positions.copy()), flexibility.numbers == 1
-    for centre, around in enumerate(flexibility.neighbours):
+    for centre, around in enumerate(flexibility.bonds.neighbours):
         stems = [atom for atom in around if not is_hydrogen[atom]]
         if len(around) == 4 and len(stems) == 1:
-            top = flexibility.beyond(stems, centre)
+            top = flexibility.bonds.beyond(stems, centre)
             move.rotate(top, centre, positions[centre] - positions[stems[0]], OFF_SADDLE)
     return move.positions
 
@@ -76,7 +76,7 @@ def pyramids(flexibility: Flexibility, positions: Floats) -> list[Floats]:
     """With the radicals, which a force field leaves flat, bent to one side and to the other."""
     push = np.zeros_like(positions)
     for centre in flexibility.radicals:
-        first, *others = positions[flexibility.neighbours[centre]]
+        first, *others = positions[flexibility.bonds.neighbours[centre]]
         normal = np.cross(*(others - first))
         push[centre] = PYRAMID * normal / np.linalg.norm(normal)
     return [positions + push, positions - push] if flexibility.radicals else [positions]
@@ -140,11 +140,11 @@ def _turn_of(rotor: Rotor, random: np.random.Generator) -> float:
 
 def _invert(flexibility: Flexibility, move: Move, nitrogen: int, swinging: int) -> None:
     """Swing one substituent through the plane of the other two."""
-    first, second = (atom for atom in flexibility.neighbours[nitrogen] if atom != swinging)
+    first, second = (atom for atom in flexibility.bonds.neighbours[nitrogen] if atom != swinging)
     one, other, arm = move.positions[[first, second, swinging]] - move.positions[nitrogen]
     normal = np.cross(one, other)
     rise = np.arcsin(np.clip(arm @ normal / np.linalg.norm(arm) / np.linalg.norm(normal), -1, 1))
-    branch = flexibility.beyond([nitrogen], swinging)
+    branch = flexibility.bonds.beyond([nitrogen], swinging)
     move.rotate(branch, nitrogen, np.cross(normal, arm), 2 * rise)
 
 
@@ -176,7 +176,7 @@ def _crank(
     """Turn a piece of the ring about the line between its ends, unless other rings hold it."""
     length = random.integers(1, min(LONGEST_CRANK, (len(ring) - 2) // 2) + 1)
     first, last, rest = ring[0], ring[length + 1], ring[length + 2 :]
-    piece = flexibility.beyond([first, last], ring[1])
+    piece = flexibility.bonds.beyond([first, last], ring[1])
     if piece[rest].any():
         return False
     if len(ring) <= SMALL_RING:  # to the other side of the ring's plane
@@ -189,8 +189,8 @@ def _crank(
     axis = move.positions[last] - move.positions[first]
     move.rotate(piece, first, axis, angle)
     for pivot in first, last:  # their substituents go half the way
-        for atom in set(flexibility.neighbours[pivot]) - set(ring):
-            branch = flexibility.beyond([pivot], atom)
+        for atom in set(flexibility.bonds.neighbours[pivot]) - set(ring):
+            branch = flexibility.bonds.beyond([pivot], atom)
             if not branch[ring].any():
                 move.rotate(branch, pivot, axis, angle / 2)
     return True

@@ -26,7 +26,7 @@ class Configuration:
         self._graph, self._signs = flexibility.graph, signs
         self._identity = self._graph.constitution.identity(signs)
         radii = covalent_radii[flexibility.numbers]
-        self._closest = (CLASH * (radii + radii[:, None]) * flexibility.beyond_bonds(2)) ** 2
+        self._closest = (CLASH * (radii + radii[:, None]) * flexibility.bonds.farther_than(2)) ** 2
 
     def is_kept_by(self, positions: Floats) -> bool:
         signs = self._signs_of(positions) * (self._signs != 0)
