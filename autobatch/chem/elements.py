@@ -1,7 +1,7 @@
 """The sets of elements that the project tells apart. The tables are indexed by atomic number."""
 
 import numpy as np
-from ase.data import chemical_symbols
+from ase.data import atomic_numbers, chemical_symbols
 
 from autobatch.core.structures import Bools
 
@@ -25,6 +25,23 @@ PYRAMIDAL = _table("P S As Se Sb")
 USUAL_VALENCE = np.zeros(len(chemical_symbols), int)
 """Of C, N, O and S, whose open valences may mean lost hydrogens; 0 for the others."""
 USUAL_VALENCE[[6, 7, 8, 16]] = 4, 3, 2, 2
+
+_IONS = {
+    "B": {4: -1},
+    "Si Ge": {5: -1, 6: -2},
+    "N": {4: 1},
+    "P As Sb": {4: 1, 6: -1},
+    "O": {3: 1},
+    "S Se Te": {3: 1, 5: 1},
+    "Cl Br I": {2: 1},
+}
+IMPLIED_CHARGE = {
+    (atomic_numbers[symbol], valence): charge
+    for symbols, charges in _IONS.items()
+    for symbol in symbols.split()
+    for valence, charge in charges.items()
+}
+"""By atomic number and valence, for the valences that no neutral closed-shell atom has."""
 
 RADON = 86
 """Beyond it, the programs that compute D3 disagree about its parameters."""

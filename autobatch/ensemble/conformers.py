@@ -75,7 +75,7 @@ class Conformer(NamedTuple):
     constitution: Constitution | None = None
     smiles: str | None = None
     achiral: bool = False
-    unperceived: tuple[str, ...] = ()
+    unrecognised: tuple[str, ...] = ()
     sixfold: bool = False
     """Whether its shape leaves out the turn of a rotor with over three wells."""
 

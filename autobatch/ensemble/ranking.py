@@ -179,7 +179,7 @@ class Ranking:
                 np.asarray(self._degeneracies)[entries] = math.nan
                 group.unweighted += sum(self._copies[entry] > 0 for entry in entries)
         if group.found > 1:
-            group.unrecognised = tuple(sorted({x for kind in kinds for x in kind.unperceived}))
+            group.unrecognised = tuple(sorted({x for kind in kinds for x in kind.unrecognised}))
         self._summarise(group)
 
     def _count_copies(self, kind: Conformer, entries: list[int]) -> None:

@@ -218,7 +218,7 @@ def _aimnet(name: str, theory: str, damping: Damping, file: str, sha256: str) ->
         precisions=(Precision.FLOAT32,),
         crystals=False,
         open_shells=name.endswith("nse"),
-        most_atoms=1000,
+        max_atoms=1000,
         fine_tuning="autobatch.potentials.aimnet:as_trained",
         sha256=sha256,
     )

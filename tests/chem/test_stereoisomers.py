@@ -10,7 +10,7 @@ from chemistry import disguised, embedded, result, structure_of, twisted
 from rdkit import Chem
 
 from autobatch.chem.checks.changes import flag_changes
-from autobatch.chem.stereo import unrecognised as unperceived
+from autobatch.chem.stereo import stereogenic
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.ensemble.conformers import Conformer
 from autobatch.io.atoms import from_atoms
@@ -115,7 +115,7 @@ def test_complexes_have_the_known_number_of_isomers(ligands, count, chiral):
     found = [perceived(disguised(complex_of(o), k, noise=0.03)) for k, o in enumerate(orders)]
     assert len({each.identity for each in found}) == count
     assert len({each.identity for each in found if not each.achiral}) == chiral
-    assert not any(each.unperceived for each in found)
+    assert not any(each.unrecognised for each in found)
 
 
 def test_three_chelates_make_two_hands():
@@ -152,11 +152,11 @@ def test_a_butatriene_is_cis_or_trans():
 @pytest.mark.parametrize(
     ("smiles", "kind"),
     [
-        ("Cc1ccccc1-c1ccccc1C", unperceived.AXIS),
-        ("Cc1cccc(C(C)(C)C)c1Oc1c(C)cccc1Cl", unperceived.AXIS),
-        ("c1ccc2c(c1)ccc1ccc3ccc4ccccc4c3c12", unperceived.HELIX),
-        (r"C1CCC/C=C/CC1", unperceived.PLANE),
-        ("Brc1cc2ccc1OCCCCCCCCO2", unperceived.PLANE),
+        ("Cc1ccccc1-c1ccccc1C", stereogenic.AXIS),
+        ("Cc1cccc(C(C)(C)C)c1Oc1c(C)cccc1Cl", stereogenic.AXIS),
+        ("c1ccc2c(c1)ccc1ccc3ccc4ccccc4c3c12", stereogenic.HELIX),
+        (r"C1CCC/C=C/CC1", stereogenic.PLANE),
+        ("Brc1cc2ccc1OCCCCCCCCO2", stereogenic.PLANE),
         (r"C1CCC/C=C\CC1", None),
         ("Cc1ccccc1-c1cccc(Cl)c1", None),
         ("Cc1ccc2c(c1)ccc1ccccc12", None),
@@ -165,11 +165,11 @@ def test_a_butatriene_is_cis_or_trans():
     ],
 )
 def test_what_is_not_perceived_is_suspected(smiles, kind):
-    assert perceived(structure_of(smiles)).unperceived == ((kind,) if kind else ())
+    assert perceived(structure_of(smiles)).unrecognised == ((kind,) if kind else ())
 
 
 def test_five_ligands_are_suspected_unless_they_are_alike():
-    assert perceived(complex_of(["Cl", "Cl", "Br", "Br", "Cl"])).unperceived == (
-        unperceived.COORDINATION,
+    assert perceived(complex_of(["Cl", "Cl", "Br", "Br", "Cl"])).unrecognised == (
+        stereogenic.COORDINATION,
     )
-    assert perceived(complex_of(["Cl"] * 5)).unperceived == ()
+    assert perceived(complex_of(["Cl"] * 5)).unrecognised == ()

@@ -15,7 +15,7 @@ from autobatch.chem.elements import METAL
 from autobatch.chem.geometry.periodic import images_within, lattice_of
 from autobatch.chem.graph.bonds import (
     CHEMICAL_REACH,
-    MOST_FOR_ALL_PAIRS,
+    MAX_ALL_PAIRS_ATOMS,
     SLACK,
     bonded_pairs,
     find_bonds,
@@ -46,7 +46,7 @@ SHORTER_IF_DOUBLE = 0.07
 """Å. A longer bond may turn freely, and is not worth asking RDKit about."""
 SHORTER_IF_FLAT = 0.1
 """Å. A shorter bond is aromatic or double, and no hindered axis."""
-MOST_NAMED = 12
+MAX_NAMED_SITES = 12
 _INVERSIONS = {
     "centres": ("inverted", "="),
     "double_bonds": ("inverted", "="),
@@ -133,7 +133,7 @@ def _flag_together(records: Sequence[Record]) -> None:
 
 def _lasting_contacts(record: Record) -> Ints | None:
     structure = record.structure
-    if len(structure) > MOST_FOR_ALL_PAIRS or structure.periodic:
+    if len(structure) > MAX_ALL_PAIRS_ATOMS or structure.periodic:
         return None
     return unchanged_pairs(CHEMICAL_REACH[structure.numbers], structure.positions, record.positions)
 
@@ -198,7 +198,7 @@ def flag_one(record: Record, twisted: Sequence[int] = ()) -> int:
 
 
 def _named(numbers: Ints, sites: list[list[int]], joint: str) -> str:
-    shown = sites[:MOST_NAMED]
+    shown = sites[:MAX_NAMED_SITES]
     names = [joint.join(atom_label(numbers, a) for a in site) for site in shown]
     more = len(sites) - len(shown)
     return ", ".join(names) + (f" and {more} more" if more else "")
@@ -270,6 +270,6 @@ def _responsible_sites(identity: Callable[[Ints], bytes], before: Ints, after: I
     if not turned or identity(after) == (original := identity(before)):
         return []
     # Trying each alone drops a cyclohexyl group that turned along. A polymer has too many to try.
-    tried = turned if len(turned) <= MOST_NAMED else []
+    tried = turned if len(turned) <= MAX_NAMED_SITES else []
     alone = {k: np.where(np.arange(len(before)) == k, after, before) for k in tried}
     return [k for k, signs in alone.items() if identity(signs) != original] or turned

@@ -10,8 +10,12 @@ import numpy as np
 
 from autobatch.chem.checks import geometry
 from autobatch.chem.checks.hydrogens import NO_HYDROGENS, lacks_hydrogens
-from autobatch.chem.checks.stated_bonds import table_of_molblock
-from autobatch.chem.checks.valences import UNSTATED_CHARGE, no_closed_shell, unstated_charge
+from autobatch.chem.checks.stated_bonds import (
+    UNSTATED_CHARGE,
+    no_closed_shell,
+    table_of_molblock,
+    unstated_charge,
+)
 from autobatch.chem.elements import USUAL_VALENCE
 from autobatch.chem.geometry.periodic import lattice_of
 from autobatch.chem.graph.bonds import find_bonds
@@ -52,9 +56,13 @@ def open_shell(structure: Structure, table: ConnectionTable, charge: int) -> str
 
     The geometry has the first word, and the table mends a bond that it stretches or a clash.
     """
-    from autobatch.chem.graph.perception import MOST_ATOMS
+    from autobatch.chem.graph.perception import MAX_PERCEIVED_ATOMS
 
-    if structure.periodic or len(structure) > MOST_ATOMS or not geometry.is_sound(structure):
+    if (
+        structure.periodic
+        or len(structure) > MAX_PERCEIVED_ATOMS
+        or not geometry.is_sound(structure)
+    ):
         return None
     found = find_bonds(structure.numbers, structure.positions)
     # A PDB file often lists only a few of its bonds.

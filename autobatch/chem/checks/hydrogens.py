@@ -44,8 +44,8 @@ _PI_REACH[8] -= 0.04
 _CAPACITY = np.full(len(METAL), 99)
 _CAPACITY[[6, 15, 16]] = 4, 5, 6
 """The bonds of a neutral atom, if those to oxygens at a chain's end count twice."""
-_MOST_NEIGHBOURS = np.where(METAL, 99, 4)
-_MOST_NEIGHBOURS[[1, 9]] = 1
+_MAX_DEGREE = np.where(METAL, 99, 4)
+_MAX_DEGREE[[1, 9]] = 1
 _SINGLE_AT_END = np.full(len(METAL), np.inf)
 _SINGLE_AT_END[[*SINGLE_AT_END]] = [*SINGLE_AT_END.values()]
 
@@ -83,9 +83,9 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
         return carbons > explained
     if carbons + polar <= explained or carbons > explained + BEYOND_DOUBT:
         return carbons > explained
-    from autobatch.chem.graph.perception import MOST_ATOMS, NO_STRUCTURE, perceive
+    from autobatch.chem.graph.perception import MAX_PERCEIVED_ATOMS, NO_STRUCTURE, perceive
 
-    if len(numbers) > MOST_ATOMS:
+    if len(numbers) > MAX_PERCEIVED_ATOMS:
         return carbons > explained
     if _is_reacting(structure, bonds):
         return False
@@ -125,7 +125,7 @@ def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
     degree = counted(bonds)
     oxygens = counted(bonds[::-1][((numbers == 8) & (degree == 1))[bonds]])
     enough = degree + (counted(multiple) > 0) >= USUAL_VALENCE[numbers]
-    uncrowded = degree <= _MOST_NEIGHBOURS[numbers]
+    uncrowded = degree <= _MAX_DEGREE[numbers]
     return np.asarray(enough & uncrowded & (degree + oxygens <= _CAPACITY[numbers]))
 
 

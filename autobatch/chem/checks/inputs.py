@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from autobatch.chem.checks import geometry
+from autobatch.chem.checks.collapse import UNCLEAR_DRAWING, lifted, opened
 from autobatch.chem.checks.completeness import incomplete, states_full_valences
 from autobatch.chem.checks.electronic_state import (
     complete_state,
@@ -13,9 +14,9 @@ from autobatch.chem.checks.electronic_state import (
     unseen_state,
     unstated_radical,
 )
+from autobatch.chem.checks.geometry import UNKNOWN_UNIT, convert_if_bohr, unit_is_in_doubt
 from autobatch.chem.checks.hydrogens import OPEN_VALENCES, lacks_hydrogens
 from autobatch.chem.checks.lanthanides import unpaired_f_electrons
-from autobatch.chem.checks.length_unit import UNKNOWN_UNIT, convert_if_bohr, unit_is_in_doubt
 from autobatch.chem.checks.scope import (
     ModelScope,
     beyond_model,
@@ -26,7 +27,6 @@ from autobatch.chem.checks.screening import Screening, screen
 from autobatch.chem.checks.stated_bonds import contradiction, stated_bonds
 from autobatch.chem.constraints.ase_constraints import fixes_cartesians
 from autobatch.chem.constraints.held import carries_constraints, constrain
-from autobatch.chem.geometry.collapse import UNCLEAR_DRAWING, lifted, opened
 from autobatch.core.flags import (
     ASYMMETRIC_UNIT,
     CHARGE_IGNORED,
@@ -41,7 +41,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure, in_passes
 
 ATOMS_AT_ONCE = 8000
-LARGEST_HESSIAN = 1000
+MAX_HESSIAN_ATOMS = 1000
 """Atoms. Its memory grows with their square, to about 2 GB."""
 
 
@@ -175,9 +175,9 @@ def _beyond_options(structure: Structure, settings: Settings) -> str | None:
             "its atoms are only a part of its cell, which --relax-cell cannot relax; "
             "expand it to P1, or give its CIF"
         )
-    if not settings.thermo or len(structure) <= LARGEST_HESSIAN:
+    if not settings.thermo or len(structure) <= MAX_HESSIAN_ATOMS:
         return None
     return (
-        f"it has {len(structure):,} atoms, and --thermo takes up to {LARGEST_HESSIAN:,}; "
+        f"it has {len(structure):,} atoms, and --thermo takes up to {MAX_HESSIAN_ATOMS:,}; "
         "cut out a smaller model, or use --ensure-minimum for the lowest frequency alone"
     )

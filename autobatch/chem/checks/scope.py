@@ -38,7 +38,7 @@ class ModelScope:
     ions: bool = True
     open_shells: bool = True
     """If either is false, such structures are rejected."""
-    most_atoms: int = MOST_ATOMS
+    max_atoms: int = MOST_ATOMS
     spin_polarised: bool = True
     """If not, parallel spins gain no exchange energy, and low spin is always favoured."""
     f_in_core: bool = False
@@ -66,8 +66,8 @@ def beyond_model(structure: Structure, model: ModelScope) -> str | None:
         return f"{model.name} does not cover {_symbols(missing)}; choose another --model"
     if model.d3 and (missing := {z for z in elements if z > RADON}):
         return f"D3 does not cover {_symbols(missing)}, as programs disagree past Rn; use --no-d3"
-    if len(structure) > model.most_atoms:
-        return f"{model.name} takes up to {model.most_atoms:,} atoms; choose another --model"
+    if len(structure) > model.max_atoms:
+        return f"{model.name} takes up to {model.max_atoms:,} atoms; choose another --model"
     if not model.crystals and structure.periodic:
         return f"{model.name} takes only molecules; turn periodicity off, or choose another --model"
     if model.solvent and (missing := {z for z in elements if z > RADON}):

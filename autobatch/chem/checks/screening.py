@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autobatch.chem.checks.geometry import SHORTEST_IN_BOHR
 from autobatch.chem.checks.hydrogens import has_usual_bonds
-from autobatch.chem.checks.length_unit import SHORTEST_IN_BOHR
 from autobatch.chem.graph.bonds import (
     CHEMICAL_REACH,
-    MOST_FOR_ALL_PAIRS,
+    MAX_ALL_PAIRS_ATOMS,
     SLACK,
     lower_bond_matrix,
     reach_of,
@@ -38,7 +38,7 @@ def screen(structures: Sequence[Structure]) -> list[Screening]:
     """They need not have passed any check."""
     alike, found = defaultdict(list), [Screening()] * len(structures)
     for row, structure in enumerate(structures):
-        if 1 < (size := len(structure)) < MOST_FOR_ALL_PAIRS and not structure.periodic:
+        if 1 < (size := len(structure)) < MAX_ALL_PAIRS_ATOMS and not structure.periodic:
             alike[size // SIZE_STEP].append(row)
     for rows in alike.values():
         for row, screening in zip(rows, _together([structures[row] for row in rows]), strict=True):

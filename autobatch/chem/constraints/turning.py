@@ -11,6 +11,7 @@ import numpy as np
 from ase.data import covalent_radii
 
 from autobatch.chem.constraints.internal_coordinates import MET, InternalCoordinate
+from autobatch.chem.geometry.dihedrals import rotated
 from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import BONDED, bonded_pairs, reach_of
 from autobatch.core.structures import Bools, Floats, Structure
@@ -19,14 +20,14 @@ CLEARANCE = 0.7
 """Å beyond their covalent radii. A turn brings no two atoms closer."""
 BACKING_OFF = math.radians(10)
 """A turn that would is shortened by this much at a time, and the rest of it is driven."""
-LARGEST_TURNED = 1230
+MAX_TURNED_ATOMS = 1230
 """Atoms. All their pairs are searched for bonds and clashes."""
 
 
 def rotated_to_targets(structure: Structure) -> Floats:
     """The structure's own positions stay as they are."""
     positions = structure.positions
-    if not structure.fixed_internals or structure.periodic or len(structure) > LARGEST_TURNED:
+    if not structure.fixed_internals or structure.periodic or len(structure) > MAX_TURNED_ATOMS:
         return positions
     coordinates = [InternalCoordinate(held, structure) for held in structure.fixed_internals]
     for coordinate in coordinates:
@@ -38,11 +39,8 @@ def rotated_to_targets(structure: Structure) -> Floats:
 
 def turned_about(positions: Floats, side: Bools, base: int, pivot: int, angle: float) -> Floats:
     """With one side turned clockwise, seen along the bond from the base to the pivot."""
-    from scipy.spatial.transform import Rotation
-
     axis, moved = positions[pivot] - positions[base], positions.copy()
-    rotation = Rotation.from_rotvec(angle * axis / np.linalg.norm(axis))
-    moved[side] = positions[pivot] + rotation.apply(positions[side] - positions[pivot])
+    moved[side] = rotated(positions[side], positions[pivot], axis, angle)
     return moved
 
 

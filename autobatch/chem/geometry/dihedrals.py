@@ -1,4 +1,4 @@
-"""Dihedral angles of many geometries at once, and how far apart two sets of them are."""
+"""Dihedral angles of many geometries at once, how far apart two sets are, and turning one."""
 
 import numpy as np
 
@@ -22,3 +22,11 @@ def largest_turns(angles: Floats, others: Floats) -> Floats:
     """(..., K) The largest difference in rad between (..., T) angles and each of (K, T)."""
     turns = np.abs(angles[..., None, :] - others)
     return np.asarray(np.minimum(turns, 2 * np.pi - turns).max(axis=-1, initial=0))
+
+
+def rotated(points: Floats, origin: Floats, axis: Floats, angle: float) -> Floats:
+    """Turn points clockwise about a line through the origin, as seen along its axis."""
+    axis, arms = axis / np.linalg.norm(axis), points - origin
+    along = np.outer(arms @ axis, axis)
+    across = np.cos(angle) * (arms - along) + np.sin(angle) * np.cross(axis, arms)
+    return np.asarray(origin + along + across)

@@ -19,7 +19,7 @@ SLACK = 0.3
 """Å beyond the sum of covalent radii. It spans F–F, but not the cage of a bicyclopentane."""
 BONDED = 1.3
 """To the optimiser, atoms are bonded under this multiple of the sum of their covalent radii."""
-MOST_FOR_ALL_PAIRS = 200
+MAX_ALL_PAIRS_ATOMS = 200
 """Atoms. Above this a tree is quicker."""
 
 
@@ -80,7 +80,7 @@ def unchanged_pairs(reach: Floats, start: Floats, end: Floats) -> Ints | None:
 def bonded_pairs(reach: Floats, positions: Floats, lattice: Floats | None = None) -> Ints:
     """The same bonds for one structure of any size, through any periodic image."""
     count = len(reach)
-    if lattice is None and count <= MOST_FOR_ALL_PAIRS:
+    if lattice is None and count <= MAX_ALL_PAIRS_ATOMS:
         return pairs_in(*_small_bond_matrices(reach, positions))
     first, second, _ = bond_vectors(reach, positions, lattice)
     return np.array(np.divmod(np.unique((first * count + second)[first < second]), count))
@@ -91,7 +91,7 @@ def bond_vectors(
 ) -> tuple[Ints, Ints, Floats]:
     """Return the start, end and vector of each bond, from both ends and to every image in reach."""
     count = len(reach)
-    if lattice is None and count <= MOST_FOR_ALL_PAIRS:
+    if lattice is None and count <= MAX_ALL_PAIRS_ATOMS:
         (bonded,) = _small_bond_matrices(reach, positions)
         bonded.flat[:: count + 1] = False
         first, second = np.divmod(bonded.ravel().nonzero()[0], count)
@@ -129,7 +129,7 @@ def find_bonds(numbers: Ints, positions: Floats, lattice: Floats | None = None) 
 def group_by_bonds(numbers: Ints, geometries: Floats) -> Iterator[tuple[Ints, Ints]]:
     """What `find_bonds` gives for (·, N, 3) geometries, with the places of those that share it."""
     left, reach = np.arange(len(geometries)), CHEMICAL_REACH[numbers]
-    if together := len(left) > 1 and len(numbers) <= MOST_FOR_ALL_PAIRS:
+    if together := len(left) > 1 and len(numbers) <= MAX_ALL_PAIRS_ATOMS:
         contacts = lower_bond_matrix(reach[None].repeat(len(left), axis=0), geometries)
     while len(left):
         bonds, same = find_bonds(numbers, geometries[left[0]]), left == left[0]

@@ -6,10 +6,10 @@ from typing import Any
 
 from rdkit import Chem, rdBase
 
-from autobatch.chem.checks.valences import IMPLIED_CHARGE
+from autobatch.chem.elements import IMPLIED_CHARGE
 from autobatch.core.structures import ConnectionTable, Floats, Ints
 
-LONGEST_SMILES = 20_000
+MAX_SMILES_LENGTH = 20_000
 """Characters."""
 
 _BRACKETS = re.compile(r"\[[^\][]*\]")
@@ -92,7 +92,7 @@ def smiles_of(molecule: Chem.Mol) -> str:
 
 def _parsed(text: str, sanitize: bool) -> Chem.Mol | None:
     """RDKit by itself would read only as far as a blank, and skip what is not ASCII at the ends."""
-    if len(text) > LONGEST_SMILES or not re.fullmatch(r"[!-~]+(\s+\|.*\|)?", text):
+    if len(text) > MAX_SMILES_LENGTH or not re.fullmatch(r"[!-~]+(\s+\|.*\|)?", text):
         return None
     options: Any = Chem.SmilesParserParams()
     options.sanitize, options.removeHs, options.parseName = sanitize, False, False
@@ -140,8 +140,8 @@ def _require_charges(molecule: Chem.Mol) -> None:
 def _misspelling(text: str) -> str:
     if not text:
         return "it is empty"
-    if len(text) > LONGEST_SMILES:
-        return f"it is longer than the limit of {LONGEST_SMILES:,} characters"
+    if len(text) > MAX_SMILES_LENGTH:
+        return f"it is longer than the limit of {MAX_SMILES_LENGTH:,} characters"
     smiles, _, extension = text.partition(" |")
     outside = _BRACKETS.sub("*", smiles)
     if strange := re.search(

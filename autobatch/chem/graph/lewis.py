@@ -16,7 +16,7 @@ from autobatch.chem.elements import METAL
 from autobatch.chem.graph.rdkit_atoms import unpaired_electrons
 from autobatch.core.structures import Floats
 
-MOST_FOR_RDKIT = 500
+MAX_RDKIT_ATOMS = 500
 """Atoms. Its search keeps tables of all pairs: 500 MB for 8,000 atoms."""
 
 _UNUSUAL = Chem.MolFromSmarts(
@@ -66,7 +66,7 @@ def is_closed_shell(lewis: Chem.Mol, charge: int) -> bool:
 
 
 def _by_rdkit(skeleton: Chem.Mol, charge: int) -> Chem.Mol | None:
-    if skeleton.GetNumAtoms() > MOST_FOR_RDKIT:
+    if skeleton.GetNumAtoms() > MAX_RDKIT_ATOMS:
         return None
     molecule = Chem.RWMol(skeleton)
     try:

@@ -12,18 +12,16 @@ import numpy as np
 from rdkit import Chem, rdBase
 
 from autobatch.chem.elements import METAL
-from autobatch.chem.graph.bond_graph import BondGraph
-from autobatch.chem.graph.lewis import lewis_structure
+from autobatch.chem.graph.connectivity import Connectivity, self_matches, skeleton
 from autobatch.chem.graph.rdkit_atoms import graph_of, isotopes_of, numbers_of
 from autobatch.chem.stereo.canonical import canonical_code
 from autobatch.chem.stereo.sites import Sites
-from autobatch.chem.stereo.stereogenic import stereogenic_sites
-from autobatch.chem.stereo.unrecognised import unperceived_kinds
+from autobatch.chem.stereo.stereogenic import stereogenic_sites, unrecognised_kinds
 from autobatch.core.structures import Floats, Ints
 
-REMEMBERED = 1024
+MAX_CACHED_MOLECULES = 1024
 """Molecules whose perception is kept for their next conformer."""
-MOST_ATOMS, MOST_RINGS = 500, 40
+MAX_SMILES_ATOMS, MAX_SMILES_RINGS = 500, 40
 """Beyond these, nobody could read a SMILES."""
 
 _TURNS = {1: Chem.ChiralType.CHI_TETRAHEDRAL_CCW, -1: Chem.ChiralType.CHI_TETRAHEDRAL_CW}
@@ -38,63 +36,24 @@ class Stereoisomer(NamedTuple):
     smiles: str | None
     """For people. None for what is too large or too tangled to read."""
     achiral: bool
-    unperceived: tuple[str, ...]
+    unrecognised: tuple[str, ...]
     """The kinds of stereoisomerism that it may have besides, and that `identity` is blind to."""
 
 
-class Constitution:
+class Constitution(Connectivity):
     """Atoms in canonical order, their bonds and charge, and the stereoisomers that they make.
 
     It pickles as its graph, and comes back as the remembered object if there still is one.
     """
 
     def __init__(self, atoms: bytes, bonds: bytes, charge: int) -> None:
-        self._packed, self.charge = (atoms, bonds), charge
-        (self.numbers, self.isotopes), self.bonds = _unpacked(atoms), _unpacked(bonds)
-        self.is_network = is_network(self.numbers, self.bonds)
+        numbers, isotopes = _unpacked(atoms)
+        super().__init__(numbers, isotopes, _unpacked(bonds), charge)
+        self._packed = atoms, bonds
         self._isomers: dict[Signs, Stereoisomer] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return _constitution, (*self._packed, self.charge)
-
-    @cached_property
-    def skeleton(self) -> Chem.Mol:
-        return skeleton(self.numbers, self.bonds, self.isotopes)
-
-    @cached_property
-    def lewis(self) -> Chem.Mol:
-        return lewis_structure(self.skeleton, self.charge)
-
-    @cached_property
-    def graph(self) -> BondGraph:
-        return BondGraph.of(len(self.numbers), self.bonds)
-
-    @cached_property
-    def rings(self) -> list[frozenset[int]]:
-        return list(map(frozenset, self.skeleton.GetRingInfo().AtomRings()))
-
-    @cached_property
-    def classes(self) -> Ints:
-        """Equal for atoms that the graph's symmetry exchanges."""
-        return np.array(Chem.CanonicalRankAtoms(self.skeleton, breakTies=False))
-
-    @cached_property
-    def rmsd_atoms(self) -> Ints:
-        """Those that tell conformers apart: all but the hydrogens on carbon.
-
-        A label among unlike hydrogens stays, since CH₂D has rotamers where CH₃ and CD₃ have none.
-        """
-        graph, hydrogen = self.graph, self.numbers == 1
-        carbons, atoms = graph.first, graph.second
-        unlike = graph.tally(hydrogen & (self.isotopes == 0))[carbons] > 0
-        labelled = unlike & (self.isotopes[atoms] > 0)
-        left_out = atoms[hydrogen[atoms] & (self.numbers[carbons] == 6) & ~labelled]
-        return np.delete(np.arange(len(self.numbers)), left_out)
-
-    @cached_property
-    def candidate_sites(self) -> Sites:
-        bonds = self.bonds[:, :0] if self.is_network else self.bonds
-        return Sites.of(self.numbers, bonds, self.isotopes > 0)
 
     @cached_property
     def sites(self) -> Sites:
@@ -106,10 +65,10 @@ class Constitution:
             identity, mirrored = self.identity(signs), self.sites.mirrored(signs)
             achiral = np.array_equal(mirrored, signs) or self.identity(mirrored) == identity
             rings = self.bonds.shape[1] - len(self.numbers)
-            readable = len(self.numbers) <= MOST_ATOMS and rings < MOST_RINGS
+            readable = len(self.numbers) <= MAX_SMILES_ATOMS and rings < MAX_SMILES_RINGS
             smiles = self._smiles(known) if readable else None
-            unperceived = unperceived_kinds(self, signs)
-            self._isomers[known] = Stereoisomer(identity, smiles, achiral, unperceived)
+            unrecognised = unrecognised_kinds(self, self.sites, signs)
+            self._isomers[known] = Stereoisomer(identity, smiles, achiral, unrecognised)
         return self._isomers[known]
 
     def identity(self, signs: Ints) -> bytes:
@@ -175,47 +134,11 @@ def automorphisms(constitution: Constitution, most: int) -> Ints | None:
     classes = constitution.classes[atoms]
     if len(set(classes.tolist())) == len(atoms):
         return np.arange(len(atoms))[None]
-    if len(atoms) > MOST_ATOMS:
+    if len(atoms) > MAX_SMILES_ATOMS:
         return None
     numbers, bonds = constitution.numbers, constitution.bonds
     orders = self_matches(numbers, bonds, constitution.classes, atoms, most + 1)
     return orders if len(orders) <= most else None
-
-
-def self_matches(numbers: Ints, bonds: Ints, classes: Ints, atoms: Ints, most: int) -> Ints:
-    """(·, n) Up to `most` orders of some ascending atoms that keep their classes and bonds."""
-    among = atoms.searchsorted(bonds[:, np.isin(bonds, atoms).all(axis=0)])
-    graph = skeleton(numbers[atoms], among, classes[atoms] + 1)
-    orders = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=most)
-    return np.array(orders, np.int64).reshape(len(orders), len(atoms))
-
-
-def skeleton(numbers: Ints, bonds: Ints, isotopes: Ints | None = None) -> Chem.Mol:
-    """Sorted pairs leave each atom's bonds in the order of its neighbours, as the signs assume."""
-    molecule = Chem.RWMol()
-    for number in numbers.tolist():
-        molecule.AddAtom(_bare_atom(number))
-    if isotopes is not None:
-        for atom in np.flatnonzero(isotopes).tolist():
-            molecule.GetAtomWithIdx(atom).SetIsotope(int(isotopes[atom]))
-    ligand_first = np.where(METAL[numbers[bonds[0]]], bonds[::-1], bonds)
-    for first, second in ligand_first.T.tolist():
-        molecule.AddBond(first, second, Chem.BondType.SINGLE)
-    molecule.UpdatePropertyCache(strict=False)
-    (Chem.FastFindRings if is_network(numbers, bonds) else Chem.GetSymmSSSR)(molecule)
-    return molecule
-
-
-def is_network(numbers: Ints, bonds: Ints) -> bool:
-    """As in diamond or an oxide. It has no stereoisomers, and its smallest rings take minutes."""
-    return bonds.shape[1] - len(numbers) >= max(MOST_RINGS, len(numbers) // 5)
-
-
-@lru_cache
-def _bare_atom(number: int) -> Chem.Atom:
-    atom = Chem.Atom(number)
-    atom.SetNoImplicit(True)
-    return atom
 
 
 def _packed(values: Ints) -> bytes:
@@ -227,7 +150,7 @@ def _unpacked(packed: bytes) -> Ints:
     return np.frombuffer(packed, np.int32).astype(np.int64).reshape(2, -1)
 
 
-@lru_cache(maxsize=8 * REMEMBERED)
+@lru_cache(maxsize=8 * MAX_CACHED_MOLECULES)
 def _ordered(packed_atoms: bytes, packed_bonds: bytes) -> tuple[bytes, bytes, Ints]:
     atoms, bonds = _unpacked(packed_atoms), _unpacked(packed_bonds)
     ranks = np.array(Chem.CanonicalRankAtoms(skeleton(atoms[0], bonds, atoms[1])))
@@ -235,6 +158,6 @@ def _ordered(packed_atoms: bytes, packed_bonds: bytes) -> tuple[bytes, bytes, In
     return _packed(atoms[:, order]), _packed(bonds[:, np.lexsort(bonds[::-1])]), order
 
 
-@lru_cache(maxsize=REMEMBERED)
+@lru_cache(maxsize=MAX_CACHED_MOLECULES)
 def _constitution(atoms: bytes, bonds: bytes, charge: int) -> Constitution:
     return Constitution(atoms, bonds, charge)

@@ -13,14 +13,15 @@ from rdkit import Chem, rdBase
 from autobatch.chem.elements import IONIC, METAL
 from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import bonded_pairs, find_bonds, reach_of, stretches
+from autobatch.chem.graph.connectivity import is_network, skeleton
 from autobatch.chem.graph.lewis import resonance_form
-from autobatch.chem.graph.molecules import REMEMBERED, Constitution, Molecule, is_network, skeleton
+from autobatch.chem.graph.molecules import MAX_CACHED_MOLECULES, Constitution, Molecule
 from autobatch.chem.graph.rdkit_atoms import unpaired_electrons
 from autobatch.core.structures import Floats, Ints
 
 NO_STRUCTURE = "no Lewis structure"
 """How a doubt begins that rests on the bonds alone, whatever their lengths."""
-MOST_ATOMS = 5000
+MAX_PERCEIVED_ATOMS = 5000
 """For which bond orders are sought."""
 LENGTHS = {1: (-0.21, np.inf), 2: (-np.inf, -0.06), 3: (-np.inf, -0.22)}
 """Å beyond covalent radii, by order, between carbon and C, N, O or S: a C=C is under 1.46 Å."""
@@ -48,9 +49,9 @@ def perceive(
 ) -> Perceived:
     """Of a molecule or a complex of several, without a periodic cell."""
     bonds = find_bonds(numbers, positions)
-    if len(numbers) > MOST_ATOMS or is_network(numbers, bonds):
+    if len(numbers) > MAX_PERCEIVED_ATOMS or is_network(numbers, bonds):
         molecule = with_single_bonds(numbers, positions, bonds, isotopes)
-        return Perceived(molecule, f"it is a network, or has over {MOST_ATOMS:,} atoms")
+        return Perceived(molecule, f"it is a network, or has over {MAX_PERCEIVED_ATOMS:,} atoms")
     constitution, order = Molecule.of(numbers, bonds, charge, isotopes)
     lewis, ordered = constitution.lewis, positions[order]
     molecule = constitution.configured_lewis(ordered)
@@ -93,7 +94,7 @@ def _placed(molecule: Chem.Mol, positions: Floats) -> Chem.Mol:
     return molecule
 
 
-@lru_cache(maxsize=REMEMBERED)
+@lru_cache(maxsize=MAX_CACHED_MOLECULES)
 def _doubtful_valences(constitution: Constitution, lewis: Chem.Mol, spin: int) -> str | None:
     numbers = constitution.numbers
     if (METAL[numbers] & ~IONIC[numbers]).any():
@@ -129,7 +130,7 @@ def _doubtful_shape(constitution: Constitution, lewis: Chem.Mol, positions: Floa
     return None
 
 
-@lru_cache(maxsize=REMEMBERED)
+@lru_cache(maxsize=MAX_CACHED_MOLECULES)
 def _expected_lengths(lewis: Chem.Mol) -> tuple[Ints, Floats]:
     """(2, B) each. Aromatic bonds are left out, since a Kekulé form says nothing of them."""
     molecule = Chem.Mol(lewis)

@@ -9,10 +9,9 @@ from ase.data import chemical_symbols
 from rdkit import Chem
 
 from autobatch.chem.checks import inputs as checks
-from autobatch.chem.checks.electronic_state import impossible_state
+from autobatch.chem.checks.electronic_state import OPEN_SPIN, drawn_spin, impossible_state
 from autobatch.chem.checks.hydrogens import NO_HYDROGENS
 from autobatch.chem.checks.scope import ANY_MOLECULE
-from autobatch.chem.checks.spin_states import OPEN_SPIN, drawn_spin
 from autobatch.chem.constraints.held import carries_constraints, release
 from autobatch.chem.elements import METAL
 from autobatch.chem.graph import drawings
@@ -21,13 +20,13 @@ from autobatch.chem.graph.perception import perceive
 from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.chem.names import name_of, title_of
-from autobatch.chem.stereo.configurations import MOST_ISOMERS, TooManyIsomers, configurations
+from autobatch.chem.stereo.configurations import MAX_ISOMERS, TooManyIsomers, configurations
 from autobatch.core.flags import STEREO_ENUMERATED
 from autobatch.core.settings import Settings
 from autobatch.core.source import Unsuitable
 from autobatch.core.structures import MOLBLOCK, Floats, Ints, Structure
 
-MOST_ATOMS = 300
+MAX_SEARCH_ATOMS = 300
 """With hydrogens."""
 
 _INSTEAD = "give your own conformers of it to `relax run` and `relax rank`"
@@ -63,7 +62,7 @@ def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
         isomers, is_open = configurations(molecule) if geometry is None else ([molecule], False)
     except TooManyIsomers as error:
         raise Unsuitable(
-            f"its {error} unstated configurations make more than {MOST_ISOMERS} stereoisomers; "
+            f"its {error} unstated configurations make more than {MAX_ISOMERS} stereoisomers; "
             "state some of them, with @ and / in a SMILES or with wedges in a drawing"
         ) from None
     structure.flags += (STEREO_ENUMERATED,) * is_open
@@ -143,9 +142,9 @@ def _require_one_fragment(count: int) -> None:
 
 
 def _require_small_and_organic(numbers: Ints) -> None:
-    if len(numbers) > MOST_ATOMS:
+    if len(numbers) > MAX_SEARCH_ATOMS:
         raise Unsuitable(
-            f"it has {len(numbers):,} atoms, and a search takes up to {MOST_ATOMS}; "
+            f"it has {len(numbers):,} atoms, and a search takes up to {MAX_SEARCH_ATOMS}; "
             f"cut out a smaller model, or {_INSTEAD}"
         )
     for number in numbers[np.isin(numbers, np.flatnonzero(METAL)[1:])]:

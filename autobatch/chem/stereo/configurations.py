@@ -6,21 +6,24 @@ are the same if the ranking takes them for the same.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import combinations, compress, product
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
-from rdkit import Chem
+from rdkit import Chem, rdBase
+from rdkit.Chem import rdForceFieldHelpers
 
+from autobatch.chem.geometry.embedding import embedded
+from autobatch.chem.graph.bonds import fragments
 from autobatch.chem.graph.drawings import side_of
 from autobatch.chem.graph.molecules import Molecule
-from autobatch.chem.stereo.cages import cages, tidied_geometries
-from autobatch.core.structures import Ints
+from autobatch.core.structures import Floats, Ints
 
-MOST_ISOMERS = 32
+MAX_ISOMERS = 32
 """Of one input, with a pair of mirror images as one."""
-MOST_CHOICES = 12
+MAX_CHOICES = 12
 """Independent ones. No symmetry brings the isomers of more within the bound."""
 MAX_CAGE_CHOICES = 5
 """Of one cage, up to which each of their combinations is built."""
@@ -32,6 +35,8 @@ _CIS, _TRANS = Chem.BondStereo.STEREOCIS, Chem.BondStereo.STEREOTRANS
 
 type Bridgeheads = dict[int, list[tuple[list[int], int, list[int]]]]
 """For an atom: its neighbours along three bridges, the atom where they meet again, and its."""
+
+CAGE_EMBEDDINGS = 3
 
 
 class TooManyIsomers(Exception):
@@ -49,11 +54,11 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
     """One of each pair of mirror images, and whether the drawing allows more than one molecule."""
     graph, first = Molecule.of_rdkit(drawn), Chem.RWMol(drawn)
     choices = _assign_open(first, graph)
-    if len(choices) > MOST_CHOICES:
+    if len(choices) > MAX_CHOICES:
         raise TooManyIsomers(len(choices))
     isomers, seen, possible = [], set(), set()
     impossible = [
-        each for cage in cages(first) for each in _impossible(first, graph, cage, choices)
+        each for cage in _cages(first) for each in _impossible(first, graph, cage, choices)
     ]
     for inverted in product((False, True), repeat=len(choices)):
         if any(all(inverted[k] == way for k, way in each.items()) for each in impossible):
@@ -64,7 +69,7 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
         if identity not in seen:
             seen |= {identity, constitution.identity(constitution.sites.mirrored(signs))}
             isomers.append(isomer)
-        if len(isomers) > MOST_ISOMERS:
+        if len(isomers) > MAX_ISOMERS:
             raise TooManyIsomers(len(choices))
     return isomers, len(possible) > 1
 
@@ -86,7 +91,7 @@ def _impossible(
         strains[inverted] = min(
             (
                 energy
-                for positions, energy in tidied_geometries(isomer)
+                for positions, energy in _tidied_geometries(isomer)
                 if abs(sites.signs(positions[graph.order])[corners] @ wanted) == wanted @ wanted
             ),
             default=inf,
@@ -230,3 +235,34 @@ def _with_inverted(molecule: Chem.Mol, choices: list[StereoChoice]) -> Chem.Mol:
         each.SetBondDir(Chem.BondDir.NONE)
     Chem.SetDoubleBondNeighborDirections(isomer)
     return isomer
+
+
+def _cages(molecule: Chem.Mol) -> list[set[int]]:
+    """The atoms with three ring bonds or more, for each bridged system of at least three rings."""
+    rings = list(map(set, molecule.GetRingInfo().AtomRings()))
+    bridged = {min(a & b) for a in rings for b in rings if a is not b and len(a & b) > 2}
+    if not bridged:
+        return []
+    in_rings = [bond for bond in molecule.GetBonds() if bond.IsInRing()]
+    pairs = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in in_rings]).T
+    system = fragments(pairs, molecule.GetNumAtoms())
+    ring_bonds = np.bincount(pairs.ravel(), minlength=len(system))
+    systems = (system == label for label in sorted(set(system[list(bridged)].tolist())))
+    return [
+        set(np.flatnonzero(inside & (ring_bonds > 2)).tolist())
+        for inside in systems
+        if ring_bonds[inside].sum() // 2 - inside.sum() + 1 >= 3
+    ]
+
+
+def _tidied_geometries(molecule: Chem.Mol) -> list[tuple[Floats, float]]:
+    """A few, with UFF's energy in kcal/mol. An impossible centre inverts, or is very strained."""
+    found, copy = [], Chem.Mol(molecule)
+    copy.AddConformer(Chem.Conformer(copy.GetNumAtoms()))
+    for positions in embedded(molecule, CAGE_EMBEDDINGS, 1, plain=True):
+        copy.GetConformer().SetPositions(positions)
+        with rdBase.BlockLogs(), suppress(RuntimeError):  # it has no terms for some atoms
+            field = rdForceFieldHelpers.UFFGetMoleculeForceField(copy)
+            field.Minimize()
+            found.append((copy.GetConformer().GetPositions(), field.CalcEnergy()))
+    return found

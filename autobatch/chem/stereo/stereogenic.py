@@ -1,19 +1,17 @@
-"""Which of a molecule's sites keep their configuration at room temperature."""
+"""Which of a molecule's sites keep their configuration at room temperature, and the signs of
+stereoisomers of other kinds, which are not recognised."""
 
 from collections import defaultdict
 from itertools import combinations, pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from rdkit import Chem
 
 from autobatch.chem.elements import METAL
-from autobatch.chem.stereo.hindrance import HINDERED, LARGEST_FLAT_RING, hindrance
+from autobatch.chem.graph.connectivity import Connectivity
+from autobatch.chem.stereo.hindrance import DOUBTFUL, HINDERED, LARGEST_FLAT_RING, hindrance
 from autobatch.chem.stereo.sites import Sites
 from autobatch.core.structures import Bools, Ints
-
-if TYPE_CHECKING:
-    from autobatch.chem.graph.molecules import Constitution
 
 SMALLEST_TRANS_RING = 8
 SMALLEST_TWISTED_RING = 7
@@ -30,8 +28,23 @@ _OXAZIRIDINE = Chem.MolFromSmarts("[$([#7D3H0;r3][#7,#8,#9,#17])]")
 """Or a diaziridine or N-chloroaziridine, whose nitrogen does not invert."""
 _CAGED = Chem.MolFromSmarts("[#7D3x3]")
 
+AXIS = "a crowded bond that may not turn freely"
+HELIX = "a helical twist"
+PLANE = "planar chirality"
+COORDINATION = "the arrangement of ligands that are neither square-planar nor octahedral"
+NETWORK = "a covalent network"
 
-def stereogenic_sites(molecule: "Constitution") -> Sites:
+OVERCROWDED = 4.0
+"""Points of hindrance from which fused rings cannot lie flat, as in [4]helicene."""
+LARGEST_ANSA_RING, LARGEST_CHIRAL_TRANS_RING = 18, 10
+"""In a larger ring, an aromatic ring or a trans double bond swings through."""
+
+_SHIELDED = "[$([R;D3](@[D3;H0])@[D3;H0])]"
+_TWO_AXES = Chem.MolFromSmarts(f"[$([!R](-{_SHIELDED})-{_SHIELDED})]")
+"""The bridge of a diaryl ether, amine or ketone with four ortho groups."""
+
+
+def stereogenic_sites(molecule: Connectivity) -> Sites:
     """Without those that plainly have no configuration, such as an amide or a CF₃ group."""
     found = molecule.candidate_sites
     doubles, axes = found.double_bonds, found.axes
@@ -42,34 +55,36 @@ def stereogenic_sites(molecule: "Constitution") -> Sites:
     )
 
 
-def _stable(molecule: "Constitution") -> Bools:
+def _stable(molecule: Connectivity) -> Bools:
     centres, graph = molecule.candidate_sites.centres, molecule.graph
     plain = graph.tally(graph.degree > 1) < 2
     plain[centres[:, 0]] = False
     ligands = centres[:, 1:]
     ends = np.where(plain[ligands], molecule.classes[ligands], -np.arange(1, 5))
     twins = (np.diff(np.sort(ends), axis=1) == 0).any(axis=1)
-    side_on = matching(molecule, _SIDE_ON) if METAL[molecule.numbers].any() else []
-    return np.asarray(~twins & ~np.isin(centres[:, 0], [*side_on, *matching(molecule, _ACID)]))
+    side_on = _matching(molecule, _SIDE_ON) if METAL[molecule.numbers].any() else []
+    return np.asarray(~twins & ~np.isin(centres[:, 0], [*side_on, *_matching(molecule, _ACID)]))
 
 
-def _locked_nitrogens(molecule: "Constitution") -> Ints:
+def _locked_nitrogens(molecule: Connectivity) -> Ints:
     """As rows of `Sites.centres`."""
-    caged = (atom for atom in matching(molecule, _CAGED) if _is_bridgehead(molecule, atom))
-    atoms = sorted({*caged, *matching(molecule, _OXAZIRIDINE)})
+    caged = (atom for atom in _matching(molecule, _CAGED) if _is_bridgehead(molecule, atom))
+    atoms = sorted({*caged, *_matching(molecule, _OXAZIRIDINE)})
     return molecule.graph.around(np.array(atoms, np.int64), 4)
 
 
-def _is_bridgehead(molecule: "Constitution", atom: int) -> bool:
+def _is_bridgehead(molecule: Connectivity, atom: int) -> bool:
     """As in Tröger's base: two small rings part there, after sharing more than one bond."""
-    around = set(molecule.graph.around(np.array([atom]), 3)[0].tolist())
+    around = set(molecule.graph.neighbours[atom])
     rings = (ring for ring in molecule.rings if atom in ring and len(ring) <= LARGEST_FLAT_RING)
     return any(len(a & b) > 2 and around <= a | b for a, b in combinations(rings, 2))
 
 
-def _rigid(molecule: "Constitution", chains: Ints) -> Bools:
+def _rigid(molecule: Connectivity, chains: Ints) -> Bools:
     """Double, outside small rings, and so are all the bonds that symmetry makes its equals."""
-    open_chain = [not 0 < ring_size(molecule, row) < SMALLEST_TRANS_RING for row in chains.tolist()]
+    open_chain = [
+        not 0 < _ring_size(molecule, row) < SMALLEST_TRANS_RING for row in chains.tolist()
+    ]
     if not any(open_chain):
         return np.zeros(len(chains), bool)
     found = (m for pattern in _DELOCALISED for m in _matches(molecule.lewis, pattern))
@@ -77,49 +92,48 @@ def _rigid(molecule: "Constitution", chains: Ints) -> Bools:
     kinds = [frozenset(pair) for pair in molecule.classes[chains[:, :2]].tolist()]
     rigid: dict[frozenset[int], bool] = defaultdict(lambda: True)
     for kind, row, free in zip(kinds, chains.tolist(), open_chain, strict=True):
-        rigid[kind] &= free and is_double(molecule, row) and frozenset(row[:2]) not in delocalised
+        rigid[kind] &= free and _is_double(molecule, row) and frozenset(row[:2]) not in delocalised
     return np.array([rigid[kind] for kind in kinds], dtype=bool)
 
 
-def _does_not_turn(molecule: "Constitution", axis: list[int]) -> bool:
-    if 0 < ring_size(molecule, axis) < SMALLEST_TWISTED_RING:
+def _does_not_turn(molecule: Connectivity, axis: list[int]) -> bool:
+    if 0 < _ring_size(molecule, axis) < SMALLEST_TWISTED_RING:
         return False
     if len(_path(molecule, axis)) > 2:
-        return is_double(molecule, axis)
-    if has_even_end(molecule, axis):
+        return _is_double(molecule, axis)
+    if _has_even_end(molecule, axis):
         return False
     points, known = hindrance(molecule.skeleton, axis)
-    return known and points >= HINDERED and not is_double(molecule, axis)
+    return known and points >= HINDERED and not _is_double(molecule, axis)
 
 
-def has_even_end(molecule: "Constitution", axis: list[int]) -> bool:
+def _has_even_end(molecule: Connectivity, axis: list[int]) -> bool:
     """Such as a phenyl group, which is the same after half a turn."""
     a, b, c, d = molecule.classes[axis[2:]].tolist()
     return bool(a == b or c == d)
 
 
-def is_double(molecule: "Constitution", chain: list[int]) -> bool:
+def _is_double(molecule: Connectivity, chain: list[int]) -> bool:
     """Every bond from one end to the other."""
     bonds = (molecule.lewis.GetBondBetweenAtoms(*ends) for ends in pairwise(_path(molecule, chain)))
     return all(bond.GetBondType() == Chem.BondType.DOUBLE for bond in bonds)
 
 
-def ring_size(molecule: "Constitution", chain: list[int]) -> int:
+def _ring_size(molecule: Connectivity, chain: list[int]) -> int:
     """Of the smallest that it is part of; 0 for none."""
     bond = molecule.skeleton.GetBondBetweenAtoms(*_path(molecule, chain)[:2])
     return int(molecule.skeleton.GetRingInfo().MinBondRingSize(bond.GetIdx()))
 
 
-def _path(molecule: "Constitution", chain: list[int]) -> list[int]:
+def _path(molecule: Connectivity, chain: list[int]) -> list[int]:
     """The atoms from one end to the other."""
-    path, behind = chain[:1], set(chain[2:4])
-    while path[-1] != chain[1] and not molecule.skeleton.GetBondBetweenAtoms(path[-1], chain[1]):
-        onward = molecule.skeleton.GetAtomWithIdx(path[-1]).GetNeighbors()
-        path.append(min({atom.GetIdx() for atom in onward} - behind - set(path)))
+    path, around = chain[:1], molecule.graph.neighbours
+    while chain[1] not in around[path[-1]]:
+        path.append(min(set(around[path[-1]]).difference(chain[2:4], path)))
     return [*path, chain[1]]
 
 
-def matching(molecule: "Constitution", pattern: Chem.Mol) -> list[int]:
+def _matching(molecule: Connectivity, pattern: Chem.Mol) -> list[int]:
     """The first atom of each match in the skeleton."""
     return [match[0] for match in _matches(molecule.skeleton, pattern)]
 
@@ -128,3 +142,57 @@ def _matches(molecule: Chem.Mol, pattern: Chem.Mol) -> tuple[tuple[int, ...], ..
     """All of them. RDKit stops at a thousand unless told otherwise."""
     most = 6 * molecule.GetNumAtoms()
     return tuple(molecule.GetSubstructMatches(pattern, uniquify=False, maxMatches=most))
+
+
+def unrecognised_kinds(molecule: Connectivity, sites: Sites, signs: Ints) -> tuple[str, ...]:
+    if molecule.is_network:
+        return (NETWORK,)
+    _, doubles, _, squares, octahedra = sites.by_kind(signs)
+    known, axes = sites.axes.tolist(), molecule.candidate_sites.axes.tolist()
+    kinds = {_crowding(molecule, axis) for axis in axes if axis not in known}
+    if _matching(molecule, _TWO_AXES):
+        kinds.add(AXIS)
+    if _is_cyclophane(molecule) or _is_trans_cycloalkene(molecule, sites.double_bonds, doubles):
+        kinds.add(PLANE)
+    if _has_other_coordination(
+        molecule, sites.squares[squares != 0], sites.octahedra[octahedra != 0]
+    ):
+        kinds.add(COORDINATION)
+    return tuple(sorted(filter(None, kinds)))
+
+
+def _crowding(molecule: Connectivity, axis: list[int]) -> str | None:
+    if _has_even_end(molecule, axis) or axis[1] not in molecule.graph.neighbours[axis[0]]:
+        return None
+    points, known = hindrance(molecule.skeleton, axis)
+    if points < DOUBTFUL:
+        return None
+    if 0 < _ring_size(molecule, axis) < SMALLEST_TWISTED_RING or _is_double(molecule, axis):
+        return HELIX if known and points >= OVERCROWDED else None
+    return AXIS if known or points > DOUBTFUL else None
+
+
+def _is_cyclophane(molecule: Connectivity) -> bool:
+    degree, rings = molecule.graph.degree, molecule.rings
+    large = [ring for ring in rings if LARGEST_FLAT_RING < len(ring) <= LARGEST_ANSA_RING]
+    flat = (r for r in rings if len(r) <= LARGEST_FLAT_RING and degree[list(r)].max() < 4)
+    return bool(large) and any(len(ring & loop) > 2 for ring in flat for loop in large)
+
+
+def _is_trans_cycloalkene(molecule: Connectivity, rows: Ints, signs: Ints) -> bool:
+    for (b, c, a, _, d, _), sign in zip(rows.tolist(), signs, strict=True):
+        rings = (r for r in molecule.rings if len(r) <= LARGEST_CHIRAL_TRANS_RING and {b, c} <= r)
+        if any((sign if (a in ring) == (d in ring) else -sign) < 0 for ring in rings):
+            return True
+    return False
+
+
+def _has_other_coordination(molecule: Connectivity, *recognised: Ints) -> bool:
+    """Ligands that are all alike, as in ferrocene or Fe(CO)₅, have no isomers."""
+    graph = molecule.graph
+    others = graph.degree >= np.where(METAL[molecule.numbers], 3, 5)
+    for rows in (molecule.candidate_sites.centres, *recognised):
+        others[rows[:, 0]] = False
+    bonds = others[graph.first]
+    kinds = np.unique([graph.first[bonds], molecule.classes[graph.second[bonds]]], axis=1)
+    return bool(kinds.shape[1] > others.sum())

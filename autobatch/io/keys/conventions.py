@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 
 from autobatch.chem.checks.hydrogens import NO_HYDROGENS
-from autobatch.chem.checks.stated_bonds import ANOTHER_MOLECULE, FELL_APART, NOT_AS_STATED
-from autobatch.chem.checks.valences import UNSTATED_CHARGE
+from autobatch.chem.checks.stated_bonds import (
+    ANOTHER_MOLECULE,
+    FELL_APART,
+    NOT_AS_STATED,
+    UNSTATED_CHARGE,
+)
 from autobatch.chem.constraints.ase_constraints import fixes_cartesians
 from autobatch.chem.names import ranked_title
 from autobatch.core.errors import one_line

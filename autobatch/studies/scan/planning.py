@@ -8,7 +8,7 @@ from autobatch.chem.constraints.internal_coordinates import (
     coordinate_name,
     unit_of,
 )
-from autobatch.chem.graph.torsions import rotatable_dihedrals
+from autobatch.chem.graph.rotatable import rotatable_dihedrals
 from autobatch.core.errors import SettingsError
 from autobatch.core.result_keys import GROUP, SCAN
 from autobatch.core.results import Outcome, Record, Status

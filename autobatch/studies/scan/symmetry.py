@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autobatch.chem.graph.molecules import MOST_ATOMS, Molecule
+from autobatch.chem.graph.molecules import MAX_SMILES_ATOMS, Molecule
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.stereo.canonical import canonical_colours
 from autobatch.chem.stereo.sites import Sites
@@ -32,7 +32,9 @@ class ScanSymmetry:
     def __init__(self, coordinate: ScannedCoordinate) -> None:
         self._coordinate, subject = coordinate, coordinate.subject
         is_held = subject.fixed_internals or subject.fixed is not None or subject.periodic
-        self._applies = len(coordinate.atoms) == 4 and not is_held and len(subject) <= MOST_ATOMS
+        self._applies = (
+            len(coordinate.atoms) == 4 and not is_held and len(subject) <= MAX_SMILES_ATOMS
+        )
 
     @cached_property
     def mirror(self) -> Operation | None:

@@ -8,7 +8,8 @@ import numpy as np
 from rdkit import Chem
 
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.chem.graph.molecules import Molecule, self_matches
+from autobatch.chem.graph.connectivity import self_matches
+from autobatch.chem.graph.molecules import Molecule
 from autobatch.chem.graph.rdkit_atoms import graph_of, numbers_of
 from autobatch.chem.graph.torsions import Axes
 from autobatch.core.structures import Bools, Floats, Ints

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from rdkit import Chem
 
+from autobatch.chem.checks.electronic_state import drawn_spin, radical_marks
 from autobatch.chem.checks.hydrogens import NO_HYDROGENS
-from autobatch.chem.checks.spin_states import drawn_spin, radical_marks
-from autobatch.chem.checks.valences import IMPLIED_CHARGE, unstated_charge
+from autobatch.chem.checks.stated_bonds import unstated_charge
+from autobatch.chem.elements import IMPLIED_CHARGE
 from autobatch.chem.graph.drawings import BadDrawing, parse_molblock, smiles_of
 from autobatch.chem.graph.rdkit_atoms import bonds_of, isotopes_of, numbers_of
 from autobatch.chem.isotopes import mass_numbers, set_isotopes

@@ -20,15 +20,15 @@ TETRAHEDRAL = -1 / 3
 """The angle's cosine."""
 DRAWN_BOND = 1.5
 """Å."""
-MOST_LOOSE_HYDROGENS = 3
+MAX_LOOSE_HYDROGENS = 3
 """A few bonds may be stretched on purpose."""
 UNCLEAR_DRAWING = (
     "it is a flat drawing, whose bonds cannot be told from its distances; "
     "give its SMILES or SDF to `relax search`"
 )
 
-_MOST_BONDS = np.full(len(METAL), 99)
-_MOST_BONDS[[1, 6, 7, 8, 9, 17, 35]] = 1, 4, 3, 2, 1, 1, 1
+_MAX_BONDS = np.full(len(METAL), 99)
+_MAX_BONDS[[1, 6, 7, 8, 9, 17, 35]] = 1, 4, 3, 2, 1, 1, 1
 """Of a ligand's atoms."""
 
 
@@ -63,7 +63,7 @@ def lifted(numbers: Ints, positions: Floats) -> Floats | None:
     bonded, bonds = np.zeros((len(numbers), len(numbers))), find_bonds(numbers, positions)
     bonded[*bonds] = bonded[*bonds[::-1]] = 1
     degree = bonded.sum(axis=1)
-    if np.count_nonzero(degree[numbers == 1] == 0) > MOST_LOOSE_HYDROGENS:
+    if np.count_nonzero(degree[numbers == 1] == 0) > MAX_LOOSE_HYDROGENS:
         return None
     centres = np.flatnonzero(np.isin(numbers, (6, 7)) & (degree == 4))
     if not centres.size:
@@ -108,7 +108,7 @@ def _without_clashes(numbers: Ints, positions: Floats) -> Ints:
     kept = np.ones(len(order), bool)
     for bond in order[~is_centre[bonds[:, order]].any(axis=0)]:
         pair = bonds[:, bond]
-        if (degree[pair] > _MOST_BONDS[numbers[pair]]).any():
+        if (degree[pair] > _MAX_BONDS[numbers[pair]]).any():
             kept[bond] = False
             degree[pair] -= 1
     return bonds[:, kept]
