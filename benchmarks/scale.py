@@ -28,6 +28,8 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure
 from autobatch.io.inputs import Input
 from autobatch.io.journal import Journal
+from autobatch.io.journal.keys import StartKey, StudyKey, input_digest
+from autobatch.io.journal.rows import to_record
 from autobatch.io.outputs import write_output
 from autobatch.optimize import Optimizer
 from autobatch.potentials.models import choose_model
@@ -125,9 +127,12 @@ def host() -> None:
     ]
     timed("changes", lambda: [flag_changes(group) for group in batched(records, 100)])
     journal, job = Journal(FOLDER / "host.journal"), Provenance.of("0", model.label, settings)
-    timed("journal", lambda: [journal.add(group) for group in batched(records, 100)])
-    timed("write", lambda: write_output(FOLDER / "host.xyz", journal.records(), job, {}))
-    journal.remove()
+    keyed = ((StudyKey(r.structure.index, input_digest(r.structure, False)), r) for r in records)
+    rows = ((StartKey(study), record) for study, record in keyed)
+    timed("journal", lambda: [journal.add(group) for group in batched(rows, 100)])
+    stored = map(to_record, journal.rows())
+    timed("write", lambda: write_output(FOLDER / "host.xyz", stored, job, {}))
+    journal.path.unlink()
     parts = ", ".join(f"{name} {1000 * s / count:.2f}" for name, s in seconds.items())
     print(f"host: {1000 * sum(seconds.values()) / count:.2f} ms per structure ({parts})")
 

@@ -12,17 +12,10 @@ from autobatch.core.errors import OutputError
 from autobatch.core.settings import Settings, flag
 
 FORMAT = 1
-"""The version of the result keys and of the journal."""
+"""The version of the result keys."""
 
 REVISION = 2
 """Of the defaults that decide results. Raise it when one changes that gave wrong ones."""
-FIRST_DEFAULTS = {
-    "ensure_minimum": "False",
-    "ignore_charge": "True",
-    "ignore_job": "True",
-    "no_solvent": "True",
-}
-"""The settings that ask for what the first revision did unasked."""
 
 CLOCK_TICK_NS = 2 * 10**9
 """Of the coarsest file systems. Two writes within one tick leave a file the same time stamps."""
@@ -95,7 +88,7 @@ class Provenance:
         version, *facts = str(text).split(";")
         if not version.isdecimal():
             return None
-        require_known_format(int(version), origin)
+        require_known_format(int(version), FORMAT, origin)
         named = {name: value for name, _, value in (fact.partition(":") for fact in facts)}
         count, revision = named.pop("count", ""), named.pop("revision", "")
         return cls(
@@ -122,8 +115,7 @@ class Provenance:
         changes = []
         for name in self.facts | earlier.facts:
             then, now = earlier.facts.get(name, "unset"), self.facts.get(name, "unset")
-            was_implied = earlier.revision == 1 and then == "unset"
-            if then == now or (was_implied and now == FIRST_DEFAULTS.get(name)):
+            if then == now:
                 continue
             if name == "input" and then.partition(COMPANIONS)[0] == now.partition(COMPANIONS)[0]:
                 changes.append("the input's .CHRG, .UHF or file of coordinates is new or changed")
@@ -149,9 +141,9 @@ def _written(value: object) -> str | None:
     return "_".join(str(value).replace(";", " ").split())
 
 
-def require_known_format(version: int, origin: Path) -> None:
-    if version > FORMAT:
+def require_known_format(version: int, latest: int, origin: Path) -> None:
+    if version > latest:
         raise OutputError(
-            f"{origin} has format version {version}, and this release reads up to {FORMAT}; "
+            f"{origin} has format version {version}, and this release reads up to {latest}; "
             "upgrade relax"
         )

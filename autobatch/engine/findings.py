@@ -19,7 +19,6 @@ from autobatch.core.flags import (
 )
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure
-from autobatch.io.journal.studies import is_first_start
 from autobatch.potentials.models import Model
 
 MOST_CAUSES = 10
@@ -79,7 +78,7 @@ class Findings:
 
     def add(self, structure: Structure) -> None:
         # A study's starts are alike, and it gives the reason itself if they are rejected.
-        if structure.parent is not None and (structure.rejection or not is_first_start(structure)):
+        if structure.parent is not None and (structure.rejection or structure.index % 2):
             return
         if reason := structure.rejection:
             self.rejected += 1

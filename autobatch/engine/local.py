@@ -39,7 +39,6 @@ from autobatch.engine.restarts import RestartQueue
 from autobatch.engine.scheduler import Scheduler, Steps
 from autobatch.engine.upkeep import Upkeep
 from autobatch.ensemble.thermochemistry import add_free_energies
-from autobatch.io.journal.studies import is_first_start
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.potentials.loading import Loaded, as_trained, load
 from autobatch.potentials.models import Model
@@ -330,7 +329,7 @@ def evaluates_unattended(model: Model, device: torch.device) -> bool:
 def _holds_a_twist(structure: Structure) -> bool:
     """After its first start, a study chooses its own valleys."""
     is_held = any(len(held.atoms) == 4 for held in structure.fixed_internals)
-    return is_held and (structure.parent is None or is_first_start(structure))
+    return is_held and (structure.parent is None or not structure.index % 2)
 
 
 def _needs_warp(structure: Structure) -> bool:

@@ -50,6 +50,22 @@ def write_output(
         format.at(partial, compressed).write(records, job, metadata)
 
 
+def as_written(studies: Iterable[tuple[int, list[Record]]], job: Provenance) -> Iterator[Record]:
+    """The results of each input position. Those of searches and scans get that position as their
+    parent, with indices from 0 and groups from 1 through the whole output."""
+    index = groups = 0
+    for position, records in studies:
+        last = None
+        for structure, outcome in records if job.method else ():
+            structure.index, outcome.keys[PARENT] = index, position
+            index += 1
+            if GROUP in outcome.keys:
+                if outcome.keys[GROUP] != last:
+                    groups += 1
+                last, outcome.keys[GROUP] = outcome.keys[GROUP], groups
+        yield from records
+
+
 def read_results(path: Path, ahead: bool = False) -> Iterator[Record]:
     """The records of an output. Each keeps its own `relax_model` and `relax_job` in its keys."""
     with reading(path):

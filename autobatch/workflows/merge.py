@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from autobatch.core.errors import InputError, WouldReplace, some
@@ -15,15 +16,16 @@ from autobatch.io.files.atomic import allow_many_open_files, check_destination
 from autobatch.io.files.lock import locked
 from autobatch.io.inputs import read_metadata
 from autobatch.io.journal import journal_path
-from autobatch.io.journal.studies import renumbered
 from autobatch.io.outputs import (
     Totals,
+    as_written,
     check_format,
     holds_nothing,
     read_results,
     read_totals,
     write_output,
 )
+from autobatch.workflows.job.earlier_release import job_changes
 from autobatch.workflows.job.resume import complete_output
 from autobatch.workflows.job.shards import Shard
 
@@ -42,9 +44,9 @@ def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:
                 raise WouldReplace(f"{output} came from an earlier release than these shards")
             return totals
         totals = Totals(job)
-        in_order = _by_parent if job.method else _by_index
         conventions = Conventions()
-        records = totals.counting(in_order([_results(path, conventions) for path, *_ in filled]))
+        shards = [_results(path, conventions) for path, *_ in filled]
+        records = totals.counting(as_written(_by_input(shards, job), job))
         write_output(output, records, job, read_metadata(filled[0][0]))
     return totals
 
@@ -71,8 +73,9 @@ def _whole_job(shards: list[tuple[Path, Shard, Provenance, int]], empty: int) ->
     (usual, (_, total), job), *_ = max(alike.values(), key=len)
     seen: dict[int, Path] = {}
     for path, shard, its_job, _ in shards:
-        changes = its_job.changes_since(job)
-        changes += [f"it is one of {shard.of} shards, not of {total}"] * (shard.of != total)
+        changes = job_changes(its_job, job)
+        if shard.of != total:
+            changes.append(f"it is one of {shard.of} shards, not of {total}")
         if changes:
             raise InputError(f"{path} is from another job than {usual}: {', '.join(changes)}")
         if shard.number in seen:
@@ -84,22 +87,22 @@ def _whole_job(shards: list[tuple[Path, Shard, Provenance, int]], empty: int) ->
     # Only where there are more shards than structures are the last ones empty.
     if missing and not (missing[0] > parents and len(missing) == empty):
         names = [Shard(number, total) for number in missing]
-        raise InputError(f"missing shard{'s' * (len(names) > 1)}: {some(names, shown=20)}")
+        noun = "shards" if len(names) > 1 else "shard"
+        raise InputError(f"missing {noun}: {some(names, shown=20)}")
     return replace(job, count=count, revision=min(each.revision for _, _, each, _ in shards))
 
 
-def _by_index(shards: list[Iterator[Record]]) -> Iterator[Record]:
-    last = -1
-    for record in heapq.merge(*shards, key=lambda r: r.structure.index):
-        if record.structure.index == last:
-            raise InputError(f"the structure with index {last} is repeated in two shards")
-        last = record.structure.index
-        yield record
+def _by_input(
+    shards: list[Iterator[Record]], job: Provenance
+) -> Iterator[tuple[int, list[Record]]]:
+    def position_of(record: Record) -> int:
+        return int(record.outcome.keys[PARENT]) if job.method else record.structure.index
 
-
-def _by_parent(shards: list[Iterator[Record]]) -> Iterator[Record]:
-    records = heapq.merge(*shards, key=lambda r: r.outcome.keys[PARENT])
-    return renumbered((record.outcome.keys[PARENT], record) for record in records)
+    for position, group in groupby(heapq.merge(*shards, key=position_of), position_of):
+        records = list(group)
+        if len(records) > 1 and not job.method:
+            raise InputError(f"the structure with index {position} is repeated in two shards")
+        yield position, records
 
 
 def _results(path: Path, conventions: Conventions) -> Iterator[Record]:

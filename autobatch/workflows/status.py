@@ -1,10 +1,10 @@
 """Looking in on a job from outside, through its output and its journal."""
 
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import count
 from pathlib import Path
 
 from autobatch.core.errors import OutputError
@@ -13,8 +13,10 @@ from autobatch.core.results import Status
 from autobatch.io.files.lock import claimed, is_locked
 from autobatch.io.formats.registry import of_output
 from autobatch.io.journal import Journal, journal_path
-from autobatch.io.journal.studies import concluded
-from autobatch.io.outputs import check_format, read_totals, write_output
+from autobatch.io.journal.keys import RESULTS
+from autobatch.io.journal.rows import finished_in, status_in
+from autobatch.io.outputs import Totals, as_written, check_format, read_totals, write_output
+from autobatch.workflows.job.earlier_release import Format1Journal
 
 
 class JobState(StrEnum):
@@ -35,13 +37,11 @@ class JobStatus:
 def status_of(output: Path) -> JobStatus:
     running = is_locked(output)
     if journal_path(output).exists():
-        with closing(Journal(journal_path(output), create=False)) as journal:
-            state = JobState.RUNNING if running else JobState.INTERRUPTED
-            if not journal.begun:
+        state = JobState.RUNNING if running else JobState.INTERRUPTED
+        with _opened(journal_path(output)) as journal:
+            if (job := journal.job) is None:
                 return JobStatus(state, None, Counter())
-            job, counts = journal.job, journal.counts()
-            if job is not None and job.method:
-                counts = Counter(outcome.status for _, outcome in concluded(journal))
+            counts = Counter(status_in(row) for row in journal.rows() if row.round == RESULTS)
             return JobStatus(state, job, counts, journal["seconds_left"])
     if found := read_totals(output):
         return JobStatus(JobState.COMPLETE, found.job, found.counts)
@@ -69,13 +69,21 @@ def export_finished(output: Path, destination: Path, overwrite: bool) -> int:
     check_format(destination)
     if not path.exists():
         raise OutputError(f"{output} has no unfinished job, so there is nothing to export")
-    with closing(Journal(path, create=False)) as journal:
-        job = journal.job if journal.begun else None
-        finished = concluded if job and job.method else Journal.records
-        if job is None or not next(finished(journal), None):
+    with _opened(path) as journal:
+        if (job := journal.job) is None or not next(finished_in(journal.rows()), None):
             raise OutputError(f"{output}: nothing is finished yet")
-        written = count()  # the journal may grow meanwhile
-        records = (record for record, _ in zip(finished(journal), written, strict=False))
+        totals, studies = Totals(job), finished_in(journal.rows())
+        records = as_written(((study.position, results) for study, results in studies), job)
         with claimed(destination, [output, path, Path(journal["input"])], overwrite):
-            write_output(destination, records, job, journal["metadata"])
-    return next(written)
+            write_output(destination, totals.counting(records), job, journal["metadata"])
+    return totals.counts.total()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Journal | Format1Journal]:
+    if (older := Format1Journal.at(path)) is None:
+        with closing(Journal(path, create=False)) as journal:
+            yield journal
+    else:
+        older.verify()
+        yield older

@@ -12,9 +12,11 @@ from rdkit import Chem
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.io.atoms import from_atoms
 from autobatch.io.inputs import Input
+from autobatch.io.journal.keys import StartKey, StudyKey
 from autobatch.io.journal.rows import to_record, to_row
 from autobatch.io.outputs import read_results
 
+KEY = StartKey(StudyKey(0, ""))
 DEUTERIUM, TRITIUM, OXYGEN_18 = 2.0141018, 3.0160493, 17.9991596
 """u, from the Atomic Mass Evaluation."""
 WATER = "3\n\nO 0 0 0.12\n{} 0 0.76 -0.48\n{} 0 -0.76 -0.48\n"
@@ -66,7 +68,7 @@ def test_masses_survive_the_journal_and_every_format(source, suffix):
         "ase": lambda: from_atoms(0, heavy),
     }[source]()
     water.charge, water.spin = 0, 1
-    (back,) = read_results(Path(saved("r" + suffix, [to_record(*to_row(result(water)))])))
+    (back,) = read_results(Path(saved("r" + suffix, [to_record(to_row(KEY, result(water)))])))
     assert back.structure.masses.tolist() == water.masses.tolist()
     if suffix == ".sdf":
         assert Chem.MolToSmiles(Chem.SDMolSupplier("r.sdf")[0]) == "[2H]O[3H]"

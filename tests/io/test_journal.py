@@ -1,4 +1,4 @@
-"""However a journal is damaged, no wrong record gets out, and no sound one is redone."""
+"""However a journal is damaged, no wrong record gets out, and the rest is redone."""
 
 import random
 import shutil
@@ -16,13 +16,14 @@ from autobatch.core.errors import OutputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.io.inputs import Input
-from autobatch.io.journal import PAGE_SIZE, Journal
-from autobatch.io.journal.pages import scan_rows
+from autobatch.io.journal import Journal
+from autobatch.io.journal.database import PAGE_SIZE, format_of
+from autobatch.io.journal.keys import StudyKey
 from autobatch.workflows import status
 from autobatch.workflows.job.output import Output
 
 OUTPUT, JOURNAL = Path("out.xyz"), Path("out.xyz.journal")
-RELEASED = ROOT / "tests" / "fixtures" / "format-1"
+RELEASED = ROOT / "tests" / "fixtures" / "format-1-without-checksums"
 COUNT = 16
 
 
@@ -144,79 +145,82 @@ def test_seeded_damage_never_changes_the_output(undisturbed):
     assert fates == {"mended", "unharmed", "refused"}
 
 
-def test_the_page_reader_agrees_with_sqlite(undisturbed):
-    with closing(sqlite3.connect(JOURNAL)) as database:
-        database.text_factory = bytes
-        expected = database.execute("SELECT * FROM records").fetchall()
-    found = [(i, *values[1:]) for i, values in scan_rows(JOURNAL, PAGE_SIZE) if len(values) == 8]
-    assert sorted(found) == expected
-
-
-@pytest.mark.parametrize("released", [False, True])
-@pytest.mark.parametrize("page", [1, 3, 4], ids=["schema", "index of facts", "root of records"])
-def test_a_lost_page_without_records_costs_none(page, released, undisturbed):
-    if released:
-        as_released()
+@pytest.mark.parametrize("page", [3, 5], ids=["index of facts", "index of records"])
+def test_a_lost_index_costs_no_record(page, undisturbed):
     overwrite((page - 1) * PAGE_SIZE, bytes(PAGE_SIZE))
     (warning,), redone = resume()
     assert (f"kept: {COUNT}" in warning, redone, OUTPUT.read_text()) == (True, [], undisturbed)
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_a_cut_of_300_bytes_costs_one_record(released, undisturbed):
+def test_a_lost_page_of_records_costs_none_of_those_behind_it(undisturbed):
+    start = JOURNAL.read_bytes().index(b'"m0"')
+    overwrite(start - start % PAGE_SIZE, bytes(PAGE_SIZE))
+    _, redone = resume()
+    assert (0 in redone, max(redone) < 9, OUTPUT.read_text()) == (True, True, undisturbed)
+
+
+@pytest.mark.parametrize(("released", "lost"), [(False, 1), (True, COUNT)])
+def test_a_cut_of_300_bytes_costs_one_record_or_without_checksums_all(released, lost, undisturbed):
     if released:
         as_released()
     JOURNAL.write_bytes(JOURNAL.read_bytes()[:-300])
     (warning,), redone = resume()
-    assert ("redone: 1" in warning, len(redone), OUTPUT.read_text()) == (True, 1, undisturbed)
+    assert (f"kept: {COUNT - lost};" in warning, len(redone)) == (True, lost)
+    assert OUTPUT.read_text() == undisturbed
 
 
-PLAINLY_WRONG = [
+UNREADABLE = [
     "status = 'convergee'",
-    "status = 'rejected'",
-    "evaluations = 'many'",
     "details = substr(details, 2)",
-    "details = replace(details, '-1.5', 'NaN')",
     "details = replace(details, 'energy', 'enerfy')",
     "numbers = substr(numbers, 2)",
-    "positions = zeroblob(length(positions))",
     "positions = substr(positions, 25)",
-    "forces = zeroblob(length(forces))",
+]
+ONLY_BY_CHECKSUM = [
+    "status = 'rejected'",
+    "evaluations = 'many'",
+    "details = replace(details, '-1.5', '-1.6')",
+    "positions = zeroblob(length(positions))",
     "forces = (SELECT forces FROM records WHERE position = 7)",
     "forces = NULL",
-]
-UNLIKE_THE_INPUT = [
-    "numbers = x'060801010109'",
-    "details = replace(details, '\"m2\"', '\"m3\"')",
-    "positions = CAST(zeroblob(8) || substr(positions, 9) AS BLOB)",
     "position = 1000000000000",
+    "digest = 'another'",
+    "checksum = 0",
 ]
-ONLY_BY_CHECKSUM = ["evaluations = 8", "details = replace(details, '-1.5', '-1.6')", "checksum = 0"]
 
 
 @pytest.mark.parametrize(
     ("change", "released"),
-    [(change, False) for change in PLAINLY_WRONG + UNLIKE_THE_INPUT + ONLY_BY_CHECKSUM]
-    + [(change, True) for change in PLAINLY_WRONG + UNLIKE_THE_INPUT],
+    [(change, False) for change in UNREADABLE + ONLY_BY_CHECKSUM]
+    + [(change, True) for change in UNREADABLE],
 )
 def test_a_changed_record_alone_is_redone(change, released, undisturbed):
     if released:
         as_released()
     execute(f"UPDATE records SET {change} WHERE position = 2")
-    if not released or change in PLAINLY_WRONG:
-        with pytest.raises(OutputError, match="command again"):
-            status.export_finished(OUTPUT, Path("export.xyz"), overwrite=False)
-        assert not Path("export.xyz").exists()
+    with pytest.raises(OutputError, match="command again"):
+        status.export_finished(OUTPUT, Path("export.xyz"), overwrite=False)
+    assert not Path("export.xyz").exists()
     (warning,), redone = resume()
-    assert ("redone: 1" in warning, redone, OUTPUT.read_text()) == (True, [2], undisturbed)
+    assert ("kept: 15" in warning, redone, OUTPUT.read_text()) == (True, [2], undisturbed)
 
 
-def test_a_sound_released_journal_resumes_whole_and_gains_checksums(undisturbed):
+def test_a_sound_released_journal_resumes_whole_and_is_converted(undisturbed):
     as_released()
-    assert resume(write=False) == ([], [])
-    with closing(Journal(JOURNAL)) as journal:
-        assert journal.has_checksums
+    assert (resume(write=False), format_of(JOURNAL)) == (([], []), 2)
     assert (resume(), OUTPUT.read_text()) == (([], []), undisturbed)
+
+
+def test_a_conversion_that_is_cut_short_leaves_the_journal_as_it_was(undisturbed, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    as_released()
+    before = JOURNAL.read_bytes()
+    monkeypatch.setattr(Journal, "discard_incomplete", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        resume()
+    assert (JOURNAL.read_bytes(), list(Path().glob(".*"))) == (before, [])
 
 
 def test_a_record_that_lost_its_checksum_does_not_pass_for_a_released_one(undisturbed):
@@ -241,15 +245,10 @@ def test_records_of_no_known_job_are_refused(released, undisturbed):
     assert len(resume(overwrite=True)[1]) == COUNT
 
 
-def test_overwrite_clears_a_damaged_version_but_not_a_newer_release(undisturbed):
-    as_released()
+def test_not_even_overwrite_clears_the_journal_of_a_newer_release(undisturbed):
     execute("PRAGMA user_version = 3")
-    shutil.copy(JOURNAL, "copy")
-    execute("UPDATE job SET value = replace(value, '\"1;', '\"3;')")
     with pytest.raises(OutputError, match=r"upgrade relax$"):
         resume(overwrite=True)
-    shutil.copy("copy", JOURNAL)
-    assert (resume(overwrite=True)[1], OUTPUT.read_text()) == ([], undisturbed)
 
 
 @pytest.mark.parametrize("change", ["DELETE FROM records", "UPDATE records SET evaluations = 1"])
@@ -263,7 +262,7 @@ def test_damage_during_the_job_stops_the_final_write(change, undisturbed):
 def test_an_output_never_lacks_a_record(undisturbed):
     def discard():
         with closing(Journal(JOURNAL)) as journal:
-            journal.discard([3])
+            journal.discard([StudyKey(3, "")])
 
     with pytest.raises(OutputError, match=f"15 records, and the job has {COUNT}"):
         resume(between=discard)
@@ -297,6 +296,6 @@ def test_the_command_mends_a_cut_journal_of_the_first_release(relax):
     journal = Path("interrupted.xyz.journal")
     journal.write_bytes(journal.read_bytes()[:-300])
     done = relax("run", "input.xyz", "--calculator", "frozen:calculator", "-o", "interrupted.xyz")
-    assert ("was damaged" in done.stderr, "Resuming: 2 finished" in done.stderr) == (True, True)
+    assert ("was damaged" in done.stderr, "Resuming" in done.stderr) == (True, False)
     resumed, complete = (ase.io.read(name, 0) for name in ("interrupted.xyz", "complete.xyz"))
     np.testing.assert_allclose(resumed.positions, complete.positions, atol=1e-3)

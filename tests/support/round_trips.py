@@ -13,6 +13,8 @@ from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.io.inputs import Input
 from autobatch.io.journal import Journal
+from autobatch.io.journal.keys import StartKey, StudyKey
+from autobatch.io.journal.rows import to_record
 from autobatch.io.outputs import write_output
 from autobatch.potentials.models import choose_model
 
@@ -33,9 +35,10 @@ def evaluated(structure):
 def through_journal(records, name):
     """The way every result goes."""
     journal = Journal(Path(f"{name}.journal"))
-    journal.add(records)
-    write_output(Path(name), journal.records(), JOB, {})
-    journal.remove()
+    journal.add((StartKey(StudyKey(r.structure.index, "")), r) for r in records)
+    write_output(Path(name), map(to_record, journal.rows()), JOB, {})
+    journal.close()
+    journal.path.unlink()
     return list(Input(Path(name)))
 
 

@@ -27,7 +27,7 @@ COMMANDS = {
 @pytest.fixture
 def job(relax):
     """Runs a command for its complete output, `done`, or its interrupted one, `cut`."""
-    shutil.copytree(ROOT / "tests" / "fixtures" / "revision-1", ".", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1-revision-1", ".", dirs_exist_ok=True)
     return lambda name, state, *more: relax(
         *COMMANDS[name].split(), "-o", f"{name}.{state}.xyz", *more
     )

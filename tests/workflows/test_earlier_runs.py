@@ -166,15 +166,17 @@ def test_newer_formats_are_refused(interrupted, relax):
     OUTPUT.unlink()
     shutil.move("copy", JOURNAL)
     with closing(sqlite3.connect(JOURNAL)) as journal:
-        journal.execute("PRAGMA user_version = 2")
+        journal.execute("PRAGMA user_version = 3")
     for command in (interrupted, ["status", OUTPUT]):
         done = relax(*command)
-        assert (done.returncode, "format version 2" in done.stderr) == (2, True)
+        assert (done.returncode, "format version 3" in done.stderr) == (2, True)
 
 
 def test_files_of_format_1_still_open(relax, monkeypatch):
     """These files were written once and are never regenerated: users have such files."""
-    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", ".", dirs_exist_ok=True)
+    shutil.copytree(
+        ROOT / "tests" / "fixtures" / "format-1-without-checksums", ".", dirs_exist_ok=True
+    )
     monkeypatch.setattr(local, "load", loading.load)
     command = ["run", "input.xyz", "--calculator", "frozen:calculator", "-o"]
     for output in ("complete.xyz", "complete.db"):

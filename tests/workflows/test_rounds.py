@@ -11,7 +11,6 @@ from samples import assert_same_results, rattled
 from shaking import ROUNDS, WIDTH, Shaking, run_method
 
 from autobatch.core.events import Waiting
-from autobatch.io.journal import Journal
 from autobatch.workflows.job.shards import Shard
 
 FIVE = ("H2O", "NH3", "CH4", "CO", "N2")
@@ -83,8 +82,7 @@ def test_results_that_lost_a_record_are_made_again(relax, monkeypatch):
     assert_same_results(ase.io.read("so-far.xyz", ":"), whole)
     with closing(sqlite3.connect("cut.xyz.journal")) as database:
         assert database.execute("SELECT count(*) FROM records").fetchone() == (ROUNDS * WIDTH,)
-    with closing(Journal(Path("cut.xyz.journal"))) as journal:
-        journal.discard([1])
+        database.executescript("DELETE FROM records WHERE position = 0 AND start = 1")
     assert_same_results(run_method(Shaking(), "cut.xyz")[1], whole)
 
 

@@ -5,28 +5,26 @@ from contextlib import suppress
 from queue import SimpleQueue
 from threading import Semaphore, Thread
 
-from autobatch.core.results import Record
-
 
 class _Discarded(Exception):
     pass
 
 
-class Draft[T]:
+class Draft[Item, T]:
     """A format's writer asks for its records, and a job hands them over as they finish. So the
     writer gets a thread to wait in. It runs only while the job's thread waits for it."""
 
-    def __init__(self, write: Callable[[Iterator[Record]], T]) -> None:
+    def __init__(self, write: Callable[[Iterator[Item]], T]) -> None:
         self.count = 0
         """The records added so far."""
-        self._offers: SimpleQueue[list[Record] | _Discarded | None] = SimpleQueue()
+        self._offers: SimpleQueue[list[Item] | _Discarded | None] = SimpleQueue()
         self._idle, self._has_ended = Semaphore(0), False
         self._result: T | None = None
         self._thread = Thread(target=self._run, args=(write,), daemon=True)
         self._thread.start()
         self._idle.acquire()
 
-    def add(self, records: list[Record]) -> None:
+    def add(self, records: list[Item]) -> None:
         self.count += len(records)
         if records and not self._has_ended:
             self._offers.put(records)
@@ -43,7 +41,7 @@ class Draft[T]:
         self._offers.put(_Discarded())
         self._thread.join()
 
-    def _run(self, write: Callable[[Iterator[Record]], T]) -> None:
+    def _run(self, write: Callable[[Iterator[Item]], T]) -> None:
         try:
             with suppress(Exception):
                 self._result = write(self._records())
@@ -51,7 +49,7 @@ class Draft[T]:
             self._has_ended = True
             self._idle.release()
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[Item]:
         while True:
             self._idle.release()
             if (offer := self._offers.get()) is None:

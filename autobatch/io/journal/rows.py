@@ -1,16 +1,17 @@
-"""A record or a fact about the job as a row of the journal, and the checksum that ends each row."""
+"""A record with its key as a row of the journal, and the checksum that ends each row."""
 
 import json
 import zlib
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autobatch.core.keys import add_keys
-from autobatch.core.provenance import FORMAT, Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
+from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey
 from autobatch.io.keys.storable import plain
 
 type SqlRow = tuple[Any, ...]
@@ -22,13 +23,27 @@ _RARE_DETAILS = ("stress", "keys")
 """Of an outcome; left out when it has none."""
 _MARKS = {"__array__", "__complex__", "__relax_table__"}
 """A table with one of these for its only key stands for what JSON has no notation for."""
-_FACT_TYPES: dict[str, Any] = {
-    "job": str,
-    "input": str,
-    "metadata": dict,
-    "records": int,
-    "seconds_left": int | float | None,
-}
+
+
+class Row(NamedTuple):
+    """The columns of the table `records`, without the checksum."""
+
+    position: int
+    study: int
+    round: int
+    start: int
+    mark: int
+    digest: bytes
+    status: bytes
+    evaluations: int
+    details: bytes
+    numbers: bytes
+    positions: bytes
+    forces: bytes | None
+
+    @property
+    def study_key(self) -> StudyKey:
+        return StudyKey(self.position, self.digest.decode(), self.study)
 
 
 def checksum(fields: SqlRow) -> int:
@@ -46,7 +61,7 @@ def is_intact(row: SqlRow) -> bool:
     return bool(row[-1] == checksum(row[:-1]))
 
 
-def to_row(record: Record) -> SqlRow:
+def to_row(key: StartKey, record: Record) -> Row:
     structure, outcome = record
     details = {name: getattr(structure, name) for name in _STRUCTURE_DETAILS}
     details |= {name: getattr(outcome, name) for name in _OUTCOME_DETAILS}
@@ -55,8 +70,13 @@ def to_row(record: Record) -> SqlRow:
     details["constraints"] = [constraint.todict() for constraint in structure.constraints]
     if structure.cell.any() or structure.periodic:
         details |= {"cell": record.cell, "pbc": structure.pbc}
-    return (
-        int(structure.index),
+    return Row(
+        int(key.study.position),
+        key.study.number,
+        key.round,
+        key.start,
+        key.mark,
+        key.study.digest.encode(),
         outcome.status.value.encode(),
         int(outcome.evaluations),
         encode(details),
@@ -66,47 +86,38 @@ def to_row(record: Record) -> SqlRow:
     )
 
 
-def to_record(
-    index: int,
-    status: bytes,
-    evaluations: int,
-    text: bytes,
-    numbers: bytes,
-    positions: bytes,
-    forces: bytes | None,
-) -> Record:
-    details = decode(text)
-    outcome = Outcome(Status(status.decode()), evaluations=evaluations)
+def to_record(row: Row) -> Record:
+    details = decode(row.details)
+    outcome = Outcome(status_in(row), evaluations=row.evaluations)
     for name in details.keys() & {*_OUTCOME_DETAILS, *_RARE_DETAILS}:
         setattr(outcome, name, details.pop(name))
-    if forces is not None:
-        outcome.forces = np.frombuffer(forces, "<f8").reshape(-1, 3)
+    if row.forces is not None:
+        outcome.forces = np.frombuffer(row.forces, "<f8").reshape(-1, 3)
     if details["constraints"]:
         from ase.constraints import dict2constraint
 
         details["constraints"] = [dict2constraint(c) for c in details["constraints"]]
     details["flags"] = tuple(details["flags"])
-    elements = np.frombuffer(numbers, "u1").astype(np.int64)
-    geometry = np.frombuffer(positions, "<f8").reshape(-1, 3)
-    return Record(Structure(index, elements, geometry, **details), outcome)
+    elements = np.frombuffer(row.numbers, "u1").astype(np.int64)
+    geometry = np.frombuffer(row.positions, "<f8").reshape(-1, 3)
+    return Record(Structure(row.position, elements, geometry, **details), outcome)
 
 
-def read_fact(name: str, row: SqlRow) -> Any:
-    """From a row of the table `job`, with a checksum or without. ValueError if it is damaged."""
-    try:
-        if row[0] == name.encode() and (len(row) == 2 or is_intact(row)):
-            value = decode(row[1])
-            if isinstance(value, _FACT_TYPES.get(name, object)):
-                return value
-    except (AttributeError, TypeError, ValueError):
-        pass
-    raise ValueError(f"its note of {name!r} is not as it was written")
+def status_in(row: Row) -> Status:
+    return Status(row.status.decode())
 
 
-def named_job(text: str) -> Provenance | None:
-    """None unless `text` is a job of this format."""
-    job = Provenance.parse(text, Path()) if text.startswith(f"{FORMAT};") else None
-    return job if job and {"input", "model"} <= job.facts.keys() else None
+type Finished = tuple[StudyKey, list[Record]]
+"""A study with its results. A structure that is only relaxed is a study with one."""
+
+
+def finished_in(rows: Iterable[Row]) -> Iterator[Finished]:
+    """The studies of which these ordered rows hold every result."""
+    results = (row for row in rows if row.round == RESULTS)
+    for _, group in groupby(results, lambda row: (row.position, row.study)):
+        members = list(group)
+        if len(members) == members[0].mark:
+            yield members[0].study_key, list(map(to_record, members))
 
 
 def encode(value: Any) -> bytes:

@@ -1,105 +1,189 @@
-"""Which work in the journal of an earlier revision still holds under today's defaults."""
+"""All that is known of earlier releases: their journals, their defaults, and what still holds.
 
-from collections import defaultdict
+A journal of format 1 is converted when its job resumes. If it is of an earlier revision of the
+defaults as well, the work that may be wrong is then dropped from it.
+"""
+
+import json
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from autobatch.chem.checks.inputs import checked, checked_subject
-from autobatch.chem.checks.scope import ModelScope
-from autobatch.chem.stereo.compounds import stereoisomers
-from autobatch.core.flags import (
-    BONDS_CHANGED,
-    CELL_FIXED,
-    OTHER_STEREOISOMERS,
-    OUT_OF_REACH,
-    SEARCH_INCOMPLETE,
-    SEPARATED,
-    STEREO_CHANGED,
-)
+import numpy as np
+
+from autobatch.core import flags
+from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.source import Method, Unsuitable
 from autobatch.core.structures import Structure
-from autobatch.ensemble.thermochemistry import lacks_rotors
 from autobatch.io.journal import Journal
-from autobatch.io.journal.plausibility import is_same_input
-from autobatch.io.journal.rows import encode
-from autobatch.io.journal.studies import Slot
+from autobatch.io.journal.database import (
+    DamagedJournal,
+    connect,
+    format_of,
+    guarded,
+    require,
+    require_whole_file,
+)
+from autobatch.io.journal.keys import RESULTS, StudyKey
+from autobatch.io.journal.rows import Row, SqlRow, encode, to_record
+from autobatch.io.journal.salvage import Salvage
 
-STILL_TRUE = frozenset((CELL_FIXED, OTHER_STEREOISOMERS, OUT_OF_REACH, SEARCH_INCOMPLETE))
-"""Any other flag of a result may mark a fault that is mended or refused today."""
-SCANNED = frozenset((BONDS_CHANGED, SEPARATED, STEREO_CHANGED))
+if TYPE_CHECKING:
+    from autobatch.chem.checks.scope import ModelScope
+
+FIRST_DEFAULTS = {
+    "ensure_minimum": "False",
+    "ignore_charge": "True",
+    "ignore_job": "True",
+    "no_solvent": "True",
+}
+"""The settings that ask for what the first revision did unasked."""
+STILL_TRUE = {flags.CELL_FIXED, flags.OUT_OF_REACH}
+STILL_TRUE |= {flags.OTHER_STEREOISOMERS, flags.SEARCH_INCOMPLETE}
+"""Any other flag of its results may mark a fault that is mended or refused today."""
+SCANNED = frozenset((flags.BONDS_CHANGED, flags.SEPARATED, flags.STEREO_CHANGED))
 """What the points of a scan are meant to show."""
+
+
+def job_changes(job: Provenance, earlier: Provenance) -> list[str]:
+    """How a job differs from a stored one, which may be of the first revision."""
+    implied = dict(FIRST_DEFAULTS.items() & job.facts.items()) if earlier.revision == 1 else {}
+    return job.changes_since(replace(earlier, facts=implied | earlier.facts))
+
+
+class Format1Journal(Salvage):
+    """Reads a journal of format 1 as rows of today, and so converts it when it is rebuilt.
+
+    Each row is a position and a record. For a search or a scan, the position packs the input,
+    the study and the row's place in it: results from 0, starts from 2**20. The first journals
+    have no checksums, so that none of their records is trusted unless the whole file is sound.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._has_checksums, self._is_whole = True, False
+        with suppress(DamagedJournal), closing(connect(path)) as database, guarded(path):
+            database.execute("PRAGMA writable_schema = ON")  # or a file that is cut is refused
+            tables = (database.execute(f"SELECT * FROM {t} LIMIT 0") for t in ("job", "records"))
+            self._has_checksums = [len(table.description) for table in tables] != [2, 7]
+            require_whole_file(database, path)
+            [(verdict,)] = database.execute("PRAGMA integrity_check(1)")
+            require(verdict == b"ok", "a page is broken")
+            self._is_whole = True
+        super().__init__(path, is_damaged=not self._is_whole)
+
+    @classmethod
+    def at(cls, path: Path) -> "Format1Journal | None":
+        return cls(path) if format_of(path) == 1 else None
+
+    def rows(self) -> Iterator[Row]:
+        for position, *fields in self._intact("records", columns=7):
+            if self.job is not None and self.job.method:
+                yield _unpacked(position, fields)
+                continue
+            row = Row._make((position, 0, RESULTS, 0, 1, b"", *fields))
+            if self._has_checksums or (self._is_whole and _is_readable(row)):
+                yield row
+            else:
+                self.is_damaged = True
+
+    def verify(self) -> None:
+        with guarded(self.path):
+            deque(self.rows(), maxlen=0)
+            require(not self.is_damaged, "a part of it is not as it was written")
+
+    def _intact(self, table: str, columns: int) -> Iterator[SqlRow]:
+        return super()._intact(table, columns) if self._has_checksums else self._reachable(table)
+
+
+def _unpacked(position: int, fields: list[bytes]) -> Row:
+    row = Row._make((position >> 34, position >> 24 & 1023, RESULTS, 0, 1, b"", *fields))
+    details, place = json.loads(row.details), position % 2**24
+    among = details["data"].pop("relax_among")
+    row = row._replace(details=json.dumps(details).encode(), start=place, mark=among)
+    # No round of today has a negative mark, so an unfinished study begins again.
+    return row if place < 2**20 else row._replace(round=0, mark=-1)
+
+
+def _is_readable(row: Row) -> bool:
+    try:
+        structure, _ = to_record(row)
+        return structure.positions.shape == (len(structure), 3)
+    except Exception:  # damaged JSON can make NumPy and ASE raise anything
+        return False
 
 
 @dataclass(frozen=True)
 class Review:
-    model: ModelScope
+    """Judges the work of an earlier revision by today's reading and checks of its input."""
+
+    model: "ModelScope"
     settings: Settings
     method: Method | None
 
-    def outdated(self, journal: Journal, structures: Iterable[Structure]) -> list[int]:
-        """The indices of the records that must be computed again."""
-        indices = set(journal.indices().tolist())
+    def outdated(self, journal: Journal, inputs: Iterable[Structure]) -> set[StudyKey]:
+        """The studies to redo, which include all those that were under way."""
+        studies = {row.study_key for row in journal.rows()}
+        begun = {study.position for study in studies}
+        inputs = (structure for structure in inputs if structure.index in begun)
+        for given in inputs if self.method else self._checked(inputs):
+            for study, results in journal.results_of(given.index):
+                if self._is_valid(study, results, given):
+                    studies.remove(study)
+        return studies
+
+    def _checked(self, structures: Iterable[Structure]) -> Iterator[Structure]:
+        from autobatch.chem.checks.inputs import checked  # which a no-op does without
+
+        return checked(structures, self.model, self.settings)
+
+    def _is_valid(self, study: StudyKey, results: list[Record], given: Structure) -> bool:
         if self.method is None:
-            begun = (structure for structure in structures if structure.index in indices)
-            valid = self._valid_results(journal, begun)
-        else:
-            valid = self._valid_studies(journal, structures, indices, self.method)
-        return sorted(indices.difference(valid))
-
-    def _valid_results(self, journal: Journal, structures: Iterable[Structure]) -> Iterator[int]:
-        for given in checked(structures, self.model, self.settings):
-            [record] = journal.run_of([given.index])
-            if _holds(record, given) and _held(record.structure) == _held(given):
-                yield given.index
-
-    def _valid_studies(
-        self, journal: Journal, subjects: Iterable[Structure], indices: set[int], method: Method
-    ) -> Iterator[int]:
-        """A subject's studies are kept all or none, since today's may be numbered otherwise. The
-        starts of those under way go too: today's methods would not have proposed them."""
-        slots = defaultdict(set)
-        for slot in map(Slot.holding, indices):
-            slots[slot.parent].add(slot)
-        for subject in subjects:
-            results = [slot.results(journal) for slot in sorted(slots.get(subject.index, ()))]
-            if not results or not all(results):
-                continue
-            try:
-                molecules = self._molecules(subject, method)
-            except Unsuitable:
-                continue
-            expected = {Slot.of(subject.index, number) for number in range(len(molecules))}
-            if slots[subject.index] == expected and all(map(self._is_of, molecules, results)):
-                yield from (structure.index for some in results for structure, _ in some)
+            return _holds(results[0], given) and _held(results[0].structure) == _held(given)
+        try:
+            molecule = self._molecules(given, self.method)[study.number]
+        except (Unsuitable, IndexError):
+            return False
+        start = replace(molecule, positions=results[0].positions, parent=molecule.index)
+        if not _is_same_input(results[0].structure, start):
+            return False
+        [given] = self._checked([start])
+        succeeded = any(outcome.status.is_success for _, outcome in results)
+        return succeeded and not given.rejection and all(_holds(r, given, SCANNED) for r in results)
 
     def _molecules(self, subject: Structure, method: Method) -> list[Structure]:
-        """What each of the subject's studies is about."""
+        from autobatch.chem.checks.inputs import checked_subject
+        from autobatch.chem.stereo.compounds import stereoisomers
+
         if method.name == "search":
             return [compound.template for compound in stereoisomers(subject, self.settings)]
         return [checked_subject(subject, self.settings)] * len(method.studies(subject))
 
-    def _is_of(self, molecule: Structure, results: list[Record]) -> bool:
-        if not is_same_input(results[0].structure, molecule):
-            return False
-        start = replace(molecule, positions=results[0].positions, parent=molecule.index)
-        [given] = checked([start], self.model, self.settings)
-        succeeded = any(outcome.status.is_success for _, outcome in results)
-        return succeeded and not given.rejection and all(_holds(r, given, SCANNED) for r in results)
-
 
 def _holds(record: Record, given: Structure, meant: frozenset[str] = frozenset()) -> bool:
     """Whether this is a result of the structure as it is read and checked today."""
+    from autobatch.ensemble.thermochemistry import lacks_rotors
+
     stored, outcome = record
     was_rejected = outcome.status is Status.REJECTED
-    if not is_same_input(stored, given) or was_rejected != bool(given.rejection):
+    if not _is_same_input(stored, given) or was_rejected != bool(given.rejection):
         return False
     return was_rejected or (
         (stored.charge, stored.spin) == (given.charge, given.spin)
         and set(record.flags) - STILL_TRUE - meant == set(given.flags)
         and not lacks_rotors(record)
     )
+
+
+def _is_same_input(stored: Structure, given: Structure) -> bool:
+    """Compare their elements and their own keys."""
+    shared = [key for key in stored.info.keys() & given.info.keys() if "relax_" not in key]
+    same_keys = all(encode(stored.info[key]) == encode(given.info[key]) for key in shared)
+    return same_keys and np.array_equal(stored.numbers, given.numbers)
 
 
 def _held(structure: Structure) -> bytes:

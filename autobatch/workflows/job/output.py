@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,8 +21,10 @@ from autobatch.io.files.atomic import create_beside, real_path, writing
 from autobatch.io.files.draft import Draft
 from autobatch.io.files.lock import has_lock_file, locked
 from autobatch.io.journal import Journal, journal_path, remove_journal
-from autobatch.io.journal.studies import concluded
-from autobatch.io.outputs import Totals, write_output
+from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey, input_digest
+from autobatch.io.journal.rows import Finished, status_in, to_record
+from autobatch.io.outputs import Totals, as_written, write_output
+from autobatch.workflows.job.earlier_release import Review
 from autobatch.workflows.job.resume import adopt_journal, complete_output
 from autobatch.workflows.job.shards import Shard, expected_cost
 from autobatch.workflows.job.stated_job import with_job_checked
@@ -53,8 +55,8 @@ class Output:
     overwrite: bool = False
     shard: Shard | None = None
     settings: Settings = field(default_factory=Settings)
-    outdated: Callable[[Journal, Iterator[Structure]], list[int]] = lambda *_: []
-    """The records that do not hold any more, in a journal of an earlier revision."""
+    review: Review | None = None
+    """Judges a journal of an earlier revision."""
     totals: Totals | None = None
     """Once the output is complete."""
     up_to_date: bool = False
@@ -69,7 +71,7 @@ class Output:
     _noted: Provenance | None = None
     _indices: Sequence[int] = ()
     """Of all its structures, once the source has been read to its end."""
-    _draft: Draft[Totals] | None = None
+    _draft: Draft[Finished, Totals] | None = None
 
     @property
     def is_done(self) -> bool:
@@ -84,13 +86,16 @@ class Output:
         self.totals = complete_output(self.path, self.job, self.overwrite)
         self.up_to_date = self.totals is not None
         if not self.up_to_date:
-            structures = self._structures()
-            adopting = adopt_journal(self.path, self.job, self.overwrite, self._facts, structures)
+            adopting = adopt_journal(self.path, self.job, self.overwrite, self._facts())
             self._journal = drained(adopting, notices.append)
         if self._journal is not None:
             create_beside(self.path, self._journal.path)
             notices += self._review(self._journal)
-            self.earlier, self.earlier_counts = self._journal.indices(), self._journal.counts()
+            positions, self.earlier_counts = array("q"), Counter()
+            for row in self._journal.rows():
+                positions.append(row.position)
+                self.earlier_counts[status_in(row)] += 1
+            self.earlier = np.array(positions)
         return notices
 
     def _review(self, journal: Journal) -> Iterator[Notice]:
@@ -99,11 +104,11 @@ class Output:
         theirs, ours, count = journal.job, str(Provenance(self.job.facts)), len(journal)
         if not count or theirs is None or theirs.revision >= REVISION:
             return
-        if journal["reviewed"] != ours:
-            journal.discard(outdated := self.outdated(journal, self._structures()))
+        if self.review is not None and journal["reviewed"] != ours:
+            journal.discard(self.review.outdated(journal, self._structures()))
             journal.note(reviewed=ours)
-            if outdated:
-                yield Notice(REDONE.format(journal.path, len(outdated), count))
+            if len(journal) < count:
+                yield Notice(REDONE.format(journal.path, count - len(journal), count))
         if len(journal):
             self.job = replace(self.job, revision=theirs.revision)
             yield Notice(KEPT.format(self.path))
@@ -119,24 +124,26 @@ class Output:
                 return None
             with suppress(OutputError):
                 if not len(journal):
-                    journal.remove()
+                    remove_journal(journal.path)
             journal.close()
             return journal.path if journal.path.exists() else None
 
     def finished(self) -> Iterator[Record]:
-        return self._journal.records() if self._journal is not None else iter(())
+        return map(to_record, self._journal.rows() if self._journal is not None else ())
+
+    def study_key(self, subject: Structure, number: int = 0) -> StudyKey:
+        digest = input_digest(subject, every_key=self.settings.calculator is not None)
+        return StudyKey(subject.index, digest, number)
 
     def pending(self) -> Iterator[Structure]:
-        done, count = np.bincount(self.earlier).astype(bool), len(self.earlier)
-        indices, is_first_reading = array("q"), self.job.count is None
+        done, indices = np.bincount(self.earlier).astype(bool), array("q")
         for structure in self._structures():
-            if is_first_reading:
+            if self.job.count is None:
                 indices.append(structure.index)
             if structure.index >= len(done) or not done[structure.index]:
-                count += 1
                 yield structure
-        if is_first_reading:
-            self.job, self._indices = replace(self.job, count=count), indices
+        if self.job.count is None:
+            self.job, self._indices = replace(self.job, count=len(indices)), indices
 
     def journal(self) -> Journal:
         self._claim()
@@ -151,10 +158,12 @@ class Output:
 
     def add(self, records: list[Record]) -> None:
         self._added += len(records)
+        keyed = [(self.study_key(record.structure), record) for record in records]
         if self.job.count == 1 and self._noted is None:
-            self._write(iter(records))  # as safe as a journal, for a fifth of the waits on the disk
+            # This is as safe as a journal, for a fifth of the waits on the disk.
+            self._write((study, [record]) for study, record in keyed)
         else:
-            self.journal().add(records)
+            self.journal().add((StartKey(study), record) for study, record in keyed)
 
     @property
     def writes_ahead(self) -> bool:
@@ -163,7 +172,7 @@ class Output:
     def write_ahead(self, most: int) -> None:
         """Add to the output's hidden draft, up to the first structure that has not finished."""
         self._draft = draft = self._draft or Draft(self._write_file)
-        draft.add(self.journal().run_of(self._indices[draft.count : draft.count + most]))
+        draft.add(self.journal().results_at(self._indices[draft.count : draft.count + most]))
 
     def finish(self) -> None:
         """Write the output, once nothing is left to do."""
@@ -174,7 +183,7 @@ class Output:
                 self._complete(totals)
         # If what stopped a draft is still in the way, such as a full disk, this says so.
         if self.totals is None:
-            self._write(self.journal().records())
+            self._write(self.journal().results())
 
     def _structures(self) -> Iterator[Structure]:
         structures: Iterable[Structure] = self.source
@@ -186,12 +195,13 @@ class Output:
     def _facts(self) -> dict[str, Any]:
         return {"input": str(real_path(self.source.path)), "metadata": self.source.metadata}
 
-    def _write(self, records: Iterator[Record]) -> None:
+    def _write(self, studies: Iterator[Finished]) -> None:
         self._claim()
-        self._complete(self._write_file(records))
+        self._complete(self._write_file(studies))
 
-    def _write_file(self, records: Iterator[Record]) -> Totals:
+    def _write_file(self, studies: Iterator[Finished]) -> Totals:
         totals = Totals(self.job)
+        records = as_written(((study.position, results) for study, results in studies), self.job)
         write_output(self.path, self._all_of(records, totals), self.job, self.source.metadata)
         return totals
 
@@ -245,6 +255,6 @@ class StudyOutput(Output):
         assert self.is_read and not self.under_way, "the engine ended before its studies"
         if self.totals is None:
             journal = self.journal()
-            self.job = replace(self.job, count=sum(1 for _ in concluded(journal)))
+            self.job = replace(self.job, count=sum(row.round == RESULTS for row in journal.rows()))
             if self.job.count or self.shard:
-                self._write(concluded(journal))
+                self._write(journal.results())

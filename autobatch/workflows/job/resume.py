@@ -5,7 +5,6 @@ All of this is for the holder of the output's lock.
 
 import os
 import re
-from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -15,11 +14,12 @@ from autobatch.core.errors import OutputError, WouldReplace
 from autobatch.core.events import Notice, Stage
 from autobatch.core.provenance import MODULE_CHANGED, Provenance
 from autobatch.core.result_keys import JOB, STATUS
-from autobatch.core.structures import Structure
 from autobatch.io.files.atomic import Identities, check_destination, writing
-from autobatch.io.journal import DamagedJournal, Journal, NewerJournal, journal_path, remove_journal
+from autobatch.io.journal import Journal, journal_path, remove_journal
+from autobatch.io.journal.database import DamagedJournal
 from autobatch.io.journal.salvage import Salvage
 from autobatch.io.outputs import Totals, first_keys, holds_nothing, read_totals
+from autobatch.workflows.job.earlier_release import Format1Journal, job_changes
 
 
 def complete_output(path: Path, job: Provenance, overwrite: bool) -> Totals | None:
@@ -31,7 +31,7 @@ def complete_output(path: Path, job: Provenance, overwrite: bool) -> Totals | No
         if not overwrite and not ("shard" in job.facts and holds_nothing(path)):
             raise WouldReplace(f"{path} exists and is not a complete output of relax")
         return None
-    if job.changes_since(found.job):
+    if job_changes(job, found.job):
         _may_replace(path, f"{path} came from", found.job, job, overwrite)
         return None
     if overwrite and found.job.revision < job.revision:
@@ -43,31 +43,27 @@ def complete_output(path: Path, job: Provenance, overwrite: bool) -> Totals | No
 
 
 def adopt_journal(
-    output: Path,
-    job: Provenance,
-    overwrite: bool,
-    facts: Callable[[], dict[str, Any]],
-    structures: Iterator[Structure],
+    output: Path, job: Provenance, overwrite: bool, facts: dict[str, Any]
 ) -> Stage[Journal | None]:
     """The journal, if it holds work of this job. Another's is refused, or left until there is
     something to put in its place, so that a mistyped command with --overwrite destroys nothing.
 
-    Mending one takes the `facts` that it keeps about the input, and the job's `structures`.
+    One that is damaged or of an older format is rebuilt, with these `facts` about the input.
     """
     if not (path := journal_path(output)).exists():
         return None
-    theirs, salvage = _examine(path, overwrite)
+    theirs, salvage = _examine(path)
     if salvage is not None and theirs is None:
         if not overwrite:
             raise WouldReplace(f"{path} is no journal, or too damaged to tell whose work it holds")
         return None
-    if theirs and job.changes_since(theirs) == [MODULE_CHANGED]:
+    if theirs and job_changes(job, theirs) == [MODULE_CHANGED]:
         # Mending a broken calculator must not cost the work done before it broke.
         yield Notice(f"{MODULE_CHANGED}; if its physics did too, delete {path} and rerun")
-    elif theirs and job.changes_since(theirs):
+    elif theirs and job_changes(job, theirs):
         _may_replace(output, f"{path} holds work of", theirs, job, overwrite)
         return None
-    if salvage is not None and (loss := salvage.rebuild(facts(), structures)):
+    if salvage is not None and (loss := salvage.rebuild(facts)):
         yield Notice(loss)
     return Journal(path)
 
@@ -75,7 +71,7 @@ def adopt_journal(
 def _may_replace(
     output: Path, what: str, theirs: Provenance, job: Provenance, overwrite: bool
 ) -> None:
-    changes = job.changes_since(theirs)
+    changes = job_changes(job, theirs)
     own, other = (each.facts.get("shard", "").partition("/") for each in (job, theirs))
     # Tasks of one array that share an -o would replace each other's work in turn.
     if len(changes) == 1 and own != other and own[1:] == other[1:]:
@@ -84,42 +80,29 @@ def _may_replace(
         raise WouldReplace(f"{what} another job: {', '.join(changes)}")
 
 
-def _examine(path: Path, overwrite: bool) -> tuple[Provenance | None, Salvage | None]:
+def _examine(path: Path) -> tuple[Provenance | None, Salvage | None]:
     """Whose work a journal holds, and a salvage unless it can be continued as it is."""
+    if (older := Format1Journal.at(path)) is not None:
+        is_empty = next(older.rows(), None) is None and not older.is_damaged
+        return (None, None) if is_empty else (older.job, older)
     try:
         with closing(Journal(path, create=False)) as journal:
             if not journal.begun:
                 return None, None
-            if journal.has_checksums:
-                journal.verify()
-                return (journal.job if len(journal) else None), None
-            if not len(journal):
-                journal.remove()
-                return None, None
-        salvage = Salvage(path, damaged=False)
+            journal.verify()
+            return (journal.job if len(journal) else None), None
     except DamagedJournal:
-        salvage = Salvage(path, damaged=True)
-    except NewerJournal as error:
-        # A newer release names its format twice. If only one says so, it may be damage.
-        if (salvage := Salvage(path, damaged=True)).is_newer:
-            raise
-        if not overwrite:
-            raise WouldReplace(str(error)) from None
-    return salvage.job, salvage
+        salvage = Salvage(path)
+        return salvage.job, salvage
 
 
 def _drop_spent_journal(path: Path, job: Provenance, overwrite: bool) -> None:
     """A kill can fall between the output's appearing and the journal's going. The journal of a
     later revision is not spent: it holds the beginning of an --overwrite."""
     with suppress(OutputError), writing(path):  # there is none, or it is not ours to judge
-        try:
-            with closing(Journal(path, create=False)) as journal:
-                theirs, nameless = journal.job if journal.begun else None, False
-        except (DamagedJournal, NewerJournal):
-            salvage = Salvage(path, damaged=True)
-            theirs, nameless = salvage.job, salvage.job is None and not salvage.is_newer
-        is_spent = theirs and theirs.revision <= job.revision and not job.changes_since(theirs)
-        if is_spent or (nameless and overwrite):
+        theirs, salvage = _examine(path)
+        is_spent = theirs and theirs.revision <= job.revision and not job_changes(job, theirs)
+        if is_spent or (theirs is None and (overwrite or salvage is None)):
             remove_journal(path)
 
 

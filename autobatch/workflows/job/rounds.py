@@ -9,17 +9,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
 from autobatch.chem.names import name_of
-from autobatch.core.errors import InputError, one_line, some
+from autobatch.core.errors import one_line, some
 from autobatch.core.events import Event, Notice, Progress, Waiting
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.source import Method, Study, Unsuitable
 from autobatch.core.structures import Structure
 from autobatch.device.meter import Meter
-from autobatch.io.journal.studies import MOST_PARENTS, MOST_STUDIES, Slot
+from autobatch.io.journal.keys import StartKey, StudyKey
 from autobatch.io.keys.conventions import drop_results
 from autobatch.workflows.job.output import StudyOutput
 from autobatch.workflows.job.process_pool import SLOW, ProcessPool
@@ -43,11 +43,11 @@ class Proposal(NamedTuple):
 @dataclass(eq=False)
 class OpenStudy:
     output: StudyOutput
-    slot: Slot
+    slot: StudyKey
     subject: Structure
     study: Study
     learnt: int = 0
-    """Starts in its finished rounds."""
+    """Its finished rounds."""
     awaited: int = 0
     asked_at: float = 0.0
     """When its next round was sent to the pool."""
@@ -64,7 +64,9 @@ class Rounds:
         self._method, self._outputs, self._meter = method, outputs, meter
         self._sources = {output: source for source, output in outputs.items()}
         self._unopened = (each for output in outputs.values() for each in self._studies(output))
-        self._open: dict[tuple[int, Slot], OpenStudy] = {}
+        self._open: dict[tuple[int, StudyKey], OpenStudy] = {}
+        self._starts_by_index: dict[int, tuple[OpenStudy, StartKey]] = {}
+        self._serials = count(0, 2)
         self._due: deque[OpenStudy] = deque()
         self._proposing: dict[Future[Proposal], OpenStudy] = {}
         self._ready: list[Structure] = []
@@ -113,9 +115,9 @@ class Rounds:
                         return
 
     def hear(self, records: Iterable[Record]) -> None:
-        """Of starts that are in their journals now."""
-        for structure, _ in records:
-            opened = self._open[structure.source, Slot.holding(structure.index)]
+        for record in records:
+            opened, key = self._starts_by_index.pop(record.structure.index)
+            opened.output.journal().add([(key, record)])
             opened.awaited -= 1
             if not opened.awaited:
                 self._due.append(opened)
@@ -149,12 +151,11 @@ class Rounds:
 
     def _studies(self, output: StudyOutput) -> Iterator[OpenStudy]:
         for structure in output.pending():
-            if structure.index >= MOST_PARENTS:
-                raise InputError(f"{output.source.path} has over {MOST_PARENTS:,} structures")
             drop_results(structure)
+            first = output.study_key(structure)
             for number, study in enumerate(self._studies_of(output, structure)):
-                slot = Slot.of(structure.index, number)
-                if slot.is_concluded(output.journal()):
+                slot = first._replace(number=number)
+                if output.journal().is_concluded(slot):
                     self._finished += 1
                 else:
                     output.under_way += 1
@@ -164,21 +165,20 @@ class Rounds:
 
     def _studies_of(self, output: StudyOutput, structure: Structure) -> list[Study]:
         try:
-            if len(studies := self._method.studies(structure)) <= MOST_STUDIES:
-                return studies
-            reason = f"it would take {len(studies):,} of them, and the limit is {MOST_STUDIES:,}"
+            return self._method.studies(structure)
         except Unsuitable as cause:
             reason = str(cause)
         refusal = Record(structure.as_far_as_placed(), Outcome(Status.REJECTED, reason))
-        Slot.of(structure.index, 0).conclude(output.journal(), [refusal])
+        output.journal().conclude(output.study_key(structure), [refusal])
         self._warn(output, structure, reason)
         return []
 
     def _advance(self, opened: OpenStudy) -> None:
         rounds = []
-        while records := opened.slot.round_after(opened.output.journal(), opened.learnt):
-            rounds.append(records)
-            opened.learnt += len(records)
+        journal = opened.output.journal()
+        while (rows := journal._round(opened.slot, opened.learnt)) and len(rows) == rows[0].mark:
+            rounds.append(list(journal.round(opened.slot, opened.learnt, len(rows)).values()))
+            opened.learnt += 1
         if self._pool is None:
             with self._meter.span("proposals", on_host=True):
                 self._accept(opened, _next_round(opened.study, rounds))
@@ -192,15 +192,22 @@ class Rounds:
             failure = Outcome(Status.FAILED, RAISED.format(self._method.name, proposal.fault))
             self._conclude(opened, [Record(opened.subject.as_far_as_placed(), failure)])
         elif proposal.starts:
-            todo = opened.slot.unfinished(opened.output.journal(), opened.learnt, proposal.starts)
-            self._ready += [replace(start, source=source) for start in todo]
+            size = len(proposal.starts)
+            done = opened.output.journal().round(opened.slot, opened.learnt, size)
+            todo = [number for number in range(size) if number not in done]
+            for number in todo:
+                index = next(self._serials) + min(opened.learnt + number, 1)
+                key = StartKey(opened.slot, opened.learnt, number, size)
+                self._starts_by_index[index] = opened, key
+                start, parent = proposal.starts[number], opened.slot.position
+                self._ready.append(replace(start, index=index, parent=parent, source=source))
             self._latest, opened.awaited = opened.study.summary(), len(todo)
         else:
             self._conclude(opened, proposal.results)
 
     def _conclude(self, opened: OpenStudy, results: list[Record]) -> None:
         output = opened.output
-        opened.slot.conclude(output.journal(), results)
+        output.journal().conclude(opened.slot, results)
         del self._open[self._sources[output], opened.slot]
         self._finished, self._latest = self._finished + 1, ""
         if not any(outcome.status.is_success for _, outcome in results):

@@ -35,12 +35,13 @@ from autobatch.engine.protocol import Engine, start_engine
 from autobatch.io.files.atomic import allow_many_open_files, identities
 from autobatch.io.formats.registry import uncompressed
 from autobatch.io.formats.xyz.writing import write_trajectory
-from autobatch.io.journal import Journal, journal_path
+from autobatch.io.journal import journal_path
 from autobatch.io.outputs import read_results
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.reports import json_report
 from autobatch.reports.csv_summary import write_summary
+from autobatch.workflows.job.earlier_release import Review
 from autobatch.workflows.job.output import Output, StudyOutput
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.resume import check_trajectories
@@ -122,15 +123,8 @@ class Job:
             own = Provenance(job.facts | request.facts(source, shard))
             kind = StudyOutput if request.method else Output
             output = kind(source, path, label, own, request.overwrite, shard, self.settings)
-            output.outdated = self._outdated
+            output.review = Review(model, self.settings, request.method)
             self.outputs.append(output)
-
-    def _outdated(self, journal: Journal, structures: Iterator[Structure]) -> list[int]:
-        from autobatch.workflows.job.earlier_release import (
-            Review,  # RDKit, which a no-op does without
-        )
-
-        return Review(self.model, self.settings, self.request.method).outdated(journal, structures)
 
     def _inspect(self) -> Stage[list[Output]]:
         """Returns the outputs that are still to be made."""
@@ -270,7 +264,7 @@ class Job:
                     continue
                 progress = eta.after(step)
                 with engine.meter.span("journal", on_host=True):
-                    completed = self._keep(step.finished)
+                    completed = self._keep(step.finished) if hear is None else []
                     if hear is not None:
                         hear(step.finished)
                     elif lone is not None and time.monotonic() > noted + 5:
