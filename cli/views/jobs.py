@@ -1,18 +1,18 @@
 """What stays on the screen: the outcome of a job, or of its plan."""
 
 from collections.abc import Callable, Mapping
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
-from autobatch.core.errors import plural, some
+from autobatch.core.errors import ordinal, plural, some
 
 from .passes import Report, passes_table, workers_table
 from .terminal import duration, new_table, printable, say, stderr, stdout, warn, wrote
 
-FEW = 12
+MAX_ROWS = 12
 """Structures whose energies are shown when a job ends."""
 
 _STYLES = {"converged": "green", "evaluated": "green", "unconverged": "yellow"}
@@ -25,13 +25,9 @@ def shortfall(report: Report) -> int:
 
 
 def show_run(report: Report) -> None:
-    def show_results() -> None:
-        if report["structures"] <= FEW:
-            _show_energies([Path(each["output"]) for each in report["outputs"]])
-
     evaluated = report["structures"] - report["counts"]["rejected"]
     mean = f", {report['evaluations'] / evaluated:.1f} per structure" if evaluated else ""
-    show_job(report, show_results, mean)
+    show_job(report, lambda: _show_energies(report), mean)
 
 
 def show_job(report: Report, show_results: Callable[[], None], mean: str = "") -> None:
@@ -44,12 +40,13 @@ def show_job(report: Report, show_results: Callable[[], None], mean: str = "") -
         stderr.print(workers_table(report["workers"]))
     if not stderr.quiet:
         show_results()
-    _show_outcome(report, f"; {plural(report['evaluations'], 'evaluation')}{mean}" * worked)
     if not worked:
+        _show_outcome(report)
         say(f"{_named(outputs)} {'is' if len(outputs) == 1 else 'are'} up to date")
         return
+    _show_outcome(report, f"; {plural(report['evaluations'], 'evaluation')}{mean}")
     if unsound := [each["output"] for each in outputs if shortfall(each)]:
-        where = f", in {some(unsound)}," * (len(outputs) > 1)
+        where = f", in {some(unsound)}," if len(outputs) > 1 else ""
         say(f"The key relax_reason of each of the others{where} gives cause and remedy.")
     wrote(_named([each for each in outputs if not each["up_to_date"]]))
 
@@ -72,33 +69,47 @@ def _show_outcome(report: Report, spent: str = "") -> None:
     if flags:
         say(Text(f"Flagged: {flags}", "yellow"))
     if stderr.quiet and (flags or shortfall(report)):
-        warn(f"{_named(report['outputs'])}: {counts}" + f"; flagged: {flags}" * bool(flags))
+        flagged = f"; flagged: {flags}" if flags else ""
+        warn(f"{_named(report['outputs'])}: {counts}{flagged}")
 
 
-def _show_energies(outputs: list[Path]) -> None:
+def _show_energies(report: Report) -> None:
     from autobatch.chem.names import formula_with_state, name_of
+    from autobatch.core.result_keys import GIBBS
     from autobatch.io.outputs import holds_nothing, read_results
 
-    table = new_table("Index", "Name", "Formula", "Status", "Energy, eV", "fmax, eV/Å")
+    outputs = [Path(each["output"]) for each in report["outputs"]]
+    results = (
+        (path, r) for path in filterfalse(holds_nothing, outputs) for r in read_results(path)
+    )
+    if not (shown := list(islice(results, MAX_ROWS))):
+        return
+    has_gibbs = any(GIBBS in record.outcome.keys for _, record in shown)
+    last = "G, eV" if has_gibbs else "fmax, eV/Å"
+    table = new_table("", "Name", "Formula", "Status", "Energy, eV", last)
     for column in (table.columns[0], *table.columns[4:]):
         column.justify, column.no_wrap = "right", True
-    for output in filterfalse(holds_nothing, outputs):
-        for structure, outcome in read_results(output):
-            name = printable(output.name if len(outputs) > 1 else name_of(structure))
-            table.add_row(
-                str(structure.index),
-                name if len(name) <= 20 else f"{name[:19]}…",
-                formula_with_state(structure),
-                Text(outcome.status, _STYLES.get(outcome.status, "red")),
-                "" if outcome.energy is None else f"{outcome.energy:.6f}",
-                "" if outcome.fmax is None else f"{outcome.fmax:.4f}",
-            )
-    if table.rows:
-        stderr.print(table)
+    for output, (structure, outcome) in shown:
+        name = printable(output.name if len(outputs) > 1 else name_of(structure))
+        table.add_row(
+            ordinal(structure.index + 1),
+            name if len(name) <= 20 else f"{name[:19]}…",
+            formula_with_state(structure),
+            Text(outcome.status, _STYLES.get(outcome.status, "red")),
+            _figure(outcome.energy, 6),
+            _figure(outcome.keys.get(GIBBS), 6) if has_gibbs else _figure(outcome.fmax, 4),
+        )
+    stderr.print(table)
+    if more := report["structures"] - len(shown):
+        say(Text(f"and {more:,} more; --summary lists them all", "dim"))
+
+
+def _figure(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
 
 
 def show_plan(report: Report) -> None:
-    stderr.print(passes_table(report))
+    stderr.print(passes_table(report, with_probes=True))
     say(
         f"{plural(report['structures'], 'structure')}, {report['counts']['rejected']:,} rejected",
         stdout,

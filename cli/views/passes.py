@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from rich.table import Table
-from rich.text import Text
 
 from autobatch.core.errors import plural
 
@@ -12,47 +11,47 @@ from .terminal import duration, new_table, size
 
 type Report = Mapping[str, Any]
 
-MOST_PARTS = 50
-"""Scaler passes shown one by one; the JSON report has them all."""
-
-_LABELS = {"d3": "D3"}
+MAX_SCALER_PASSES = 50
+"""Shown one by one. The JSON report has them all."""
 
 
-def passes_table(report: Report) -> Table:
+def passes_table(report: Report, with_probes: bool = False) -> Table:
     table = new_table("Pass", "Time", "Peak", "Added", "")
     for column in table.columns[1:4]:
         column.justify, column.no_wrap = "right", True
     table.columns[0].no_wrap = True
     for each in report["passes"]:
         name, parts = each["name"], each["parts"]
-        table.add_row(Text(name, "bold"), *_figures(each), _remark(each, report))
-        if name == "probe" and "workers" not in report:
+        table.add_row(name, *_figures(each), _remark(each, report))
+        if name == "probe" and with_probes:
             _add_probes(table, report["probes"])
-        elif name == "relax" or len(parts) > 1:
-            for part in sorted(parts[:MOST_PARTS], key=_in_order):
-                share = f"{part['seconds'] / each['seconds']:.0%}" if name == "relax" else ""
+        elif name == "scale" and len(parts) > 1:
+            for part in parts[:MAX_SCALER_PASSES]:
+                table.add_row(f"  {part['name']}", *_figures(part), "", style="dim")
+            if len(parts) > MAX_SCALER_PASSES:
                 table.add_row(
-                    f"  {_LABELS.get(part['name'], part['name'])}", *_figures(part), share
+                    f"  {len(parts) - MAX_SCALER_PASSES:,} more", *[""] * 3, "see --report"
                 )
-            if len(parts) > MOST_PARTS:
-                table.add_row(f"  {len(parts) - MOST_PARTS:,} more", "", "", "", "see --report")
+        elif name == "relax" and parts:
+            table.add_row(*[""] * 4, _shares(parts, each["seconds"]), style="dim")
     return table
 
 
-def _in_order(part: Report) -> int:
-    order = ("neighbours", "model", "d3", "solvent", "optimiser", "changes", "journal", "write")
-    return order.index(part["name"]) if part["name"] in order else 0
+def _shares(parts: list[Report], seconds: float) -> str:
+    ordered = sorted(parts, key=lambda part: -part["seconds"])
+    shares = (f"{part['seconds'] / seconds:.0%} {part['name']}" for part in ordered)
+    return ", ".join(shares).replace("d3", "D3")
 
 
 def _add_probes(table: Table, probes: list[Report]) -> None:
     for probe in probes:
-        table.add_row(f"  {probe['start']}", "", "", "", f"{probe['kind']}, index {probe['index']}")
-        for rung in probe["rungs"]:
-            remark = f"{rung['scaler']:,.0f}" + ("" if rung["fits"] else ", failed")
-            table.add_row(f"    × {rung['structures']:,}", *_figures(rung), remark, style="dim")
+        table.add_row(f"  {probe['start']}", *[""] * 3, probe["kind"])
+        for batch in probe["rungs"]:
+            remark = f"{batch['scaler']:,.0f}" + ("" if batch["fits"] else ", failed")
+            table.add_row(f"    × {batch['structures']:,}", *_figures(batch), remark, style="dim")
         reserved, free = size(probe["reserved_bytes_after"]), size(probe["free_bytes_after"])
-        table.add_row("    stopped", "", "", "", str(probe["stopped_by"]), style="dim")
-        table.add_row("    released", "", "", "", f"{reserved} reserved, {free} free", style="dim")
+        table.add_row("    stopped", *[""] * 3, str(probe["stopped_by"]), style="dim")
+        table.add_row("    released", *[""] * 3, f"{reserved} reserved, {free} free", style="dim")
 
 
 def _figures(measured: Report) -> list[str]:
@@ -72,7 +71,7 @@ def _remark(each: Report, report: Report) -> str:
             return str(report["model"])
         case "probe" if report["budgets"]:
             limits = " / ".join(f"{limit:,.0f}" for limit in report["budgets"].values())
-            return f"budget {limits}{_origin(report)}"
+            return f"budget {limits}, {_origin(report)}"
         case "probe":
             return "not needed"
         case "relax" if "workers" in report:
@@ -85,10 +84,12 @@ def _remark(each: Report, report: Report) -> str:
 
 
 def _origin(report: Report) -> str:
-    """Of the budgets, where no ladder in the table shows it."""
-    if not (kinds := report.get("remembered")):
-        return "" if report["probes"] else ", not probed"
-    return ", remembered" + ("" if len(kinds) == len(report["budgets"]) else f" for {kinds[0]}")
+    """Say where the budgets came from, or what a probe still held after releasing the cache."""
+    if kinds := report.get("remembered"):
+        return "remembered" if len(kinds) == len(report["budgets"]) else f"{kinds[0]} remembered"
+    if report["probes"]:
+        return f"{size(report['probes'][-1]['reserved_bytes_after'])} reserved after"
+    return "not probed"
 
 
 def workers_table(rows: list[Report]) -> Table:

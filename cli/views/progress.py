@@ -40,11 +40,11 @@ def follow(events: "Iterator[Event]") -> dict[str, Any]:
         for event in events:
             match event:
                 case Waiting(text, repeats):
-                    view.show(text, None, news=not repeats)
+                    view.show(text, None, is_new=not repeats)
                 case Progress():
                     collect_as_usual()
                     ends = view.progress is None or sum(event.counts.values()) == event.total
-                    view.show("Relaxing", event, news=ends)
+                    view.show("Relaxing", event, is_new=ends)
                 case Notice(text, warning):
                     (warn if warning else say)(text)
                 case Done():
@@ -60,10 +60,10 @@ class _View:
         self.progress: Progress | None = None
         self._began = self._updated = time.monotonic()
 
-    def show(self, text: str, progress: "Progress | None", news: bool) -> None:
-        """Without `news`, this only brings the last one up to date."""
+    def show(self, text: str, progress: "Progress | None", is_new: bool) -> None:
+        """A text that is not new only brings the last one up to date."""
         self._updated = time.monotonic()
-        if news and (progress is None or self.progress is None):
+        if is_new and (progress is None or self.progress is None):
             self._began = self._updated
         self.text, self.progress = printable(text), progress
 
@@ -76,7 +76,8 @@ class _View:
             failed = sum(n for status, n in progress.counts.items() if not status.is_success)
             parts.append(Text(f"{sum(progress.counts.values()):,}/{progress.total:,} done"))
             parts.append(Text(f"{failed:,} failed", "red" if failed else ""))
-            parts += [Text(plural(progress.evaluations, "evaluation"))] * roomy
+            if roomy:
+                parts.append(Text(plural(progress.evaluations, "evaluation")))
             if progress.per_second is not None:
                 parts.append(Text(rate(progress.per_second)))
         if (elapsed := now - self._began) >= 1:
@@ -93,9 +94,9 @@ class _LiveLine(_View):
         self._live = Live(self, console=stderr, transient=True, redirect_stdout=False)
         self._live.start()
 
-    def show(self, text: str, progress: "Progress | None", news: bool) -> None:
-        super().show(text, progress, news)
-        if news:
+    def show(self, text: str, progress: "Progress | None", is_new: bool) -> None:
+        super().show(text, progress, is_new)
+        if is_new:
             self._live.refresh()
 
     def __rich__(self) -> RenderableType:
@@ -118,9 +119,9 @@ class _Log(_View):
         self._clock = threading.Thread(target=self._tick, daemon=True)
         self._clock.start()
 
-    def show(self, text: str, progress: "Progress | None", news: bool) -> None:
-        super().show(text, progress, news)
-        if news:
+    def show(self, text: str, progress: "Progress | None", is_new: bool) -> None:
+        super().show(text, progress, is_new)
+        if is_new:
             self._log()
 
     def _tick(self) -> None:

@@ -8,6 +8,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.build import molecule
 from ase.constraints import FixAtoms, Hookean
 from relax_cli.views import progress
 from samples import conformers, rattled
@@ -102,3 +103,14 @@ def test_progress_moves_through_a_slow_evaluation(capfd, monkeypatch):
             time.sleep(0.01)
 
     progress.follow(slow())
+
+
+def test_a_run_ends_with_its_free_energies_and_says_when_the_list_is_cut(relax):
+    ase.io.write("in.xyz", [molecule("H2")] * 13)
+    lines = relax("run", "in.xyz", "--model", "gfn2-xtb", "--thermo").stderr.splitlines()
+    gibbs = ase.io.read("in.relaxed.xyz").info["relax_gibbs"]
+    rows = [line.split() for line in lines if " converged " in line]
+    assert [row[0] for row in rows] == ["1st", "2nd", "3rd", *(f"{n}th" for n in range(4, 13))]
+    assert [float(row[-1]) for row in rows] == pytest.approx([gibbs] * 12, abs=1e-5)
+    assert lines[-3].startswith("and 1 more") and lines[-1] == "Wrote in.relaxed.xyz"
+    assert max(map(len, lines)) <= 80

@@ -143,7 +143,7 @@ def test_a_warm_call_says_and_writes_what_a_cold_one_does(toy, relax, monkeypatc
         lines = done.stderr.splitlines()
         table = lines[next(i for i, line in enumerate(lines) if line.startswith("Pass")) :]
         said = [line for line in lines if line.startswith("warning")]
-        said += [line.split()[0] for line in table]
+        said += [line.split(" ")[0] for line in table if not line.startswith("    ")]
         return found, (done.returncode, said, shape(report), report["evaluations"])
 
     first, second = call(), call()
