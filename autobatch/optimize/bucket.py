@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +12,18 @@ from numpy.typing import NDArray
 
 from autobatch.chem.constraints.turning import rotated_to_targets
 from autobatch.core.rows import Rows, padded, upload
-from autobatch.core.structures import Bools, Floats, Ints, Structure
+from autobatch.core.settings import Settings
+from autobatch.core.start import Start
+from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.lattice import Lattice
 from autobatch.optimize.curvature.suspicion import Suspicion
-from autobatch.optimize.layout import Layout
-from autobatch.optimize.options import Dimensions, OptimizerOptions
+from autobatch.optimize.layout import Dimensions, Layout
+from autobatch.optimize.objective import Check, Objective
 from autobatch.optimize.steps.giving_up import StopRules
 from autobatch.optimize.steps.iterate import Iterate, LowestPoint
-from autobatch.optimize.steps.precision_switch import Handover
+from autobatch.optimize.steps.precision_switch import PrecisionSwitch
 
 INTERNAL_STEPS, CARTESIAN_STEPS = 250, 1000
 """The usual step limits. Periodic structures have the second in any coordinates.
@@ -34,7 +35,7 @@ class HostState(Rows):
     """What the host knows of each structure without asking the device."""
 
     layout: Layout
-    options: OptimizerOptions
+    objective: Objective
     tickets: Ints
     structures: NDArray[np.object_]
     sizes: Ints
@@ -73,29 +74,29 @@ class HostState(Rows):
     outcomes: NDArray[Any]
     """The `Outcome` of each, once a phase has given it one. A later phase adds to it."""
     suspicion: Suspicion
-    handover: Handover | None = None
-    """In mixed precision."""
-    stop_rules: StopRules | None = None
-    """For starts that may be given up."""
+    stop_rules: StopRules
+    precision_switch: PrecisionSwitch | None = None
+    """None unless the precision is mixed."""
 
     @classmethod
     def of(
         cls,
         layout: Layout,
-        options: OptimizerOptions,
-        structures: Sequence[Structure],
+        objective: Objective,
+        starts: Sequence[Start],
         tickets: Ints,
         strained: Bools,
         internal: Bools,
     ) -> Self:
-        moving, room = options.max_steps != 0, layout.constraints
-        starts = [rotated_to_targets(s) if moving else s.positions for s in structures]
+        structures = [start.structure for start in starts]
+        moving, room = objective.settings.max_steps != 0, layout.constraints
+        geometries = [rotated_to_targets(s) if moving else s.positions for s in structures]
         movable = [np.ones((len(s), 3), bool) if s.fixed is None else ~s.fixed for s in structures]
         numbers = padded([s.numbers for s in structures], layout.rows).astype(np.int64)
-        positions = padded(starts, layout.rows).astype(np.float64)
+        positions = padded(geometries, layout.rows).astype(np.float64)
         host = cls(
             layout,
-            options,
+            objective,
             tickets,
             structures=np.fromiter(structures, object),
             sizes=np.array([len(s) for s in structures], np.int64),
@@ -121,17 +122,20 @@ class HostState(Rows):
             modes=np.full(len(structures), None),
             paths=np.fromiter(([] for _ in structures), object),
             outcomes=np.full(len(structures), None),
-            suspicion=Suspicion.of(structures, numbers, positions, options),
+            suspicion=Suspicion.of(starts, numbers, positions, objective.check is Check.SUSPECTS),
+            stop_rules=StopRules.of(starts),
         )
         if layout.lattice:
             host.positions[:, -3:], host.free[:, -3:] = host.full_cells(), strained[:, None, None]
         if host.constraints is not None:
             host.constraints.redundant = host.dependent_constraints()
-        if options.rounding is not None:
-            host.handover = Handover.starting(options.rounding, host.positions)
-        if options.gives_up:
-            host.stop_rules = StopRules.of([s.stop for s in structures if s.stop is not None])
+        if objective.rounding is not None:
+            host.precision_switch = PrecisionSwitch.starting(objective.rounding, host.positions)
         return host
+
+    @property
+    def settings(self) -> Settings:
+        return self.objective.settings
 
     @property
     def real(self) -> Bools:
@@ -141,7 +145,8 @@ class HostState(Rows):
     @property
     def rough(self) -> Bools:
         """Whether the next evaluation may be."""
-        return np.zeros(len(self.tickets), bool) if self.handover is None else self.handover.rough
+        switch = self.precision_switch
+        return np.zeros(len(self.tickets), bool) if switch is None else switch.rough
 
     @property
     def steps(self) -> Ints:
@@ -163,7 +168,7 @@ class HostState(Rows):
     @property
     def pressure(self) -> Floats:
         """eV/Å³; zero where the cell is fixed."""
-        return np.where(self.strained, self.options.pressure * GPa, 0.0)
+        return np.where(self.strained, self.settings.pressure * GPa, 0.0)
 
     @property
     def periods(self) -> Floats:
@@ -177,10 +182,8 @@ class HostState(Rows):
     def out_of_steps(self, after: int = 0) -> Bools:
         """Now, or `after` so many more."""
         usual = np.where(self.internal & ~self.pbc.any(axis=1), INTERNAL_STEPS, CARTESIAN_STEPS)
-        limit = (
-            usual * (1 + self.pushes) if self.options.max_steps is None else self.options.max_steps
-        )
-        return self.steps + after >= limit
+        stated = self.settings.max_steps
+        return self.steps + after >= (usual * (1 + self.pushes) if stated is None else stated)
 
     def dependent_constraints(self) -> Bools:
         """(B, C) Those that nearly follow from the others, and are not yet marked redundant."""
@@ -221,20 +224,11 @@ class Bucket(Rows):
 
 
 def new_buckets(
-    structures: Sequence[Structure], tickets: Ints, options: OptimizerOptions, device: torch.device
+    starts: Sequence[Start], tickets: Ints, objective: Objective, device: torch.device
 ) -> Iterator[Bucket]:
-    ruled = np.array([structure.stop is not None for structure in structures], bool)
-    for chosen, own in (~ruled, options), (ruled, options.for_stop_rules):
-        if chosen.any():
-            yield from _buckets(list(compress(structures, chosen)), tickets[chosen], own, device)
-
-
-def _buckets(
-    structures: Sequence[Structure], tickets: Ints, options: OptimizerOptions, device: torch.device
-) -> Iterator[Bucket]:
-    dimensions = Dimensions.of(structures, options)
+    dimensions = Dimensions.of([start.structure for start in starts], objective)
     for layout, rows in dimensions.layouts():
         columns = tickets[rows], dimensions.strained[rows], dimensions.internal[rows]
-        host = HostState.of(layout, options, [structures[row] for row in rows], *columns)
-        start, real = upload(host.positions, device), upload(host.real, device)
-        yield Bucket(host, Iterate.starting(start, real))
+        host = HostState.of(layout, objective, [starts[row] for row in rows], *columns)
+        positions, real = upload(host.positions, device), upload(host.real, device)
+        yield Bucket(host, Iterate.starting(positions, real))

@@ -1,11 +1,16 @@
 """Which structures share a bucket, and the sizes to which they are padded there."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from autobatch.core.structures import Ints
+from autobatch.chem.constraints.internal_coordinates import is_straight
+from autobatch.core.settings import Coordinates
+from autobatch.core.structures import Bools, Ints, Structure
+from autobatch.optimize.objective import Check, Objective
 
 LARGEST_AUTO = 364
 """Atoms. Past this a dense 3N × 3N factor stops being cheap beside the potential."""
@@ -67,6 +72,43 @@ class Layout:
         return self.pairs, self.bends, self.torsions
 
 
+class Dimensions(NamedTuple):
+    """The size and kind of each structure's problem; all (B,)."""
+
+    sizes: Ints
+    constraints: Ints
+    """Room for equations."""
+    strained: Bools
+    lattice: Bools
+    """Periodic, with more to do than to relax freely in a fixed cell."""
+    internal: Bools
+
+    @classmethod
+    def of(cls, structures: Sequence[Structure], objective: Objective) -> Self:
+        settings, measured = objective.settings, (Check.LOWEST_MODE, Check.HESSIAN)
+        sizes = np.array([len(s) for s in structures], np.int64)
+        pbc = np.array([s.pbc for s in structures], bool).reshape(-1, 3)
+        equations = np.array([_count_equations(s) for s in structures], np.int64)
+        room = CONSTRAINT_CAPACITIES[np.searchsorted(CONSTRAINT_CAPACITIES, equations)]
+        periodic, strained = pbc.any(axis=1), pbc.all(axis=1) & settings.relax_cell
+        lattice = strained | (periodic & ((equations > 0) | (objective.check in measured)))
+        internal = (lattice | ~periodic) & (settings.coordinates != Coordinates.CARTESIAN)
+        if settings.coordinates == Coordinates.AUTO:
+            internal &= sizes <= np.where(lattice, LARGEST_MODEL, LARGEST_AUTO)
+        return cls(sizes, room, strained, lattice, internal)
+
+    def layouts(self) -> Iterator[tuple[Layout, Ints]]:
+        """Yield each layout with its rows. Its crowding is settled when coordinates are built."""
+        kinds = np.column_stack([capacity(self.sizes), self.constraints, self.lattice])
+        for atoms, constraints, lattice in sorted(set(map(tuple, kinds.tolist()))):
+            rows = np.flatnonzero((kinds == (atoms, constraints, lattice)).all(axis=1))
+            yield Layout(atoms, constraints=constraints, lattice=bool(lattice)), rows
+
+
+def _count_equations(structure: Structure) -> int:
+    return sum(3 if is_straight(held) else 1 for held in structure.fixed_internals)
+
+
 def capacity(n_atoms: Ints) -> Ints:
     return np.asarray(ATOM_CAPACITIES[np.searchsorted(ATOM_CAPACITIES, n_atoms)])
 
@@ -77,7 +119,3 @@ def crowding_for(atoms: int, pairs: Ints | int, bends: Ints, torsions: Ints) -> 
     usual, roomy = (Layout(atoms, crowding) for crowding in CROWDINGS)
     fits = [(bends <= x.bends) & (torsions <= x.torsions) for x in (usual, roomy)]
     return np.where(fits[0] & (pairs <= usual.pairs), usual.crowding, roomy.crowding * fits[1])
-
-
-def room_for(equations: Ints) -> Ints:
-    return np.asarray(CONSTRAINT_CAPACITIES[np.searchsorted(CONSTRAINT_CAPACITIES, equations)])

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from autobatch.core.settings import Settings
+from autobatch.core.start import Goal
 from autobatch.core.structures import Ints, Structure
 from autobatch.optimize import layout
-from autobatch.optimize.optimizer import Optimizer
-from autobatch.optimize.options import Dimensions
+from autobatch.optimize.objective import Objective
 from autobatch.optimize.phases import phases_for
 from autobatch.optimize.steps.lbfgs import MEMORY
 
@@ -18,9 +18,9 @@ PER_COORDINATE = 4 * MEMORY + 40
 
 def bytes_needed(structures: Sequence[Structure], settings: Settings) -> Ints:
     """The peak for each checked structure."""
-    options = Optimizer.of(settings, "cpu").options
-    sizes, constraints, _, lattice, internal = Dimensions.of(structures, options)
-    phases, atoms = phases_for(options), layout.capacity(sizes)
+    objective = Objective.of(Goal.AS_SET, settings)
+    sizes, constraints, _, lattice, internal = layout.Dimensions.of(structures, objective)
+    phases, atoms = phases_for(objective), layout.capacity(sizes)
     rows = atoms + 3 * lattice
     floats = 3 * rows * PER_COORDINATE + 3 * np.minimum(atoms, layout.LARGEST_AUTO) ** 2
     floats += 4 * MEMORY**2 + constraints * (18 * rows + 3 * constraints + 200)

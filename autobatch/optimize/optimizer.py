@@ -1,7 +1,8 @@
 """The structures in flight: admit them, step them, and let each go when it is done."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Self
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,55 +12,45 @@ from autobatch.chem.constraints.held import constrained
 from autobatch.core.batch import Batch, Rounding
 from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, download, upload
-from autobatch.core.settings import Settings
+from autobatch.core.settings import Coordinates, Settings
+from autobatch.core.start import Goal, Start
 from autobatch.core.structures import Bools, Structure
-from autobatch.optimize.bucket import Bucket, HostState, new_buckets
+from autobatch.optimize.bucket import Bucket, new_buckets
 from autobatch.optimize.layout import Layout
-from autobatch.optimize.options import OptimizerOptions
-from autobatch.optimize.outcomes import final_outcomes
+from autobatch.optimize.objective import Objective
+from autobatch.optimize.outcomes import final_outcomes, give_up
 from autobatch.optimize.phases import phases_for
-from autobatch.optimize.phases.phase import Phase, Routing
+from autobatch.optimize.phases.phase import Phase
+
+_KEYWORDS = {
+    *("max_energy_change", "max_displacement", "relax_cell", "pressure"),
+    *("ensure_minimum", "trajectory", "single_point"),
+}
 
 
 class Optimizer:
     """L-BFGS for many structures at once. Evaluate `batch`, hand the result to `step`, repeat.
 
-    The arguments are the settings of the same names, in their units.
+    The arguments are the settings of the same names, in their units; `frequencies` is `thermo`.
     """
 
     def __init__(
         self,
-        fmax: float = 0.01,
+        fmax: float = Settings.fmax,
         max_steps: int | None = None,
-        coordinates: str = "auto",
+        coordinates: str = Settings.coordinates,
         device: torch.device | str = "cpu",
         *,
-        max_energy_change: float | None = None,
-        max_displacement: float | None = None,
-        relax_cell: bool = False,
-        pressure: float = 0.0,
-        ensure_minimum: bool | None = None,
-        trajectory: bool = False,
-        single_point: bool = False,
         frequencies: bool = False,
+        **settings: Any,
     ) -> None:
-        if single_point:
-            max_steps, max_energy_change, max_displacement = 0, None, None
-        self.options = OptimizerOptions(
-            fmax=fmax,
-            max_steps=max_steps,
-            max_energy_change=max_energy_change,
-            max_displacement=max_displacement,
-            coordinates=coordinates,
-            relax_cell=relax_cell,
-            pressure=pressure,
-            ensure_minimum=ensure_minimum,
-            trajectory=trajectory,
-            single_point=single_point,
-            frequencies=frequencies,
-        )
-        self.device, self._phases = torch.device(device), phases_for(self.options)
-        self._buckets: dict[tuple[type[Phase], Layout, bool], Phase] = {}
+        if unheeded := sorted(settings.keys() - _KEYWORDS):
+            raise TypeError(f"Optimizer takes no {unheeded[0]}")
+        settings |= {"fmax": fmax, "max_steps": max_steps, "thermo": frequencies}
+        self.settings = Settings(coordinates=Coordinates(coordinates), **settings)
+        self.device = torch.device(device)
+        self._rounding: Rounding | None = None
+        self._buckets: dict[tuple[type[Phase], Layout, Objective], Phase] = {}
         self._batch: Batch | None = None
         self._prepared: dict[tuple[int, ...], list[Phase]] = {}
 
@@ -68,24 +59,8 @@ class Optimizer:
         cls, settings: Settings, device: torch.device | str, rounding: Rounding | None = None
     ) -> Self:
         """With the `rounding` of a potential, `batch` marks the rows that may be rough."""
-        optimizer = cls(
-            settings.fmax,
-            settings.max_steps,
-            settings.coordinates.value,
-            device,
-            max_energy_change=settings.max_energy_change,
-            max_displacement=settings.max_displacement,
-            relax_cell=bool(settings.relax_cell),
-            pressure=settings.pressure or 0.0,
-            ensure_minimum=settings.ensure_minimum,
-            trajectory=settings.trajectory is not None,
-            single_point=bool(settings.single_point),
-            frequencies=bool(settings.thermo),
-        )
-        # Without a step the first evaluation is the result, and in a trajectory each one is.
-        if optimizer.options.max_steps != 0 and not optimizer.options.trajectory:
-            optimizer.options = optimizer.options._replace(rounding=rounding)
-            optimizer._phases = phases_for(optimizer.options)
+        optimizer = cls(device=device)
+        optimizer.settings, optimizer._rounding = settings, rounding
         return optimizer
 
     def __len__(self) -> int:
@@ -93,7 +68,7 @@ class Optimizer:
 
     @property
     def buckets(self) -> list[Phase]:
-        """One for each phase and layout in flight, in the order of `batch`."""
+        """One for each phase, layout and objective in flight, in the order of `batch`."""
         return list(self._buckets.values())
 
     @property
@@ -103,20 +78,14 @@ class Optimizer:
             self._batch = self._gather()
         return self._batch
 
-    def admit(self, structures: Sequence[Structure], tickets: Sequence[int]) -> None:
+    def admit(self, structures: Sequence[Start | Structure], tickets: Sequence[int]) -> None:
         """Take in more structures. Each comes back from `step` under its ticket."""
         prepared, self._prepared = self._prepared.get(tuple(tickets)), {}
-        for bucket in prepared or self._built(structures, tickets):
-            self._add(bucket)
+        self._add(prepared or self._built(structures, tickets))
 
-    def prepare(self, structures: Sequence[Structure], tickets: Sequence[int]) -> None:
+    def prepare(self, structures: Sequence[Start | Structure], tickets: Sequence[int]) -> None:
         """Build the coordinates for the next `admit` ahead of it, as while a card evaluates."""
         self._prepared = {tuple(tickets): list(self._built(structures, tickets))} if tickets else {}
-
-    def _built(self, structures: Sequence[Structure], tickets: Sequence[int]) -> Iterator[Phase]:
-        structures, names = list(map(constrained, structures)), np.array(tickets, np.int64)
-        for bucket in new_buckets(structures, names, self.options, self.device):
-            yield from self._phases[0].entered_by(bucket)
 
     def retire(self, tickets: Collection[int]) -> None:
         """Withdraw those of these structures that are still in flight. They get no outcome."""
@@ -133,20 +102,31 @@ class Optimizer:
         judged, outcomes, displaced = self._take_all(), [], []
         for readback in readbacks:
             bucket = judged.pop(0)  # One by one, so that only one exists twice.
-            routing = _under_stop_rules(bucket.host, bucket.route(readback))
-            self._keep(bucket, routing.staying)
-            if routing.restarting.any() and routing.displaced:
-                displaced.append(bucket.part(routing.restarting))
-            elif routing.restarting.any():
-                self._enter(self._phases[0], bucket.part(routing.restarting))
-            leaving = ~(routing.staying | routing.restarting | self._pass(bucket, routing.passing))
+            routing = bucket.route(readback)
+            going = ~give_up(bucket.host, routing.staying | routing.restarting)
+            staying, restarting = routing.staying & going, routing.restarting & going
+            self._keep(bucket, staying)
+            if restarting.any() and routing.displaced:
+                displaced.append(bucket.part(restarting))
+            elif restarting.any():
+                self._add(_in_first_phase(bucket.part(restarting)))
+            leaving = ~(staying | restarting | self._pass(bucket, routing.passing))
             outcomes += final_outcomes(bucket.host, leaving)
             del bucket
         for bucket in self.buckets:
             bucket.advance()
         for part in displaced:
-            self._enter(self._phases[0], part)
+            self._add(_in_first_phase(part))
         return outcomes
+
+    def _built(self, given: Sequence[Start | Structure], tickets: Sequence[int]) -> Iterator[Phase]:
+        starts, names = list(map(_as_start, given)), np.array(tickets, np.int64)
+        for goal in Goal:
+            if rows := [row for row, start in enumerate(starts) if start.goal is goal]:
+                objective = Objective.of(goal, self.settings, self._rounding)
+                chosen = [starts[row] for row in rows]
+                for bucket in new_buckets(chosen, names[rows], objective, self.device):
+                    yield from _in_first_phase(bucket)
 
     def _gather(self) -> Batch:
         hosts = [bucket.host for bucket in self.buckets]
@@ -183,7 +163,7 @@ class Optimizer:
 
     def _judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> list[Rows]:
         """Hand each bucket its share of the evaluation."""
-        if stresses is None and self.options.relax_cell and self.batch.strained.any():
+        if stresses is None and self.settings.relax_cell and self.batch.strained.any():
             raise ValueError("a batch with strained rows needs its stresses")
         buckets = self.buckets
         for bucket in buckets:
@@ -197,16 +177,14 @@ class Optimizer:
     def _pass(self, bucket: Phase, passing: Bools) -> Bools:
         """Offer these rows to the later phases in turn; return those that one has accepted."""
         host, taken = bucket.host, np.zeros_like(passing)
-        phases = phases_for(host.options)
+        phases = phases_for(host.objective)
         for phase in phases[phases.index(type(bucket)) + 1 :]:
             accepted = passing & ~taken
             if len(rows := np.flatnonzero(accepted)):
                 accepted[rows] = phase.accept(host.select(rows))
-            if accepted.any() and host.stop_rules is not None:
-                accepted &= ~host.stop_rules.give_up(host, accepted)
+            accepted &= ~give_up(host, accepted)
             if accepted.any():
-                for part in phase.taking_over(bucket, accepted):
-                    self._add(part)
+                self._add(phase.taking_over(bucket, accepted))
             taken |= accepted
         return taken
 
@@ -216,22 +194,22 @@ class Optimizer:
 
     def _keep(self, bucket: Phase, staying: Bools) -> None:
         if staying.any():
-            self._add(bucket if staying.all() else bucket.select(np.flatnonzero(staying)))
+            self._add([bucket if staying.all() else bucket.select(np.flatnonzero(staying))])
 
-    def _enter(self, phase: type[Phase], bucket: Bucket) -> None:
-        for part in phase.entered_by(bucket):
-            self._add(part)
-
-    def _add(self, bucket: Phase) -> None:
-        host = bucket.host
-        present = self._buckets.get(key := (type(bucket), host.layout, host.options.gives_up))
-        self._buckets[key] = bucket if present is None else bucket.join([present, bucket])
-        self._batch = None
+    def _add(self, buckets: Iterable[Phase]) -> None:
+        for bucket in buckets:
+            key = type(bucket), bucket.host.layout, bucket.host.objective
+            present = self._buckets.get(key)
+            self._buckets[key] = bucket if present is None else bucket.join([present, bucket])
+            self._batch = None
 
 
-def _under_stop_rules(host: HostState, routing: Routing) -> Routing:
-    if host.stop_rules is None:
-        return routing
-    going = ~host.stop_rules.give_up(host, routing.staying | routing.restarting)
-    staying, restarting = routing.staying & going, routing.restarting & going
-    return routing._replace(staying=staying, restarting=restarting)
+def _as_start(given: Start | Structure) -> Start:
+    start = given if isinstance(given, Start) else Start(given, is_input=given.parent is None)
+    if start.structure.stop is not None:
+        start = replace(start, goal=Goal.MINIMUM, stop=start.structure.stop)
+    return replace(start, structure=constrained(start.structure))
+
+
+def _in_first_phase(bucket: Bucket) -> Iterator[Phase]:
+    return phases_for(bucket.host.objective)[0].entered_by(bucket)

@@ -8,6 +8,7 @@ from autobatch.core.results import Frame, Outcome, Status
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.coordinates.lattice import scale_for
+from autobatch.optimize.objective import Check, leaves_saddles
 from autobatch.optimize.steps.iterate import Condition, LowestPoint, Point
 
 FAULTS = {
@@ -52,11 +53,23 @@ def outcome(host: HostState, point: Point, row: int, evaluated: bool) -> Outcome
             result.cell, result.stress = cell, stress(host, point, row)
     if point.condition[row] == Condition.ON_SADDLE:
         result.flags += (SADDLE,)
-    if host.options.relax_cell and host.pbc[row].any() and not host.strained[row]:
+    if host.settings.relax_cell and host.pbc[row].any() and not host.strained[row]:
         result.flags += (CELL_FIXED,)
-    if host.options.trajectory:
+    if host.settings.trajectory:
         result.path = host.paths[row]
     return result
+
+
+def give_up(host: HostState, going: Bools) -> Bools:
+    """End those of these rows that their stop rules find not worth more, and return which."""
+    if not (ruled := going & host.stop_rules.stated).any():
+        return ruled
+    reasons = host.stop_rules.reasons(host.lowest, host.sizes, host.evaluations, ruled)
+    for row in np.flatnonzero(ending := reasons != "").tolist():
+        result = host.outcomes[row] = Outcome(Status.UNCONVERGED, str(reasons[row]))
+        result.positions, _, result.energy, result.forces = frame(host, host.lowest, row)
+        result.fmax = float(host.lowest.fmax[row])
+    return np.asarray(ending)
 
 
 def final_outcomes(host: HostState, leaving: Bools) -> list[tuple[int, Outcome]]:
@@ -69,11 +82,11 @@ def final_outcomes(host: HostState, leaving: Bools) -> list[tuple[int, Outcome]]
 
 def _note_whether_minimum(host: HostState, row: int) -> None:
     """A saddle is a success only for those who asked for the geometry as it is."""
-    result, options = host.outcomes[row], host.options
+    result = host.outcomes[row]
     if SADDLE in result.flags:
-        if options.leaves_saddles:
+        if leaves_saddles(host.settings):
             result.status, result.reason = Status.UNCONVERGED, _why_on_saddle(host, row)
-    elif CURVATURE_UNKNOWN not in result.flags and (options.screens or options.measures_curvature):
+    elif CURVATURE_UNKNOWN not in result.flags and host.objective.check is not Check.NONE:
         result.keys[MINIMUM] = "constrained" if host.structures[row].is_constrained else "free"
 
 
@@ -87,9 +100,12 @@ def _why_on_saddle(host: HostState, row: int) -> str:
 
 
 def ending(host: HostState, point: Point, row: int, evaluated: bool) -> tuple[Status, str | None]:
+    condition = point.condition[row]
+    if host.objective.single_point and condition not in FAULTS:
+        return Status.EVALUATED, None
     if isinstance(point, LowestPoint):
         return Status.UNCONVERGED, _why_unconverged(host, point, row)
-    if (condition := point.condition[row]) == Condition.CONVERGED:
+    if condition == Condition.CONVERGED:
         return Status.CONVERGED, None
     when = "even after a shorter step" if evaluated else "at the start"
     remedy = "hold fewer values" if condition == Condition.SINGULAR else "try another model"

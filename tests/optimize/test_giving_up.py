@@ -1,7 +1,5 @@
 """A start with a stop rule ends early, and leaves the others in its batch as they would be."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -13,6 +11,7 @@ from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Status
+from autobatch.core.start import Goal, Start
 from autobatch.core.structures import KnownMinima, StopRule, Structure
 from autobatch.optimize import Optimizer
 
@@ -20,10 +19,11 @@ from autobatch.optimize import Optimizer
 def outcomes(structures, **options):
     optimizer, done, calculator = Optimizer(fmax=0.002, **options), {}, Mmff()
     optimizer.admit(structures, range(len(structures)))
+    numbers = optimizer.batch.structures[0].numbers
     while len(optimizer):
         results = []
         for positions in optimizer.batch.positions.view(len(optimizer), -1, 3).numpy():
-            atoms = Atoms(structures[0].numbers, positions, info={"name": "CCCC"})
+            atoms = Atoms(numbers, positions, info={"name": "CCCC"})
             results.append((calculator.get_potential_energy(atoms), calculator.get_forces(atoms)))
         energies, forces = zip(*results, strict=True)
         done.update(optimizer.step(torch.tensor(energies), torch.from_numpy(np.vstack(forces))))
@@ -44,9 +44,9 @@ def test_each_rule_ends_its_own_start():
         StopRule(99, ceiling=alone.energy - 3 * KCAL),
         StopRule(99, known=known),
         StopRule(99, alone.energy + KCAL, known._replace(angles=known.angles / 2)),
-        None,
     ]
-    *ended, spared, free = outcomes([replace(start, stop=r) for r in rules], ensure_minimum=True)
+    ruled = [Start(start, Goal.MINIMUM, rule, is_input=True) for rule in rules]
+    *ended, spared, free = outcomes([*ruled, start], ensure_minimum=True)
     assert [each.reason for each in ended] == [OUT_OF_EVALUATIONS, TOO_HIGH, NEAR_KNOWN]
     assert ended[0].evaluations == 2
     assert all(each.evaluations < alone.evaluations for each in ended)

@@ -28,8 +28,10 @@ from torch.profiler import ProfilerActivity, profile
 from autobatch.core.result_keys import FREQUENCIES, LOWEST_FREQUENCY
 from autobatch.core.results import Status
 from autobatch.core.settings import Settings
+from autobatch.core.start import Goal, Start
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.optimize.bucket import new_buckets
+from autobatch.optimize.objective import Objective
 from autobatch.optimize.phases.hessian import Hessian
 
 
@@ -153,8 +155,8 @@ def test_the_device_is_neither_read_nor_given_an_eigenproblem(monkeypatch):
     """A card's `eigh` waits, and fails past 32,000 matrices. A meta tensor cannot be read."""
     solved_on, eigh, meta = [], torch.linalg.eigh, torch.device("meta")
     monkeypatch.setattr(torch.linalg, "eigh", lambda x: solved_on.append(x.device.type) or eigh(x))
-    options = Optimizer(frequencies=True).options
-    [bucket] = new_buckets([structure(molecule("H2O"))], np.arange(1), options, meta)
+    objective = Objective.of(Goal.HESSIAN, Settings())
+    [bucket] = new_buckets([Start(structure(molecule("H2O")))], np.arange(1), objective, meta)
     [phase] = Hessian.entered_by(bucket)
     sizes = []
     for _ in range(6):

@@ -104,7 +104,7 @@ def test_one_precise_evaluation_corrects_the_rough_ones_after_it():
     assert precise[0] < 0.75 * precise[1]
 
 
-def test_the_handover_follows_the_measured_error():
+def test_the_precision_switch_follows_the_measured_error():
     first_precise = [
         np.mean([run.rough.index(False) for run in relax_mixed(free(), Rounding(force, 0.0))])
         for force in (0.001, 0.1)

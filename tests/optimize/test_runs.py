@@ -1,6 +1,7 @@
 """Constraints, cells, minima, presets and paths together: in one batch, and through the command."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import ase.io
@@ -77,9 +78,8 @@ def test_the_numerics_need_no_values_on_the_host():
     """The meta device holds none, and refuses to mix with the CPU, so it stands in for a GPU."""
     for bucket in at_rest_and_not(1).buckets:
         moved = bucket.map(lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x)
-        moved.host.options = moved.host.options._replace(
-            max_energy_change=1e-5, max_displacement=1e-3
-        )
+        bounded = replace(moved.host.settings, max_energy_change=1e-5, max_displacement=1e-3)
+        moved.host.objective = moved.host.objective._replace(settings=bounded)
         iterate, tensors = moved.iterate, []
         moved.judge(iterate.energy, iterate.forces, iterate.forces[:, -3:]).map(tensors.append)
         assert tensors and all(tensor.is_meta for tensor in tensors)

@@ -22,10 +22,6 @@ DEPENDENT = 0.02
 """An equation with less than this share of its derivatives outside the others' is redundant."""
 
 
-def count_equations(structure: Structure) -> int:
-    return sum(3 if is_straight(held) else 1 for held in structure.fixed_internals)
-
-
 @dataclass
 class ConstraintEquations(Rows):
     """C equations for each structure; NumPy arrays on the host, and tensors once uploaded."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from autobatch.chem.geometry.periodic import images_within, lattice_of
 from autobatch.core.rows import Rows
+from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints, Structure
-from autobatch.optimize.options import OptimizerOptions
 
 SAME_LENGTH = 0.002
 """Å. Coordinates with three decimals still show their symmetry."""
@@ -38,16 +38,11 @@ class Suspicion(Rows):
     """Whether it is of several molecules, once it has been tested."""
 
     @classmethod
-    def of(
-        cls,
-        structures: Sequence[Structure],
-        numbers: Ints,
-        start: Floats,
-        options: OptimizerOptions,
-    ) -> Self:
-        studied = np.array([s.parent is not None for s in structures], bool)
+    def of(cls, starts: Sequence[Start], numbers: Ints, start: Floats, screened: bool) -> Self:
+        structures = [each.structure for each in starts]
+        studied = np.array([not each.is_input for each in starts], bool)
         symmetric = np.zeros_like(studied)
-        if options.screens:
+        if screened:
             symmetric = symmetric_molecules(numbers, start)
             for row in np.flatnonzero([s.periodic for s in structures]).tolist():
                 symmetric[row] = is_symmetric_crystal(structures[row])

@@ -11,6 +11,7 @@ from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.curvature.rigid import rigid_motions
 from autobatch.optimize.layout import LARGEST_MODEL
+from autobatch.optimize.objective import leaves_saddles
 from autobatch.optimize.phases.phase import Phase
 
 MOST_PUSHES = 5
@@ -37,7 +38,7 @@ class Curvature(Phase, ABC):
 
     def may_move(self) -> Bools:
         host = self.host
-        return (host.pushes < MOST_PUSHES) & ~host.out_of_steps() & host.options.leaves_saddles
+        return (host.pushes < MOST_PUSHES) & ~host.out_of_steps() & leaves_saddles(host.settings)
 
     def move(self, rows: Ints, pushed: Tensor) -> None:
         """Have these rows start again from the `pushed` geometries."""

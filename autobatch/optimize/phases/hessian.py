@@ -121,7 +121,7 @@ def note_or_push(
         else:
             _note(host.outcomes[row], modes, host.structures[row].masses)
             host.modes[row] = modes
-            if modes.doubt > MOST_DOUBT and host.options.max_steps != 0 and _is_free(host, row):
+            if modes.doubt > MOST_DOUBT and host.settings.max_steps != 0 and _is_free(host, row):
                 outcome, doubt = host.outcomes[row], modes.doubt / KCAL
                 outcome.status, outcome.reason = Status.UNCONVERGED, TOO_UNCERTAIN.format(doubt)
     if downhill:

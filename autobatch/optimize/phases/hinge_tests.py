@@ -82,8 +82,8 @@ class HingeTests(Phase):
     def starting(cls, bucket: Bucket, system: CoordinateSystem) -> Self:
         assert isinstance(system, Internals)
         host, iterate = bucket.host, bucket.iterate
-        if host.handover is not None:
-            host.handover.rough = host.handover.correction.error < ROUGHEST
+        if (switch := host.precision_switch) is not None:
+            switch.rough = switch.correction.error < ROUGHEST
         local = system.at(iterate.positions)
         slope = local.slope(system.dof.projected_forces(iterate.positions, iterate.forces))
         start = system.measure(upload(host.suspicion.start, iterate.positions.device))
@@ -148,8 +148,8 @@ class HingeTests(Phase):
         self.tests += 1
         staying = readback.again & (self.tests < len(LEAST_STIFFNESS))
         host.suspicion.soft, host.suspicion.is_complex = readback.doubtful, readback.is_complex
-        if host.handover is not None:
-            host.handover.rough = host.handover.rough & staying
+        if (switch := host.precision_switch) is not None:
+            switch.rough = switch.rough & staying
         return Routing(staying=staying, passing=~staying, restarting=np.zeros_like(staying))
 
     def coordinates(self) -> CoordinateSystem:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from autobatch.chem.constraints.internal_coordinates import MET
-from autobatch.core.results import Outcome
 from autobatch.core.rows import Rows, upload
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.bucket import Bucket
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem
+from autobatch.optimize.objective import bounds_last_step
 from autobatch.optimize.outcomes import FAULTS, frame, outcome
 from autobatch.optimize.phases.phase import Phase, Routing
 from autobatch.optimize.steps.adaptive import Adaptive
@@ -64,17 +64,17 @@ class Minimisation(Phase):
         return cls(host, bucket.iterate, quasi_newton)
 
     def judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> StepReadback:
-        iterate, steps, options = self.iterate, self.quasi_newton, self.host.options
+        iterate, steps, settings = self.iterate, self.quasi_newton, self.host.settings
         dof = steps.system.dof
         if dof.lattice is not None and stresses is not None:
             energies, forces = dof.lattice.under_pressure(iterate.trial, energies, forces, stresses)
-        condition = iterate.judge(*self.corrected(energies, forces), dof, options)
+        condition = iterate.judge(*self.corrected(energies, forces), dof, settings)
         creep = self.cell_creep() if self.host.strained.any() else None
         if creep is not None:
             # Asked this way round, a prediction that is not finite shows no cell to be at rest.
-            creeping = (condition == Condition.CONVERGED) & ~(creep <= options.fmax)
+            creeping = (condition == Condition.CONVERGED) & ~(creep <= settings.fmax)
             condition = torch.where(creeping, Condition.STRESSED, condition)
-        if options.bounds_last_step:
+        if bounds_last_step(settings):
             unproven = (condition == Condition.CONVERGED) & self.last_step_is_unknown()
             condition = torch.where(unproven, Condition.SHIFTING, condition)
         point = Point(iterate.positions, iterate.forces, iterate.energy, iterate.fmax, condition)
@@ -99,15 +99,15 @@ class Minimisation(Phase):
             point.condition = tightened(host, point)
         host.positions, accepted = point.positions, readback.last_trial == LastTrial.ACCEPTED
         host.lowest = host.lowest.updated(point, accepted, readback.unmet(), self.doubts())
-        if host.options.trajectory:
+        if host.settings.trajectory:
             for row in np.flatnonzero(accepted).tolist():
                 host.paths[row].append(frame(host, point, row))
         converged = point.condition == Condition.CONVERGED
         final = converged | np.isin(point.condition, list(FAULTS))
         done = final | host.out_of_steps()
         for row in np.flatnonzero(done).tolist():
-            result = point if final[row] else host.lowest
-            host.outcomes[row] = self.outcome(result, row, readback.last_trial[row])
+            evaluated = readback.last_trial[row] != LastTrial.NONE
+            host.outcomes[row] = outcome(host, point if final[row] else host.lowest, row, evaluated)
         restarting = self.prepare_restarts(readback, ~done)
         return Routing(staying=~done & ~restarting, passing=converged, restarting=restarting)
 
@@ -118,9 +118,6 @@ class Minimisation(Phase):
 
     def coordinates(self) -> CoordinateSystem:
         return self.quasi_newton.system
-
-    def outcome(self, point: Point, row: int, last_trial: int) -> Outcome:
-        return outcome(self.host, point, row, evaluated=last_trial != LastTrial.NONE)
 
     def prepare_restarts(self, readback: StepReadback, going: Bools) -> Bools:
         """The rows that need new coordinates, or all of their constraints enforced."""

@@ -64,7 +64,7 @@ class Orientation(Phase):
         return cls(host, iterate, system.dof)
 
     def judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> Turned:
-        self.iterate.judge(energies, forces, self.dof, self.host.options)
+        self.iterate.judge(energies, forces, self.dof, self.host.settings)
         return Turned(self.iterate.positions)
 
     def route(self, readback: Turned) -> Routing:

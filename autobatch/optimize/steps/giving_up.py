@@ -1,20 +1,19 @@
 """Ending a study's start before it converges, once its `StopRule` finds it not worth more."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autobatch.chem.geometry.dihedrals import dihedrals, largest_turns
 from autobatch.chem.units import KCAL
-from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Outcome, Status
+from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH
 from autobatch.core.rows import Rows
+from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints, KnownMinima, StopRule
 from autobatch.optimize.steps.iterate import Condition, LowestPoint
-
-if TYPE_CHECKING:
-    from autobatch.optimize.bucket import HostState
 
 FIRST_VERDICT = 2
 """Evaluations. The first step only mends bond lengths and angles."""
@@ -24,37 +23,28 @@ NEAR_IN_ANGLE, NEAR_IN_ENERGY = np.radians(15), 0.6 * KCAL
 
 @dataclass
 class StopRules(Rows):
-    most_evaluations: Ints
+    stated: Bools
+    """Whether the start has a rule. The other columns mean nothing where it has none."""
+    max_evaluations: Ints
     ceiling: Floats
     known: NDArray[np.object_]
 
     @classmethod
-    def of(cls, rules: list[StopRule]) -> Self:
-        most, ceilings, known = zip(*rules, strict=True)
-        return cls(np.array(most), np.array(ceilings), np.fromiter(known, object))
+    def of(cls, starts: Sequence[Start]) -> Self:
+        stated = np.array([start.stop is not None for start in starts])
+        most, ceilings, known = zip(*(start.stop or StopRule(0) for start in starts), strict=True)
+        return cls(stated, np.array(most), np.array(ceilings), np.fromiter(known, object))
 
-    def give_up(self, host: "HostState", going: Bools) -> Bools:
-        """Which of the rows that are still going end here. They get their outcomes."""
-        lowest = host.lowest
-        floor = lowest.energy - StopRule.fall_ahead(lowest.fmax, host.sizes) - MARGIN
+    def reasons(self, lowest: LowestPoint, sizes: Ints, evaluations: Ints, going: Bools) -> Any:
+        """Why each of the rows that are `going` should end here; empty for the others."""
+        floor = lowest.energy - StopRule.fall_ahead(lowest.fmax, sizes) - MARGIN
         falling = going & (lowest.condition != Condition.ON_SADDLE)  # or else being checked
         verdicts = {
             NEAR_KNOWN: self._near_known(lowest, falling),
-            TOO_HIGH: falling & (host.evaluations >= FIRST_VERDICT) & (floor > self.ceiling),
-            OUT_OF_EVALUATIONS: host.evaluations >= self.most_evaluations,
+            TOO_HIGH: falling & (evaluations >= FIRST_VERDICT) & (floor > self.ceiling),
+            OUT_OF_EVALUATIONS: going & (evaluations >= self.max_evaluations),
         }
-        ending = going & np.any(list(verdicts.values()), axis=0)
-        for row in np.flatnonzero(ending).tolist():
-            reason, size = next(r for r in verdicts if verdicts[r][row]), host.sizes[row]
-            host.outcomes[row] = Outcome(
-                Status.UNCONVERGED,
-                reason,
-                positions=lowest.positions[row, :size].copy(),
-                energy=float(lowest.energy[row]),
-                forces=lowest.forces[row, :size].copy(),
-                fmax=float(lowest.fmax[row]),
-            )
-        return np.asarray(ending)
+        return np.select(list(verdicts.values()), list(verdicts), "")
 
     def _near_known(self, lowest: LowestPoint, going: Bools) -> Bools:
         """The starts of one round share their minima, and are compared with them together."""

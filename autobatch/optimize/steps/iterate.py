@@ -11,10 +11,11 @@ from torch import Tensor
 
 from autobatch.chem.constraints.internal_coordinates import MET
 from autobatch.core.rows import Rows, finite_rows, is_finite, where_rows
+from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
 from autobatch.optimize.layout import LARGEST_AUTO
-from autobatch.optimize.options import OptimizerOptions
+from autobatch.optimize.objective import bounds_last_step
 
 COLLAPSED = 0.35
 """Å. No two atoms of a sane structure are this close."""
@@ -123,7 +124,7 @@ class Iterate(Rows):
         return cls(positions, real, last_trial, *point, zero)
 
     def judge(
-        self, energy: Tensor, forces: Tensor, dof: DegreesOfFreedom, options: OptimizerOptions
+        self, energy: Tensor, forces: Tensor, dof: DegreesOfFreedom, settings: Settings
     ) -> Tensor:
         """Take in the evaluation of the trial geometry where it is good; return the conditions."""
         projected_forces = dof.projected_forces(self.trial, forces)
@@ -133,8 +134,8 @@ class Iterate(Rows):
             finite &= finite_rows(projected_forces)
         rise, begun = energy - self.energy, self.last_trial != LastTrial.NONE
         good = finite & ~(begun & self.runs_away(rise, forces, fmax, dof))
-        condition = (good & (fmax < options.fmax)) * Condition.CONVERGED
-        for lack, applies in self.unmet_criteria(energy, projected_forces, dof, options):
+        condition = (good & (fmax < settings.fmax)) * Condition.CONVERGED
+        for lack, applies in self.unmet_criteria(energy, projected_forces, dof, settings):
             condition.masked_fill_(applies & (condition == Condition.CONVERGED), lack)
         if dof.constraints is not None:
             unmet = dof.deviation(self.trial).abs() > MET
@@ -161,18 +162,18 @@ class Iterate(Rows):
         energy: Tensor,
         projected_forces: Tensor,
         dof: DegreesOfFreedom,
-        options: OptimizerOptions,
+        settings: Settings,
     ) -> Iterator[tuple[Condition, Tensor]]:
         """What may keep a structure going although its forces are small, and where it does."""
         if dof.lattice is not None:
-            yield Condition.STRESSED, dof.lattice.residual_stress(projected_forces) >= options.fmax
-        if options.bounds_last_step:
+            yield Condition.STRESSED, dof.lattice.residual_stress(projected_forces) >= settings.fmax
+        if bounds_last_step(settings):
             yield Condition.SHIFTING, self.last_trial != LastTrial.ACCEPTED
-        if options.max_energy_change:
-            yield Condition.SHIFTING, (energy - self.energy).abs() >= options.max_energy_change
-        if options.max_displacement:
+        if settings.max_energy_change:
+            yield Condition.SHIFTING, (energy - self.energy).abs() >= settings.max_energy_change
+        if settings.max_displacement:
             moved = dof.between(self.positions, self.trial)
-            yield Condition.SHIFTING, largest_norm(moved) >= options.max_displacement
+            yield Condition.SHIFTING, largest_norm(moved) >= settings.max_displacement
 
     def runs_away(
         self, rise: Tensor, forces: Tensor, fmax: Tensor, dof: DegreesOfFreedom

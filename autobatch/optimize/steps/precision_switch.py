@@ -92,7 +92,7 @@ class ResidualForecast(Rows):
 
 
 @dataclass
-class Handover(Rows):
+class PrecisionSwitch(Rows):
     rough: Bools
     """(B,) Whether the next evaluation is."""
     repeating: Bools
@@ -128,12 +128,12 @@ class Handover(Rows):
         """The next evaluation is precise where a result is `confirming` or a structure `ending`."""
         expected, correction = self.forecast.expected, self.correction
         converging = fmax * np.minimum(WIDEST_MARGIN, MARGIN_STEPS / (steps + 1))
-        handover = np.maximum(converging, _clear_of(correction.error, fmax))
+        threshold = np.maximum(converging, _clear_of(correction.error, fmax))
         corrected = np.maximum(converging, _clear_of(correction.error * correction.lasting, fmax))
-        worthwhile = (expected < handover) & (expected > WORTH_CORRECTING * corrected)
+        worthwhile = (expected < threshold) & (expected > WORTH_CORRECTING * corrected)
         stuck = self.forecast.since_least >= PATIENCE * (1 + correction.repeats) ** 2
         self.repeating = confirming | (self.rough & may_repeat & ~ending & (worthwhile | stuck))
-        self.was_rough, self.rough = self.rough, ~((expected < handover) | ending | self.repeating)
+        self.was_rough, self.rough = self.rough, ~((expected < threshold) | ending | self.repeating)
 
 
 def _clear_of(error: Floats, fmax: float) -> Floats:

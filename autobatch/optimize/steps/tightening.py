@@ -14,6 +14,7 @@ from autobatch.core.rows import upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.curvature.rigid import rigid_part
+from autobatch.optimize.objective import Check
 from autobatch.optimize.steps.iterate import Condition, Iterate, Point
 
 TIGHT_FMAX, TIGHT_STEP = 1e-3, 0.005
@@ -26,7 +27,7 @@ RESERVE = 10
 
 def needs_tightening(host: HostState) -> Bools:
     pushed = (host.pushes > 0) & host.internal & ~host.pbc.any(axis=1)
-    return np.asarray(pushed | host.options.frequencies)
+    return np.asarray(pushed | (host.objective.check is Check.HESSIAN))
 
 
 def tightened(host: HostState, point: Point) -> Ints:
@@ -49,6 +50,6 @@ def internal_fmax(host: HostState, point: Point) -> Floats:
 def without_torque(host: HostState, iterate: Iterate) -> Iterate:
     """A torque that `fmax` allows is not followed, so that a molecule keeps its orientation."""
     tightening = upload(host.isolated & needs_tightening(host), iterate.fmax.device)
-    within = tightening & (iterate.fmax < host.options.fmax)
+    within = tightening & (iterate.fmax < host.settings.fmax)
     rigid = rigid_part(iterate.forces, iterate.positions, iterate.real)
     return replace(iterate, forces=iterate.forces - where_rows(within, rigid, 0.0))
