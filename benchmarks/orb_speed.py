@@ -137,7 +137,7 @@ def shares_of_a_job() -> None:
     engine = our_engine(max_steps=2)
     plan = Plan(engine.model, engine.settings)
     work = [c for run in plan.survey(conformers(1000), engine) for c in map(Candidate, *run)]
-    finish(engine.probe(plan))
+    finish(engine.prepare(plan))
     with engine.meter.span("relax") as loop:
         finish(engine.relax(plan, work[:24]))
     shares = ", ".join(f"{name} {p.seconds / loop.seconds:.1%}" for name, p in loop.parts.items())

@@ -11,6 +11,8 @@ import pytest
 import quick_kernels  # noqa: F401
 import typer
 
+from autobatch.device.sharing import lock_of
+
 TESTS = Path(__file__).parent
 
 # Importing torch and the models makes a million objects, which the collector would visit often.
@@ -48,6 +50,13 @@ def once_per_process():
 @pytest.fixture(autouse=True)
 def no_remembered_budgets(private_caches):
     shutil.rmtree(private_caches / "relax" / "budgets", ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def no_card_held(private_caches):
+    """An engine that an earlier test left open would keep later tests' processes waiting."""
+    shutil.rmtree(private_caches / "relax" / "cards", ignore_errors=True)
+    lock_of.cache_clear()
 
 
 @pytest.fixture(autouse=True)

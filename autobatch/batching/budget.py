@@ -20,14 +20,10 @@ class Budget:
         """In the scaler's unit, by whether the structure is periodic."""
         self.fill = 1.0
         """The sum of shares that one evaluation may hold."""
-        self.most = 1.0
-        """What `fill` grows back to. It changes only as other jobs come to the card and go."""
-        self.room: int | None = None
-        """The bytes of a card that `most` stands for; None if the limits do not follow memory."""
         self.resident = 0
         """The bytes that were in use before any batch."""
-        self.has_shared = False
-        """Whether another job has been on the card."""
+        self.card_fraction = 0.0
+        """The most of a card that the batches can take."""
         self.shrinks = 0
         self._calm_steps = 0
         self._tickets = np.zeros(0, np.int64)
@@ -82,15 +78,11 @@ class Budget:
         self.shrinks += 1
         self._calm_steps = 0
 
-    def resize(self, room: int) -> None:
-        factor, self.room = room / (self.room or room), room
-        self.fill, self.most = factor * self.fill, factor * self.most
-
     def after_step(self, evaluating: float, optimising: float) -> None:
         """Grow back by a tenth after a calm spell, which lengthens with every failure."""
         self._calm_steps += 1
         if self._calm_steps >= 5 * min(self.shrinks, 20):
-            self.fill, self._calm_steps = min(1.1 * self.fill, self.most), 0
+            self.fill, self._calm_steps = min(1.1 * self.fill, 1.0), 0
 
 
 class SerialBudget(Budget):
@@ -100,7 +92,7 @@ class SerialBudget(Budget):
     a kill loses least. Only a calculator cheaper than an optimiser step gets more, to share it.
     """
 
-    MOST = 256
+    MAX_IN_FLIGHT = 256
 
     def share(self, cost: float, periodic: bool) -> float:
         return 1.0
@@ -110,7 +102,7 @@ class SerialBudget(Budget):
 
     def after_step(self, evaluating: float, optimising: float) -> None:
         if evaluating < optimising < 0.1:
-            self.fill = min(self.fill + 1, self.MOST)
+            self.fill = min(self.fill + 1, self.MAX_IN_FLIGHT)
         elif evaluating > max(10 * optimising, 0.5):
             self.fill = self.fill / 2
         self.fill = max(self.fill // 1, 1.0)

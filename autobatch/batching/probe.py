@@ -15,7 +15,7 @@ MARGIN = 0.85
 GAIN = 1.03
 """What counts as a rise in throughput."""
 HOST_SECONDS = 1.0, 4.0
-"""The range of what a ladder may take on a CPU; within it, 1.5% of the job's expected time."""
+"""The range of what a probe may take on a CPU; within it, 1.5% of the job's expected time."""
 
 
 class Stop(StrEnum):
@@ -28,7 +28,9 @@ class Stop(StrEnum):
 
 
 @dataclass
-class Rung:
+class Trial:
+    """One evaluation and step of a batch of copies."""
+
     structures: int
     scaler: float
     fits: bool = False
@@ -39,19 +41,19 @@ class Rung:
 
 @dataclass
 class Probe:
-    """One ladder of batches, each made of copies of one structure."""
+    """Trials of ever more copies of one structure. The JSON report has it under these names."""
 
     kind: str
     start: str
     index: int
-    """Of the structure in its input."""
+    """The place of the structure in its input."""
     cost: float
-    rungs: list[Rung] = field(default_factory=list)
+    rungs: list[Trial] = field(default_factory=list)
     stopped_by: Stop = Stop.ERROR
     ceiling: float | None = None
-    """The largest batch that memory allows, in the scaler's unit; None if no rung fitted."""
+    """The largest batch that memory allows, in the scaler's unit; None if no trial fitted."""
     enough: float | None = None
-    """The batch beyond which throughput gains nothing, where the ladder found one."""
+    """The batch beyond which throughput gains nothing, where the probe found one."""
     reserved_bytes_before: int = 0
     reserved_bytes_after: int = 0
     free_bytes_after: int = 0
@@ -64,12 +66,10 @@ class Bounds:
     bytes: int
     work: float
     """The scaler summed over all the evaluations that the job is expected to take."""
-    shared: bool = False
-    """Whether other jobs are on the card, whose memory no rung may reach for."""
 
 
-def climb(probe: Probe, trial: Callable[[int], None], bounds: Bounds, meter: Meter) -> None:
-    """Call `trial` with ever more copies, and fill in `probe`.
+def grow(probe: Probe, evaluate: Callable[[int], None], bounds: Bounds, meter: Meter) -> None:
+    """Call `evaluate` with ever more copies, and fill in `probe`.
 
     On every exit the cache is released, and only once nothing points into it: a card that torch
     keeps full leaves Warp unable to allocate even a few bytes.
@@ -77,7 +77,7 @@ def climb(probe: Probe, trial: Callable[[int], None], bounds: Bounds, meter: Met
     memory = meter.memory
     probe.reserved_bytes_before = memory.reserved()
     try:
-        probe.stopped_by = _ascend(probe, trial, bounds, meter)
+        probe.stopped_by = _run_trials(probe, evaluate, bounds, meter)
     except BaseException as error:
         unpin(error)
         if not is_out_of_memory(error):
@@ -89,49 +89,50 @@ def climb(probe: Probe, trial: Callable[[int], None], bounds: Bounds, meter: Met
     _conclude(probe, bounds.bytes)
 
 
-def _ascend(probe: Probe, trial: Callable[[int], None], bounds: Bounds, meter: Meter) -> Stop:
+def _run_trials(
+    probe: Probe, evaluate: Callable[[int], None], bounds: Bounds, meter: Meter
+) -> Stop:
     baseline, copies = meter.memory.used(), 1
     while True:
-        rung = Rung(copies, copies * probe.cost)
-        probe.rungs.append(rung)
-        _measure(rung, trial, baseline, meter)
-        rung.fits = rung.added_bytes <= bounds.bytes
-        if not rung.fits:
+        trial = Trial(copies, copies * probe.cost)
+        probe.rungs.append(trial)
+        _measure(trial, evaluate, baseline, meter)
+        trial.fits = trial.added_bytes <= bounds.bytes
+        if not trial.fits:
             return Stop.LIMIT
         if copies >= bounds.copies:
             return Stop.JOB
         copies = min(max(round(copies * GROWTH), copies + 1), bounds.copies)
-        next_bytes = rung.added_bytes * copies / rung.structures
-        if (bounds.shared or not meter.memory.recovers) and next_bytes > MARGIN * bounds.bytes:
-            return Stop.LIMIT
         if not meter.memory.recovers and (stop := _host_stop(probe.rungs, copies, bounds)):
             return stop
 
 
-def _measure(rung: Rung, trial: Callable[[int], None], baseline: int, meter: Meter) -> None:
+def _measure(trial: Trial, evaluate: Callable[[int], None], baseline: int, meter: Meter) -> None:
     start = time.perf_counter()
     try:
         with meter.aside() as measured:
-            trial(rung.structures)
+            evaluate(trial.structures)
     finally:
-        rung.seconds, rung.peak_bytes = time.perf_counter() - start, measured.peak_bytes
-        rung.added_bytes = max(measured.peak_bytes - baseline, 0)
+        trial.seconds, trial.peak_bytes = time.perf_counter() - start, measured.peak_bytes
+        trial.added_bytes = max(measured.peak_bytes - baseline, 0)
 
 
-def _host_stop(rungs: list[Rung], copies: int, bounds: Bounds) -> Stop | None:
-    """The host gains nothing from a batch beyond its caches."""
-    last = rungs[-1]
+def _host_stop(trials: list[Trial], copies: int, bounds: Bounds) -> Stop | None:
+    """The host must not run out of memory, and gains nothing from a batch beyond its caches."""
+    last = trials[-1]
     growth = copies / last.structures
-    rates = [rung.scaler / rung.seconds for rung in rungs]
+    if last.added_bytes * growth > MARGIN * bounds.bytes:
+        return Stop.LIMIT
+    rates = [trial.scaler / trial.seconds for trial in trials]
     if len(rates) > 2 and max(rates[-2:]) < GAIN * max(rates[:-2]):
         return Stop.THROUGHPUT
-    spent = sum(rung.seconds for rung in rungs) + last.seconds * growth
+    spent = sum(trial.seconds for trial in trials) + last.seconds * growth
     allowed = min(max(0.015 * bounds.work / max(rates), HOST_SECONDS[0]), HOST_SECONDS[1])
     return Stop.TIME if spent > allowed else None
 
 
 def _conclude(probe: Probe, limit: int) -> None:
-    fitted = [rung for rung in probe.rungs if rung.fits]
+    fitted = [trial for trial in probe.rungs if trial.fits]
     if not fitted:
         return
     top = fitted[-1]
@@ -144,7 +145,7 @@ def _conclude(probe: Probe, limit: int) -> None:
 
 
 def budget_from(probes: list[Probe]) -> float | None:
-    """Within every ladder's memory, and no larger than throughput asks for."""
+    """Within every probe's memory, and no larger than throughput asks for."""
     ceilings = [probe.ceiling for probe in probes if probe.ceiling is not None]
     enough = max((probe.enough for probe in probes if probe.enough is not None), default=math.inf)
     return min(*ceilings, enough) if ceilings else None

@@ -1,74 +1,74 @@
-"""The ladders of earlier probes, kept in the user's cache so that later jobs need not climb."""
+"""Earlier jobs' probes, kept in the user's cache so that later jobs need not repeat them."""
 
 import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
-from autobatch.batching.probe import GROWTH, Probe, Rung, Stop
+from autobatch.batching.probe import GROWTH, Probe, Stop, Trial
 from autobatch.core.cache import recall, remember
 
 FOLDER = "budgets"
-FORMAT = [*Probe.__annotations__, *Rung.__annotations__, *Stop]
-"""Part of the key, so that an entry of another shape is never read."""
-MOST_LADDERS = 24
-LEAST_CORRECTION = 0.25
-"""A ladder that would shrink to less than this has not measured what happened, and is dropped."""
+FORMAT = [*Probe.__annotations__, *Trial.__annotations__, *Stop]
+"""It is part of the key, so that an entry of another shape is never read."""
+MAX_STORED_PROBES = 24
+MIN_CORRECTION = 0.25
+"""A probe that would shrink to less than this has not measured what happened, and is dropped."""
 
 
-class Ladder(NamedTuple):
+class StoredProbe(NamedTuple):
     probe: Probe
     room: int
     """The bytes that it could use."""
     job: float
     """The cost of all the structures of its kind."""
 
-    def ceiling_in(self, room: int) -> float:
-        return (self.probe.ceiling or 0.0) * room / self.room
+    def scaled_to(self, room: int) -> Probe:
+        return replace(self.probe, ceiling=(self.probe.ceiling or 0.0) * room / self.room)
 
 
 @dataclass(frozen=True)
-class StoredLadders:
-    """Those for one kind of structure."""
+class ProbeStore:
+    """The stored probes for one kind of structure."""
 
     key: dict[str, Any]
     """All else that a batch's memory depends on."""
 
     def around(self, smallest: float, largest: float, job: float, room: int) -> list[Probe]:
-        """The nearest that enclose these costs, scaled to `room`; none if a probe is needed."""
-        ladders = self._read()
-        costs = [ladder.probe.cost for ladder in ladders]
+        """The nearest probes that enclose these costs, scaled to `room`, if there are such."""
+        stored = self._read()
+        costs = [each.probe.cost for each in stored]
         low = max((cost for cost in costs if cost <= smallest), default=-math.inf)
         high = min((cost for cost in costs if cost >= largest), default=math.inf)
-        near = [ladder for ladder in ladders if low <= ladder.probe.cost <= high]
-        # A ladder that ended with its job says little of a batch far beyond that.
+        near = [each for each in stored if low <= each.probe.cost <= high]
+        # A probe that ended at the size of its job says little of a batch far beyond that.
         reaches = any(e.probe.stopped_by is not Stop.JOB or job <= GROWTH * e.job for e in near)
         if not (math.isfinite(high - low) and reaches):
             return []
-        return [replace(ladder.probe, ceiling=ladder.ceiling_in(room)) for ladder in near]
+        return [each.scaled_to(room) for each in near]
 
     def add(self, probes: list[Probe], room: int, job: float, afresh: bool) -> None:
-        """With `afresh`, in place of all that there were."""
-        new = [Ladder(p, room, job) for p in probes if p.ceiling and p.stopped_by is not Stop.ERROR]
-        costs = {ladder.probe.cost for ladder in new}
-        old = [] if afresh else [each for each in self._read() if each.probe.cost not in costs]
-        self._write([*old, *new][-MOST_LADDERS:])
+        """With `afresh`, they replace all that were stored."""
+        new = {p.cost: p for p in probes if p.ceiling and p.stopped_by is not Stop.ERROR}
+        old = [] if afresh else [each for each in self._read() if each.probe.cost not in new]
+        stored = old + [StoredProbe(probe, room, job) for probe in new.values()]
+        self._write(stored[-MAX_STORED_PROBES:])
 
-    def correct(self, was: float, fits: float, room: int) -> None:
-        """A budget that `was` ran out of memory in `room`, and has become what `fits`."""
-        ladders = self._read()
-        for probe, own_room, _ in ladders:
-            if (ceiling := fits * own_room / room) < (probe.ceiling or 0.0):
+    def correct(self, limit: float, fill: float, room: int) -> None:
+        """Lower the probes, since only the part `fill` of a batch at `limit` fitted in `room`."""
+        stored = self._read()
+        for probe, own_room, _ in stored:
+            if (ceiling := fill * limit * own_room / room) < (probe.ceiling or 0.0):
                 probe.ceiling, probe.stopped_by = ceiling, Stop.OUT_OF_MEMORY
-        self._write(ladders if fits >= LEAST_CORRECTION * was else [])
+        self._write(stored if fill >= MIN_CORRECTION else [])
 
-    def _read(self) -> list[Ladder]:
+    def _read(self) -> list[StoredProbe]:
         stored = recall(FOLDER, [FORMAT, self.key]) or []
-        return [Ladder(_probe(probe), room, job) for probe, room, job in stored]
+        return [StoredProbe(_probe(probe), room, job) for probe, room, job in stored]
 
-    def _write(self, ladders: list[Ladder]) -> None:
-        remember(FOLDER, [FORMAT, self.key], [[asdict(p), room, job] for p, room, job in ladders])
+    def _write(self, stored: list[StoredProbe]) -> None:
+        remember(FOLDER, [FORMAT, self.key], [[asdict(p), room, job] for p, room, job in stored])
 
 
 def _probe(stored: dict[str, Any]) -> Probe:
-    rungs = [Rung(**rung) for rung in stored["rungs"]]
-    return replace(Probe(**stored), rungs=rungs, stopped_by=Stop(stored["stopped_by"]))
+    trials = [Trial(**trial) for trial in stored["rungs"]]
+    return replace(Probe(**stored), rungs=trials, stopped_by=Stop(stored["stopped_by"]))

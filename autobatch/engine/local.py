@@ -15,21 +15,21 @@ from autobatch.batching.kinds import Candidate, Kind
 from autobatch.batching.limits import LimitSearch
 from autobatch.batching.probe import Probe
 from autobatch.batching.scalers import least_costs, scalers, units_per_edge
-from autobatch.batching.store import StoredLadders
+from autobatch.batching.store import ProbeStore
 from autobatch.chem.checks.changes import flag_changes
 from autobatch.chem.constraints.held_twists import lowest_minimum
 from autobatch.chem.constraints.internal_coordinates import flag_lost_constraints
 from autobatch.core.errors import ModelError, one_line
-from autobatch.core.events import Event, Notice, Stage, Step, Waiting
+from autobatch.core.events import Event, Notice, Stage, Step, Waiting, drained
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Scaler, Settings
 from autobatch.core.structures import Floats, Structure
 from autobatch.device import kernels
 from autobatch.device.cards import CPU, choose_device, first_usable, identity
-from autobatch.device.memory import cache_host_memory, memory_of, needing_memory
+from autobatch.device.memory import cache_host_memory, memory_of, needing_memory, room_for_batches
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import LARGE, start_searching
-from autobatch.device.sharing import CardShare
+from autobatch.device.sharing import PARTS, CardLock, lock_of
 from autobatch.device.torch_settings import TorchSettings
 from autobatch.engine.evaluator import Evaluator
 from autobatch.engine.footprint import footprint
@@ -37,7 +37,6 @@ from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import PASS_ORDER, Work
 from autobatch.engine.restarts import RestartQueue
 from autobatch.engine.scheduler import Scheduler, Steps
-from autobatch.engine.upkeep import Upkeep
 from autobatch.ensemble.thermochemistry import add_free_energies
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.potentials.loading import Loaded, as_trained, load
@@ -64,9 +63,8 @@ class LocalEngine:
             first_usable() if name == "auto" else (choose_device(name), None)
         )
         self.meter = Meter(self.device, memory_of(self.device))
-        self._share = CardShare(identity(self.device), self.meter.memory)
-        self._share.join()  # first, since a full card has no room even for a CUDA context
-        self._make_device_current()
+        is_card = self.meter.memory.recovers
+        self._lock = lock_of(identity(self.device)) if is_card else CardLock(None)
         self.host_meter = self.meter if self.device == CPU else Meter.on_host()
         self.loaded: Loaded | None = None
         self._searches = False
@@ -75,10 +73,13 @@ class LocalEngine:
         if self._obstacle:
             where = "the CPU" if self.device == CPU else self.device
             yield Notice(f"running on {where}, because {self._obstacle}")
+        yield from self._lock.hold()  # first, since a full card has no room even for a context
+        self._make_device_current()
         return self
 
     def size(self, structures: Sequence[Structure], settings: Settings) -> tuple[Floats, Floats]:
         scaler, model = settings.scales_with, self.model
+        drained(self._lock.hold())
         if scaler is Scaler.N_EDGES and not self._searches and any(map(_needs_warp, structures)):
             with TorchSettings(), self.meter.instead("load"), needing_memory("to start Warp"):
                 start_searching(self.device)
@@ -101,7 +102,7 @@ class LocalEngine:
 
     @_with_our_torch_settings
     def prepare(self, plan: Plan) -> Stage[None]:
-        yield from self._find_budgets(plan, remembering=True)
+        yield from self._find_budgets(plan)
         kinds, probes = plan.kinds.values(), plan.probes + plan.recalled
         seconds = sum(
             _probed_round(probes, k) * k.typical_evaluations(plan.settings) for k in kinds
@@ -120,27 +121,24 @@ class LocalEngine:
         self._make_device_current()
         triaged = (candidate and self._triage(plan, candidate) for candidate in work)
         queue = RestartQueue(triaged, _holds_a_twist, lowest_minimum)
-        with Upkeep(plan, self._share, self.meter.memory) as upkeep:
-            for step in self._scheduler(plan, plan.settings).run(queue, abandoned):
-                step = replace(step, finished=queue.settled(step.finished))
-                if step.finished:
-                    with self.meter.span("changes", on_host=True):
-                        flag_changes(step.finished)
-                        flag_lost_constraints(step.finished)
-                if step.finished and plan.settings.thermo:
-                    temperature = plan.settings.temperature
-                    add_free_energies(step.finished, temperature)
-                try:
-                    upkeep.after_step()
-                finally:  # a card that has failed must not take these results with it
-                    yield step
-                if abandoned:
-                    queue.abandon(abandoned)
+        steps = self._scheduler(plan, plan.settings).run(queue, abandoned)
+        for step in self._holding_the_card(plan, steps):
+            step = replace(step, finished=queue.settled(step.finished))
+            if step.finished:
+                with self.meter.span("changes", on_host=True):
+                    flag_changes(step.finished)
+                    flag_lost_constraints(step.finished)
+            if step.finished and plan.settings.thermo:
+                temperature = plan.settings.temperature
+                add_free_energies(step.finished, temperature)
+            yield step
+            if abandoned:
+                queue.abandon(abandoned)
 
     @_with_our_torch_settings
     def estimate(self, plan: Plan) -> Stage[dict[str, Any]]:
         """How long relaxing would take, under the keys of the JSON report."""
-        yield from self._find_budgets(plan, remembering=True)
+        yield from self._find_budgets(plan)
         yield Waiting("Timing a sample")
         seconds, kinds = 0.0, {}
         for kind in filter(lambda kind: kind.count, plan.kinds.values()):
@@ -152,7 +150,6 @@ class LocalEngine:
                 "seconds_per_evaluation": per_round / kind.count,
                 "evaluations_per_structure": rounds,
             }
-        self._share.leave()
         return {"seconds": seconds, "kinds": kinds}
 
     def statistics(self, plan: Plan) -> dict[str, Any]:
@@ -177,11 +174,14 @@ class LocalEngine:
         if self.meter.memory.recovers:
             with suppress(RuntimeError):  # a card that has failed raises at every call
                 self.meter.memory.release()
-        self._share.leave()
+        self._lock.release()
 
     def rest(self) -> None:
-        """Keep the model, but let other jobs have this one's part of the card until it works."""
-        self._share.leave()
+        """Keep the model, but let other jobs have the card until there is work again."""
+        memory = self.meter.memory
+        if memory.recovers and memory.reserved() > memory.total() / PARTS:
+            memory.release()
+        self._lock.release()
 
     @property
     def _ready(self) -> Loaded:
@@ -197,54 +197,58 @@ class LocalEngine:
             if self.device != CPU:
                 torch.cuda.set_device(self.device)
         except RuntimeError as error:
-            self._share.leave()
+            self._lock.release()
             raise ModelError(
                 f"{self.device} cannot be used ({one_line(error)}); "
                 "see with nvidia-smi what holds it, or choose another --device"
             ) from error
 
-    @_with_our_torch_settings
-    def probe(self, plan: Plan) -> Stage[None]:
-        """Find a budget for each kind of structure that has none yet, whatever is remembered."""
-        yield from self._find_budgets(plan, remembering=False)
-
-    def _find_budgets(self, plan: Plan, remembering: bool) -> Iterator[Event]:
-        self._share.join()
+    def _find_budgets(self, plan: Plan) -> Iterator[Event]:
+        """Find a budget for each kind of structure that has none yet."""
+        yield from self._lock.hold(plan.budget.card_fraction)
         yield from self.load()
         with self.meter.span("probe"):
             for periodic, kind in plan.kinds.items() if self.model.batched else ():
                 if kind.count and periodic not in plan.budget.limits:
-                    yield from self._find_budget(plan, periodic, remembering)
+                    yield from self._find_budget(plan, periodic)
 
-    def _find_budget(self, plan: Plan, periodic: bool, remembering: bool) -> Iterator[Event]:
-        kind, budget, settings = plan.kinds[periodic], plan.budget, plan.settings
+    def _find_budget(self, plan: Plan, periodic: bool) -> Iterator[Event]:
+        kind, budget = plan.kinds[periodic].as_foreseen(), plan.budget
         self._require_warp_for(kind.largest[0].structure)
         search = LimitSearch(
-            trial=partial(self._trial, settings),
-            settings=settings,
+            trial=partial(self._trial, plan.settings),
+            settings=plan.settings,
             meter=self.meter,
-            share=self._share,
             units_per_edge=self._units(plan),
             edge_bytes=self._ready.edge_bytes,
             cache_edges=host_run(self.model),
-            stored=partial(self._stored, plan, periodic) if remembering else None,
+            store=partial(self._stored, plan, periodic),
         )
-        try:
-            budget.limits[periodic] = (
-                yield from search.limit_for(kind.as_foreseen())
-            ) / budget.most
-        finally:
-            self._share.give_way()
+        budget.card_fraction += search.fraction_needed(kind)
+        yield from self._lock.hold(budget.card_fraction)
+        budget.limits[periodic] = yield from search.limit_for(kind)
+        budget.resident = budget.resident or self.meter.memory.used()
         plan.probes += search.probes
         plan.recalled += search.recalled
-        if budget.room is None and self.meter.memory.recovers and settings.max_scaler is None:
-            budget.room, budget.resident = search.room, self.meter.memory.used()
-            budget.has_shared = search.others > 0
 
-    def _stored(self, plan: Plan, periodic: bool) -> StoredLadders:
+    def _holding_the_card(self, plan: Plan, steps: Iterator[Step]) -> Iterator[Step]:
+        """Keep the job's part of the card, and correct the stored probes if memory runs out."""
+        budget, shrinks = plan.budget, plan.budget.shrinks
+        drained(self._lock.hold(budget.card_fraction))
+        for step in steps:
+            yield step  # first, or a card that has failed would take these results with it
+            drained(self._lock.hold(budget.card_fraction))
+            if budget.shrinks > shrinks:
+                shrinks, limit = budget.shrinks, plan.settings.memory_limit
+                # With the room that there is now, memory that another program took is no error.
+                room = room_for_batches(self.meter.memory, budget.resident, limit)
+                for periodic, store in plan.stored.items():
+                    store.correct(budget.limits[periodic], budget.fill, room)
+
+    def _stored(self, plan: Plan, periodic: bool) -> ProbeStore:
         if periodic not in plan.stored:
             key = footprint(self.model, self._ready, plan.settings, self.meter)
-            plan.stored[periodic] = StoredLadders(key | {"periodic": periodic})
+            plan.stored[periodic] = ProbeStore(key | {"periodic": periodic})
         return plan.stored[periodic]
 
     def _trial(self, settings: Settings, structure: Structure, copies: int) -> None:
@@ -286,7 +290,7 @@ class LocalEngine:
         """The time to evaluate and step every structure of a kind once."""
         if self.model.adds_solvent:  # the probe leaves it out, and a full batch does not speed it
             return self._sampled_round(plan, kind, copies=1)
-        # A remembered ladder's times are those of another day's load.
+        # A remembered probe's times are those of another day's load.
         if probed := _probed_round(plan.probes, kind):
             return probed
         limit = plan.budget.limits.get(kind.sample[0].structure.periodic, 0.0)
@@ -337,7 +341,7 @@ def _needs_warp(structure: Structure) -> bool:
 
 
 def _probed_round(probes: list[Probe], kind: Kind) -> float:
-    """The time to step all of a kind once, at each ladder's fastest rung; 0 without a probe."""
-    ladders = [probe for probe in probes if probe.kind == kind.name and probe.ceiling]
-    paces = [min(r.seconds / r.scaler for r in each.rungs if r.fits) for each in ladders]
+    """The time to step all of a kind once, at each probe's fastest trial; 0 without one."""
+    own = [probe for probe in probes if probe.kind == kind.name and probe.ceiling]
+    paces = [min(r.seconds / r.scaler for r in each.rungs if r.fits) for each in own]
     return kind.cost * sum(paces) / max(len(paces), 1)

@@ -9,7 +9,7 @@ import numpy as np
 from autobatch.batching.budget import Budget, SerialBudget
 from autobatch.batching.kinds import Candidate, Kind
 from autobatch.batching.probe import Probe
-from autobatch.batching.store import StoredLadders
+from autobatch.batching.store import ProbeStore
 from autobatch.chem.checks.electronic_state import complete_state, unseen_state
 from autobatch.chem.checks.inputs import checked
 from autobatch.core.events import Event, Notice, Waiting
@@ -36,9 +36,9 @@ class Plan:
         self.budget = Budget() if model.batched else SerialBudget()
         self.probes: list[Probe] = []
         self.recalled: list[Probe] = []
-        """Earlier jobs' ladders, where they spared this one a probe."""
-        self.stored: dict[bool, StoredLadders] = {}
-        """Where each kind's ladders are kept. The engine that prepares fills these four."""
+        """Earlier jobs' probes, where they spared this one a probe."""
+        self.stored: dict[bool, ProbeStore] = {}
+        """Where each kind's probes are kept. The engine that prepares fills these four."""
         self._told: set[str] = set()
 
     def checked(self, structures: Iterable[Structure]) -> Iterator[Structure]:

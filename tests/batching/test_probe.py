@@ -8,15 +8,15 @@ import torch
 from samples import CappedMemory
 
 from autobatch.batching import probe as probing
-from autobatch.batching.probe import Bounds, Probe, Stop, budget_from, climb
+from autobatch.batching.probe import Bounds, Probe, Stop, budget_from, grow
 from autobatch.device.memory import cgroup_limits, is_out_of_memory
 
 MB = 2**20
 
 
-def ladder(card, trial, copies=10**6, limit=None, work=1e12):
+def probed(card, trial, copies=10**6, limit=None, work=1e12):
     probe = Probe("molecules", "smallest", 0, cost=100.0)
-    climb(probe, trial, Bounds(copies, limit or card.capacity, work), card.meter())
+    grow(probe, trial, Bounds(copies, limit or card.capacity, work), card.meter())
     return probe
 
 
@@ -50,10 +50,10 @@ def no_collector():
     gc.enable()
 
 
-def test_batches_grow_geometrically_and_back_off_from_the_rung_that_fails():
+def test_batches_grow_geometrically_and_back_off_from_the_trial_that_fails():
     card = CappedMemory(100 * MB)
     trial, calls, _ = layers(card)
-    probe = ladder(card, trial)
+    probe = probed(card, trial)
     assert calls == [1, 2, 3, 5, 8, 13, 21, 34, 54, 86, 138]
     assert [rung.fits for rung in probe.rungs] == [True] * 10 + [False]
     assert probe.stopped_by is Stop.OUT_OF_MEMORY
@@ -80,11 +80,11 @@ def test_every_exit_releases_after_the_tensors_are_dead(bounds, raised, escapes)
     arguments = probe, trial, Bounds(bounds.get("copies", 10**6), card.capacity, 1e12), card.meter()
     if escapes:
         with pytest.raises(escapes) as caught:
-            climb(*arguments)
+            grow(*arguments)
         assert caught.value is raised
         assert "second_layer" in caught.value.__notes__[-1]
     else:
-        climb(*arguments)
+        grow(*arguments)
     assert dead_at_release == [True]
     assert (probe.reserved_bytes_after, probe.free_bytes_after) == (0, card.capacity)
     card.allocate_outside_torch(72)
@@ -93,29 +93,29 @@ def test_every_exit_releases_after_the_tensors_are_dead(bounds, raised, escapes)
 def test_releasing_does_not_change_the_answer_but_lets_warp_allocate():
     releasing, hoarding = CappedMemory(86 * MB), CappedMemory(86 * MB)
     hoarding.release = lambda: None
-    budgets = [budget_from([ladder(card, layers(card)[0])]) for card in (releasing, hoarding)]
+    budgets = [budget_from([probed(card, layers(card)[0])]) for card in (releasing, hoarding)]
     assert budgets[0] == budgets[1]
     releasing.allocate_outside_torch(72)
     with pytest.raises(RuntimeError, match="Failed to allocate 72 bytes"):
         hoarding.allocate_outside_torch(72)
 
 
-def test_it_never_climbs_past_the_job():
+def test_it_never_grows_past_the_job():
     card = CappedMemory(1000 * MB)
     trial, calls, _ = layers(card)
-    probe = ladder(card, trial, copies=10)
+    probe = probed(card, trial, copies=10)
     assert (calls, probe.stopped_by) == ([1, 2, 3, 5, 8, 10], Stop.JOB)
     assert budget_from([probe]) >= 10 * 100
 
 
 def test_a_memory_limit_on_a_card():
     card = CappedMemory(1000 * MB)
-    assert budget_from([ladder(card, layers(card)[0], limit=30 * MB)]) <= 30 * 100
+    assert budget_from([probed(card, layers(card)[0], limit=30 * MB)]) <= 30 * 100
 
 
 def test_a_first_rung_that_fails_gives_no_budget():
     card = CappedMemory(MB // 2)
-    assert budget_from([ladder(card, layers(card)[0])]) is None
+    assert budget_from([probed(card, layers(card)[0])]) is None
 
 
 def on_host(monkeypatch, seconds_for, **bounds):
@@ -128,10 +128,10 @@ def on_host(monkeypatch, seconds_for, **bounds):
         trial(copies)
         now[0] += seconds_for(copies)
 
-    return ladder(host, timed, **bounds), calls
+    return probed(host, timed, **bounds), calls
 
 
-def test_the_host_stops_before_the_rung_that_would_pass_its_limit(monkeypatch):
+def test_the_host_stops_before_the_trial_that_would_pass_its_limit(monkeypatch):
     probe, calls = on_host(monkeypatch, lambda copies: 0.1, limit=30 * MB)
     assert (calls[-1], probe.stopped_by) == (21, Stop.LIMIT)
     assert budget_from([probe]) <= 30 * 100

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import ase.io
 import pytest
@@ -15,12 +14,10 @@ from samples import CPU, CappedMemory, conformers, springs, structures
 from autobatch.batching import probe
 from autobatch.batching.kinds import Candidate
 from autobatch.core.cache import cache_folder
-from autobatch.core.events import Waiting, drained
+from autobatch.core.events import Notice, drained
 from autobatch.core.settings import Settings
-from autobatch.device import sharing
 from autobatch.device.cards import identity
-from autobatch.device.sharing import CardShare
-from autobatch.engine import local, upkeep
+from autobatch.engine import local
 from autobatch.engine.plan import Plan
 from autobatch.potentials.models import choose_model
 
@@ -34,7 +31,6 @@ class Machine:
         self.card, self.edge_bytes, self.loads = CappedMemory(40 * MB), MB // 10, []
         install(self.potential, monkeypatch.setattr)
         monkeypatch.setattr(local, "memory_of", lambda _: self.card)
-        monkeypatch.setattr(upkeep, "LOOK_EVERY", 0.0)
 
     def potential(self, batch, rough=False):
         self.loads.append(edges := int((batch.sizes * (batch.sizes - 1)).sum()))
@@ -63,17 +59,19 @@ def machine(monkeypatch):
 
 
 @contextmanager
-def as_another_process():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sharing, "_NAME", os.urandom(4).hex())
-        patch.setattr(sharing, "PATIENCE", 0.0)
-        yield
-
-
-def neighbour(card):
-    with as_another_process():
-        (share := CardShare(identity(CPU), card)).join()
-    return share
+def another_job(fraction):
+    """A process that holds more than this fraction of the card."""
+    script = (
+        "import sys; from autobatch.device.sharing import lock_of; "
+        "print(list(lock_of(sys.argv[1]).hold(float(sys.argv[2]))), flush=True); input()"
+    )
+    command, pipe = [sys.executable, "-c", script, identity(CPU), str(fraction)], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as job:
+        try:
+            assert job.stdout.readline() == b"[]\n"
+            yield job
+        finally:
+            job.kill()
 
 
 def test_a_budget_is_remembered_and_scaled_to_what_is_free(machine):
@@ -96,7 +94,7 @@ def test_only_structures_within_those_probed_are_spared_a_probe(machine):
     assert {names: machine.budget(names=names)[1] for names in jobs} == jobs
 
 
-def test_a_ladder_that_ended_with_its_job_does_not_serve_a_far_larger_one(machine):
+def test_a_probe_that_ended_with_its_job_does_not_serve_a_far_larger_one(machine):
     assert [machine.budget(count=count)[1] for count in (8, 9, 40, 80)] == [True, False] * 2
 
 
@@ -153,11 +151,8 @@ def test_a_damaged_or_unwritable_cache_costs_a_probe(damage, machine, monkeypatc
     assert machine.budget()[1] == (damage == "no folder")
 
 
-def test_the_doctors_probe_is_real_and_a_plan_times_a_sample(machine):
+def test_a_plan_with_a_remembered_budget_times_a_sample(machine):
     machine.budget()
-    with machine.job() as (engine, plan, _):
-        list(engine.probe(plan))
-        assert plan.probes and not plan.recalled
     with machine.job() as (engine, plan, _):
         assert drained(engine.estimate(plan), print)["seconds"] > 0
         assert not plan.probes and "estimate" in engine.meter.passes
@@ -184,66 +179,25 @@ def test_a_busy_cpu_keeps_a_batch_that_fills_its_caches(machine, monkeypatch):
     assert machine.budget(memory_limit="10MiB")[0] * machine.edge_bytes < 13 * MB
 
 
-def test_eight_jobs_divide_a_card_and_no_rung_reaches_for_anothers_part(machine):
-    machine.card = CappedMemory(160 * MB)
-    others = [neighbour(machine.card) for _ in range(7)]
-    budget, probed, _ = machine.budget()
-    assert probed and 10 * MB < budget * machine.edge_bytes < 20 * MB
-    assert max(machine.loads) * machine.edge_bytes < 20 * MB
-    for other in others:
-        other.leave()
-    alone, probed, _ = machine.budget()
-    assert not probed and 100 * MB < alone * machine.edge_bytes < 160 * MB
+def test_a_job_that_fills_the_card_waits_for_another_and_a_killed_job_holds_nothing(machine):
+    with another_job(0.0) as other, machine.job() as (engine, plan, _):
+        events = engine.prepare(plan)
+        assert "another job" in next(events).text and machine.loads == []
+        other.kill()
+        list(events)
+        assert plan.budget.limits[False] == pytest.approx(0.85 * 13 * 20)
+    with another_job(1.0):  # which would wait if this job had not handed the card back
+        pass
 
 
-def test_a_running_job_makes_room_for_a_newcomer_and_takes_it_back(machine):
-    with machine.job(count=60, max_steps=0) as (engine, plan, work):
-        list(engine.prepare(plan))
-        steps, whole = engine.relax(plan, work), sharing.FileLock(engine._share._whole.path)
-        alone = next(steps).evaluated
-        assert not whole.acquire()  # what a newcomer waits for
-        other = neighbour(machine.card)
-        next(steps)
-        assert whole.acquire() and machine.card.reserved() == 0
-        whole.release()
-        assert next(steps).evaluated < alone / 2
-        other.leave()
-        next(steps)
-        assert next(steps).evaluated == alone
+@pytest.mark.parametrize("options", [{"count": 4}, {"memory_limit": "10MiB"}, {"max_scaler": 100}])
+def test_jobs_that_fit_on_the_card_together_do_not_wait(options, machine):
+    with another_job(0.4), machine.job(**options) as (engine, plan, _):
+        assert not any(isinstance(event, Notice) for event in engine.prepare(plan))
 
 
-def test_a_newcomer_waits_for_a_job_that_fills_the_card(monkeypatch):
-    first, naps = neighbour(card := CappedMemory(MB)), []
-    first._whole.acquire()
-
-    def sleep(_):
-        naps.append(len(naps) == 2 and first.give_way())
-
-    monkeypatch.setattr(sharing, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: len(naps)))
-    (second := CardShare(identity(CPU), card)).join()
-    assert len(naps) == 3
-    first.leave(), second.leave()
-
-
-def test_probes_take_turns_and_the_second_uses_the_firsts(machine):
-    with machine.job() as (first, its_plan, _), machine.job() as (second, plan, _):
-        probing, waiting = first.prepare(its_plan), second.prepare(plan)
-        assert next(probing) == Waiting("Probing the batch size for molecules")
-        assert "another job's probe" in next(waiting).text
-        list(probing), list(waiting)
-        assert plan.budget.limits == its_plan.budget.limits and not plan.probes
-
-
-def test_a_killed_job_holds_nothing():
-    script = (
-        "import types; from autobatch.device.sharing import CardShare; "
-        "share = CardShare('card', types.SimpleNamespace(recovers=True)); "
-        "share.join(), share.claim(), share.turn.acquire(), print(flush=True), input()"
-    )
-    share, pipe = CardShare("card", CappedMemory(MB)), subprocess.PIPE
-    with subprocess.Popen([sys.executable, "-c", script], stdin=pipe, stdout=pipe) as job:
-        job.stdout.readline()
-        assert (share.others(), share.turn.acquire()) == (1, False)
-        job.kill()
-    assert (share.others(), share.turn.acquire()) == (0, True)
-    share.turn.release()
+def test_no_job_waits_for_one_that_is_suspended(machine):
+    with another_job(1.0):
+        (path,) = (cache_folder() / "cards").glob(f"{identity(CPU)}.lock")
+        os.utime(path, (0, 0))
+        assert machine.budget(relaxing=True)[0] > 0

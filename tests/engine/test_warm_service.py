@@ -12,17 +12,18 @@ from pathlib import Path
 
 import ase.io
 import pytest
-from samples import CappedMemory, assert_same_results, conformers, rattled, springs
+from samples import CPU, CappedMemory, assert_same_results, conformers, rattled, springs
 
 import autobatch
-from autobatch.batching.budget import Budget
 from autobatch.core.errors import ModelError, NoStressError
 from autobatch.core.events import Notice, Progress
 from autobatch.core.settings import Precision, Settings
+from autobatch.device.cards import identity
+from autobatch.device.sharing import lock_of
 from autobatch.engine import local
 from autobatch.engine.versions import software
 from autobatch.engine.warm import address as addresses
-from autobatch.engine.warm import calls, client, residents
+from autobatch.engine.warm import client, residents
 from autobatch.engine.warm import service as services
 from autobatch.engine.warm.address import VARIABLE, Address, accept
 from autobatch.engine.warm.service import Service
@@ -235,7 +236,7 @@ def test_idle_models_make_room(toy, monkeypatch):
     assert len(toy.loads) == 3
 
 
-def test_an_idle_engine_leaves_the_card_to_others(toy, monkeypatch, private_caches):
+def test_an_idle_engine_leaves_the_card_to_others(toy, monkeypatch):
     monkeypatch.setattr(local, "memory_of", lambda _: card)
     monkeypatch.setattr(services, "IDLE_SECONDS", 0.3)
     card, events = CappedMemory(2**30), job("a", conformers(1))
@@ -243,17 +244,9 @@ def test_an_idle_engine_leaves_the_card_to_others(toy, monkeypatch, private_cach
     card.cached = 2**29
     events.close()
     deadline = time.monotonic() + 20
-    while card.cached or list(private_caches.rglob("*.job")):
+    while card.cached or lock_of(identity(CPU))._parts:
         assert time.monotonic() < deadline
         time.sleep(0.02)
-
-
-def test_a_shared_budget_is_the_tightest_for_the_room_that_there_is_now():
-    early, late, shared = Budget({False: 100.0}), Budget({False: 40.0, True: 10.0}), Budget()
-    early.room, late.room, shared.room = 1000, 500, 1000
-    shared.resize(250)
-    limits = calls._tightest([early, late], shared)
-    assert {kind: limit * shared.most for kind, limit in limits.items()} == {False: 20, True: 5}
 
 
 def test_plan_and_python_use_the_engine(toy, relax):

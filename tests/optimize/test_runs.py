@@ -160,7 +160,7 @@ def test_a_resumed_run_ends_as_an_undisturbed_one(relax, monkeypatch):
         calculate(calculator, atoms, *more)
 
     with monkeypatch.context() as patch:
-        patch.setattr("autobatch.batching.budget.SerialBudget.MOST", 1)
+        patch.setattr("autobatch.batching.budget.SerialBudget.MAX_IN_FLIGHT", 1)
         patch.setattr(EMT, "calculate", interrupted)
         assert relax(*job).returncode == 130
     assert len(Journal(Path("in.relaxed.xyz.journal"), create=False)) == 4

@@ -60,7 +60,7 @@ def test_a_kill_or_another_batch_changes_nothing(relax, monkeypatch):
 
     monkeypatch.setattr(Mmff, "calls", 0)
     monkeypatch.setattr(Mmff, "break_at", calls - 20)
-    monkeypatch.setattr("autobatch.batching.budget.SerialBudget.MOST", 1)
+    monkeypatch.setattr("autobatch.batching.budget.SerialBudget.MAX_IN_FLIGHT", 1)
     assert relax(*command, "cut.xyz").returncode != 0
     assert relax(*command, "cut.xyz").returncode == 0
     assert Mmff.calls < calls + 20

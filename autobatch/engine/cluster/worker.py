@@ -16,7 +16,6 @@ from autobatch.core.results import Outcome
 from autobatch.core.structures import Structure
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import Engine
 from autobatch.engine.versions import require_same, software
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
@@ -43,7 +42,7 @@ class Reply(NamedTuple):
     """Who it is, and what it has measured so far."""
 
 
-_jobs: dict[str, tuple[Engine, Plan]] = {}
+_jobs: dict[str, tuple[LocalEngine, Plan]] = {}
 """At most one, by its token."""
 _cancelled: set[str] = set()
 _turn = threading.Lock()
@@ -96,6 +95,8 @@ def _relax(token: str, chunk: list[Candidate], name: Any, notices: list[Notice])
             outcomes.update(event.finished if isinstance(event, Step) else ())
             if token in _cancelled:
                 raise RelaxError("the job has ended")
+    # Otherwise two jobs on the same cards could each wait for the card that the other has.
+    engine.rest()
     measured = engine.statistics(plan)
     batch = 0.0 if measured["device"] == "cpu" else max(measured["budgets"].values(), default=0.0)
     who = {"name": str(name), "host": socket.gethostname(), "threads": torch.get_num_threads()}

@@ -1,7 +1,6 @@
 """One call as the engine sees it, and the batch that calls with like settings share."""
 
 import copy
-import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +8,6 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from autobatch.batching.budget import Budget
 from autobatch.batching.kinds import Candidate
 from autobatch.core.events import Event, Stage, Step
 from autobatch.core.results import Outcome
@@ -125,7 +123,10 @@ class SharedBatch:
     def step(self) -> bool:
         """False once there is nothing left to do."""
         budget, calls = self._plan.budget, [call for call in self.calls if call.has_work]
-        budget.limits |= _tightest([call.plan.budget for call in calls], budget)
+        # Each call found its limits for the room that the card had then, and the tightest suit all.
+        limits = [each for call in calls for each in call.plan.budget.limits.items()]
+        budget.limits |= dict(sorted(limits, reverse=True))
+        budget.card_fraction = sum(call.plan.budget.card_fraction for call in calls)
         shrinks, meter = budget.shrinks, self._resident.engine.meter
         with self._resident.working_for(*(call.passes for call in calls)), meter.span("relax"):
             step = next(self._steps, None)
@@ -146,13 +147,3 @@ class SharedBatch:
             number, candidate = call.queue.popleft()
             call.admitted[candidate.structure] = number
             yield candidate
-
-
-def _tightest(budgets: list[Budget], shared: Budget) -> dict[bool, float]:
-    """The limits that suit every call. Each found its own for the room that the card had then."""
-    limits: dict[bool, float] = {}
-    for own in budgets:
-        scale = shared.room / own.room / shared.most if shared.room and own.room else 1.0
-        for periodic, limit in own.limits.items():
-            limits[periodic] = min(scale * limit, limits.get(periodic, math.inf))
-    return limits

@@ -64,7 +64,9 @@ class Subject:
 
     def plan(self, **changes: Any) -> Plan:
         # A tight --fmax has had its say in the precision, and would only make the checks slow.
-        return Plan(self.engine.model, replace(self.settings, fmax=Settings.fmax, **changes))
+        return Plan(
+            self.engine.model, replace(self.settings, fmax=Settings.fmax, reprobe=True, **changes)
+        )
 
     def covered(self, structures: Iterable[Structure]) -> list[Structure]:
         """Those that a job would not reject. A fine-tuned model may know few elements."""
@@ -79,7 +81,7 @@ class Subject:
         """Take `plan` through its scaler passes and its probe."""
         passes = plan.survey(self.covered(structures), engine := engine or self.engine)
         work = [each for found, costs in passes for each in map(Candidate, found, costs.tolist())]
-        drained(engine.probe(plan), self.notices.append)
+        drained(engine.prepare(plan), self.notices.append)
         return work
 
     def relaxed(
