@@ -4,13 +4,14 @@ A mass number of 0 stands for the element as it occurs in nature.
 """
 
 import numpy as np
-from ase.data import atomic_masses
+from ase.data import atomic_masses, atomic_numbers
 
 from autobatch.core.structures import MASSES, Floats, Ints, Structure
 
 NATURAL = 0.03
 """u from the standard atomic weight. That spans older tables, and ¹H, ¹²C, ¹⁴N and ¹⁶O."""
 HYDROGEN_ISOTOPES = {"D": 2, "T": 3}
+ATOMIC_NUMBERS: dict[str, int] = atomic_numbers | dict.fromkeys(HYDROGEN_ISOTOPES, 1)
 
 
 def mass_numbers(structure: Structure) -> Ints:

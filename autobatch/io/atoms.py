@@ -19,7 +19,7 @@ STORED_ARRAYS = ("initial_magmoms", "initial_charges", "masses", "momenta", "tag
 
 
 def from_atoms(index: int, atoms: Atoms) -> Structure:
-    """A copy that shares nothing with `atoms`."""
+    """Return a structure that shares nothing with `atoms`."""
     return retire_results(as_read(index, atoms))
 
 
@@ -29,7 +29,7 @@ def as_read(
     data: dict[str, Any] | None = None,
     stated: Iterable[tuple[str, Any]] = (),
 ) -> Structure:
-    """With its calculator's results still under their own names."""
+    """Copy `atoms`, and leave its calculator's results under their own names."""
     structure = Structure(
         index,
         numbers=np.array(atoms.numbers, dtype=np.int64),

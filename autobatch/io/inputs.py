@@ -11,6 +11,7 @@ from itertools import batched, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from autobatch.chem.names import formula_of
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import COMPANIONS, digest
 from autobatch.core.structures import Structure
@@ -20,14 +21,15 @@ from autobatch.io.formats import registry as formats
 from autobatch.io.formats.structure_file import Damaged
 from autobatch.io.keys.conventions import keep_rejected, retire_results
 
-HOPELESS = 100
-"""Damaged frames at a file's start, after which the file itself is taken to be wrong."""
+MAX_DAMAGED_AT_START = 100
+"""After so many damaged frames at its start, the file itself is taken to be wrong."""
 
 
 class StateFile(NamedTuple):
+    """xtb's `.CHRG` and `.UHF` give the charge and the spin of every input in their folder."""
+
     path: Path
     quantity: str
-    """`charge` or `spin`."""
     value: int
 
     def __str__(self) -> str:
@@ -68,7 +70,7 @@ class Input:
         empty = True
         with reading(self.path):
             items = read_ahead(self._file.read, self.path)
-            for structures in batched(self._mended(items), AT_ONCE):
+            for structures in batched(self._with_rejections(items), AT_ONCE):
                 self._require_unchanged()
                 yield from map(self._completed, structures)
                 empty = False
@@ -81,10 +83,10 @@ class Input:
             state.apply_to(structure)
         return retire_results(keep_rejected(structure, judged=self.format == formats.SDF))
 
-    def _mended(self, items: Iterator[Structure | Damaged]) -> Iterator[Structure]:
+    def _with_rejections(self, items: Iterator[Structure | Damaged]) -> Iterator[Structure]:
         """A damaged frame becomes a rejected structure, unless the file has nothing better."""
         start: list[Damaged] = []
-        for item in islice(items, HOPELESS):
+        for item in islice(items, MAX_DAMAGED_AT_START):
             if not isinstance(item, Damaged):
                 yield from (*(damaged.rejected() for damaged in start), item)
                 yield from (i.rejected() if isinstance(i, Damaged) else i for i in items)
@@ -95,8 +97,7 @@ class Input:
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        with reading(self.path):
-            return self._file.read_metadata()
+        return read_metadata(self.path)
 
     @property
     def stem(self) -> str:
@@ -104,7 +105,7 @@ class Input:
 
     @property
     def output_suffix(self) -> str:
-        """That of a PDB file is XYZ too, since its three decimals would spoil the forces."""
+        """A PDB file gets XYZ too, since its three decimals would spoil the forces."""
         if self.format.holds_smiles:
             return formats.SDF.suffixes[0]
         suffix = formats.uncompressed(self.path).suffix
@@ -120,7 +121,7 @@ class Input:
 
 
 class TypedSmiles(Input):
-    """No file is behind it, so its `path` is only a word for messages."""
+    """The SMILES among a command's arguments. Its `path` is only a word for messages."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self.arguments, self.path, self.format = list(arguments), Path("SMILES"), formats.SMILES
@@ -135,13 +136,11 @@ class TypedSmiles(Input):
 
     @property
     def stem(self) -> str:
-        from autobatch.chem.names import formula_of
-
         return formula_of(next(iter(self))) or "smiles"
 
 
 def regular(path: Path) -> os.stat_result:
-    """Opening a pipe would wait for its writer."""
+    """Return the status of a regular file. Opening a pipe would wait for its writer."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or device"

@@ -4,6 +4,7 @@ import pickle
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -14,6 +15,7 @@ from autobatch.core.result_keys import RANK, SCAN
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.ensemble.ensembles import RankedConformer
+from autobatch.ensemble.ranking import Ranking
 from autobatch.io.export import USUAL_KEYWORDS, ExportFormat
 from autobatch.io.export.file_names import FileNames
 from autobatch.io.export.job import ExportedJob
@@ -44,15 +46,9 @@ def export(
     home = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
     with writing(folder), tempfile.TemporaryFile(dir=home) as scratch:
         inputs = PendingInputs(job, FileNames(len(sources) > 1), scratch)
-        selection = Selection(criteria, inputs)
         with ranking_beside(home / folder.name, criteria) as ranking:
-
-            def take(source: Path, record: Record) -> None:
-                if selection.admits(source, record):
-                    to_rank = criteria.top and RANK not in record.outcome.keys
-                    (ranking if to_rank else inputs).add(source, record)
-
-            yield from read(sources, take)
+            selection = Selection(criteria, ranking, inputs)
+            yield from read(sources, selection.offer)
             if ranking.groups:
                 yield from remove_duplicates(ranking, ranking.groups)
                 yield from map(Notice, cautions(ranking))
@@ -129,12 +125,9 @@ class PendingInputs:
         self.names.append(name := title + self.template.suffix)
         for change in changes:
             self.cautions.add(change, name)
-        for what, names in variables.essentials.items():
-            if not self.template.uses(*names):
-                remark = (
-                    f"written without the {what}, for which {self.template.origin} has no place"
-                )
-                self.cautions.add(remark, name)
+        origin = self.template.origin
+        for what in self.template.leaves_out(variables):
+            self.cautions.add(f"written without the {what}, for which {origin} has no place", name)
         for flag in RankingCriteria().barred(record.flags) if source else ():
             self.cautions.add(f"written in spite of the flag {flag}", name)
 
@@ -143,41 +136,47 @@ class PendingInputs:
         return ((name, pickle.load(self._scratch)) for name in self.names)
 
 
+@dataclass
 class Selection:
-    """Which results get a file, or a place in the ranking. A ranking or scan has chosen."""
+    """Decides which results get a file, and which must be ranked first."""
 
-    def __init__(self, criteria: RankingCriteria, inputs: PendingInputs) -> None:
-        self._criteria, self._template = criteria, inputs.template
-        self.left_out = NamedCounts()
+    criteria: RankingCriteria
+    ranking: Ranking
+    inputs: PendingInputs
+    left_out: NamedCounts = field(default_factory=NamedCounts)
 
-    def admits(self, source: Path, record: Record) -> bool:
-        keys, top = record.outcome.keys, self._criteria.top
+    def offer(self, source: Path, record: Record) -> None:
+        keys, top = record.outcome.keys, self.criteria.top
         if top and SCAN in keys:
             raise SettingsError(f"{source} holds a scan, and --top picks conformers; leave it out")
         if RANK in keys:
-            keys[RANK] = rank = RankedConformer.of(record, source).rank
-            if top and rank > top:
-                return False
+            keys[RANK] = RankedConformer.of(record, source).rank
+            if top and keys[RANK] > top:
+                return
         if cause := self._obstacle(record):
             name = title_of(name_of(record.structure))
             place = f"index {record.structure.index} of {source}"
             self.left_out.add(cause, f"{name} ({place})" if name else place)
-        return not cause
+        elif top and RANK not in keys:
+            self.ranking.add(source, record)
+        else:
+            self.inputs.add(source, record)
 
     def _obstacle(self, record: Record) -> str | None:
         if not record.outcome.status.is_success:
             return record.outcome.status.value
-        if record.structure.periodic and not self._template.uses("cell"):
-            return f"periodic, since {self._template.origin} has no place for a cell"
-        is_chosen = not record.outcome.keys.keys().isdisjoint((RANK, SCAN))
-        barred = not is_chosen and self._criteria.barred(record.flags)
+        if record.structure.periodic and not self.inputs.template.uses("cell"):
+            return f"periodic, since {self.inputs.template.origin} has no place for a cell"
+        if RANK in record.outcome.keys or SCAN in record.outcome.keys:  # chosen already
+            return None
+        barred = self.criteria.barred(record.flags)
         return f"flagged, which --keep {','.join(barred)} would export" if barred else None
 
 
 def _write(
     inputs: PendingInputs, folder: Path, used: list[Path | None], overwrite: bool
 ) -> Stage[int]:
-    """Returns how many it wrote. A file that is already right is left as it is."""
+    """Return how many files it wrote. One that is already right is left as it is."""
     yield Waiting(f"Writing {folder}")
     make_folder(folder)
     taken, changed = identities(used), set[str]()

@@ -115,7 +115,7 @@ def test_where_the_next_frame_is_in_doubt_reading_stops(frame, line):
 
 
 def test_a_line_or_a_count_beyond_the_limit_is_refused_in_little_memory(monkeypatch):
-    monkeypatch.setattr(text, "LONGEST_LINE", 100_000)
+    monkeypatch.setattr(text, "MAX_LINE_LENGTH", 100_000)
     bombs = {"longer than the limit": b"3\n" + b"x" * 2**25, "beyond": b"2000000\n" + b"\n" * 2**25}
     for message, content in bombs.items():
         packed = gzip.compress(content, 1)

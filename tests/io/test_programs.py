@@ -275,10 +275,34 @@ def test_turbomoles_control_states_the_job_of_its_coord():
     assert only("other.coord", coord("")).info == {}
 
 
+NWCHEM_LOG = """ Northwest Computational Chemistry Package (NWChem)
+ Geometry "geometry" -> ""
+ -------------------------
+
+ Output coordinates in angstroms
+
+  No.  Tag  Charge  X    Y    Z
+ ----  ---  ------  ---  ---  ---
+    1  O    8.0     0.0  0.0  0.10
+    2  H    1.0     0.0  0.0  -0.86
+
+ NWChem DFT Module
+ Charge : -1
+ Spin multiplicity: 1
+"""
+
+
+@pytest.mark.parametrize("line", ["{}", "{}  ", "\x1b[1;32m{}\x1b[0m"])
+def test_an_nwchem_log_may_be_copied_from_a_terminal(line):
+    ion = only("a.nwo", "\n".join(map(line.format, NWCHEM_LOG.splitlines())))
+    assert (ion.numbers.tolist(), ion.charge, ion.spin) == ([8, 1], -1, 1)
+    assert ion.positions[:, 2].tolist() == [0.1, -0.86]
+
+
 def test_what_ase_passes_over_in_other_programs_inputs():
     structure = only("in.nwi", NWCHEM + "constraints\n fix atom 1\nend\n")
     assert "fix atom 1" in checked(structure).rejection
-    with pytest.raises(InputError, match="coordinates are in au"):
+    with pytest.raises(InputError, match=r"the 1st structure .*coordinates are in au"):
         only("in.nwi", NWCHEM.replace("geometry", "geometry units au"))
 
 

@@ -65,6 +65,7 @@ def test_every_layout_gives_the_same_molecules(name, layout):
         ("a.csv", "smiles,batch name\nCCO,B\nCO,B", ["CCO", "CO"]),
         ("a.csv", "ethanol,CCO,0.5\nmethanol,CO,0.3", ["ethanol", "methanol"]),
         ("a.csv", "ethanol,CCO,\nmethanol,CO,0.3", ["ethanol", "methanol"]),
+        ("a.csv", '"ethyl\nalcohol",CCO\nmethanol,CO', ["ethyl\nalcohol", "methanol"]),
         ("a.csv", "CCO,7,ethanol\nCO,8,methanol", ["ethanol", "methanol"]),
         ("a.csv", "CCO,702\nCO,887", ["702", "887"]),
         ("a.smi", "CCO -0.31\nCO -0.77", ["CCO", "CO"]),

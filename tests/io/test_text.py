@@ -120,20 +120,20 @@ def test_a_wrong_suffix_of_compression_is_no_traceback():
 def test_reading_starts_no_thread_or_process():
     Path("in.gz").write_bytes(gzip.compress(FRAME * 10**4))
     before = threading.active_count(), psutil.Process().children()
-    with text.open_lines(Path("in.gz")) as lines:
-        assert next(lines) == "3\n"
-        assert (threading.active_count(), psutil.Process().children()) == before
+    lines = text.read_lines(Path("in.gz"))
+    assert next(lines) == "3\n"
+    assert (threading.active_count(), psutil.Process().children()) == before
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("chunk", [1, 2, 3, 7])
 def test_lines_are_pythons_wherever_a_chunk_ends(monkeypatch, encoding, chunk):
-    monkeypatch.setattr(text, "CHUNK", chunk)
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
     for ending in ("", "\r", "\r\n"):
         content = f"Å\r\n\r\n\U0001d6fc b\rc\x0c\u2028d\n\nlast{ending}".encode(encoding)
         Path("in.txt").write_bytes(content)
-        with text.open_lines(Path("in.txt")) as lines:
-            assert list(lines) == list(io.TextIOWrapper(io.BytesIO(content), encoding))
+        lines = text.read_lines(Path("in.txt"))
+        assert list(lines) == list(io.TextIOWrapper(io.BytesIO(content), encoding))
 
 
 @pytest.mark.parametrize("suffix", ["xyz", "sdf"])
@@ -141,6 +141,6 @@ def test_a_line_that_is_written_can_be_read(suffix, monkeypatch):
     (structure,) = read(FRAME)
     structure.info["long"] = "a b" + "x" * 10**7
     assert written(structure, suffix).info["long"] == structure.info["long"]
-    monkeypatch.setattr(text, "LONGEST_LINE", 10**6)
+    monkeypatch.setattr(text, "MAX_LINE_LENGTH", 10**6)
     with pytest.raises(OutputError, match="could not be read back"):
         written(structure, suffix)

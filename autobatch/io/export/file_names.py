@@ -10,10 +10,10 @@ from autobatch.chem.names import formula_of, name_of
 from autobatch.core.result_keys import GROUP, RANK, SCAN, SCAN_VALUE
 from autobatch.core.results import Record
 
-LONGEST = 60
-"""Bytes of a name. ORCA and Gaussian make longer names of it for their scratch files."""
+MAX_NAME_BYTES = 60
+"""ORCA and Gaussian make longer names of it for their scratch files."""
 _JOINERS = re.compile("[\u00ad\u200c\u200d\ufe00-\ufe0f]")
-"""They stand inside a word, and cannot be seen."""
+"""These characters stand inside a word, and cannot be seen."""
 
 
 class FileNames:
@@ -25,9 +25,9 @@ class FileNames:
         self._repeats: Counter[str] = Counter()
 
     def title_for(self, source: Path | None, record: Record) -> str:
-        """Without a suffix. `source` is None for a group that was ranked across all of them."""
+        """Name a file, without its suffix. A group ranked across sources has no `source`."""
         group = record.outcome.keys.get(GROUP)
-        name = _safe(name_of(record.structure)) or formula_of(record.structure)[:LONGEST]
+        name = _safe(name_of(record.structure)) or formula_of(record.structure)[:MAX_NAME_BYTES]
         if source and group is None and self._several_sources:
             name = "_".join(filter(None, (_safe(source.name.partition(".")[0]), name)))
         if (scanned := record.outcome.keys.get(SCAN)) is not None:
@@ -52,7 +52,7 @@ class FileNames:
 
 
 def _place(record: Record) -> str:
-    """It has no `_`, so two stems cannot give one title."""
+    """Return the end of a title. It has no `_`, so two stems cannot give one title."""
     keys = record.outcome.keys
     if isinstance(value := keys.get(SCAN_VALUE), Real):
         return f"at{float(value):zg}".replace(".", "p")
@@ -60,7 +60,7 @@ def _place(record: Record) -> str:
 
 
 def _safe(name: str) -> str:
-    """Letters and digits of any script, with one `-` or `_` for whatever stands between them."""
+    """Keep letters and digits of any script, with one `-` or `_` for what stands between them."""
     # NFKC turns H₂O into H2O, but would respell a vowel of Thai and Lao.
     plain = re.sub("[^\u0e00-\u0eff]+", lambda run: unicodedata.normalize("NFKC", run[0]), name)
     kept: list[str] = []
@@ -71,4 +71,4 @@ def _safe(name: str) -> str:
         else:
             kept.append("_")
     words = re.sub("[-_]+", lambda gap: "-" if "-" in gap[0] else "_", "".join(kept)).lstrip("-_")
-    return words.encode()[:LONGEST].decode(errors="ignore").rstrip("-_")
+    return words.encode()[:MAX_NAME_BYTES].decode(errors="ignore").rstrip("-_")

@@ -28,10 +28,10 @@ _SOLVENT_NAMES = {name: (name, name) for name in _SHARED_NAMES} | {
     "hexane": ("hexane", "n-hexane"),
     "octanol": ("octanol", "n-octanol"),
 }
-"""What ORCA and Gaussian call our solvents."""
+"""These are ORCA's and Gaussian's names for our solvents."""
 _ANY_SOLVENT = re.compile(r"(?i)pcm|smd|\bsm(?:8|12)\b|cosmo|scrf|solv(?:ent|at)|alpb|gbsa|\bddx\b")
 _NO_KEYWORD = re.compile(r"(?s)\{#.*?#\}|\b\w+\.[a-z]{3}\b")
-"""A template's comments, and names of files."""
+"""This matches a template's comments, and names of files."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ExportedJob:
     with_solvent: bool
 
     def variables(self, record: Record, title: str) -> tuple[TemplateVariables, list[str]]:
-        """What the template is told of a result, and remarks on how its input departs from it."""
+        """Return the variables for a result, and remarks on how its input departs from it."""
         variables = TemplateVariables.of(record, title, self.keywords, self.with_solvent)
         keywords, remarks = self.keywords, []
         if is_atom := len(variables.atoms) == 1 and not variables.cell:
@@ -68,7 +68,7 @@ class ExportedJob:
 
     @cached_property
     def _readings(self) -> list[Route | OrcaKeywords]:
-        """The keywords as the format's program takes them, or as either would without a format."""
+        """Read the keywords as the format's program does, or as both do if there is no format."""
         own = "" if self.template.is_ours else self.template.text
         lines = "\n".join(line for line in own.split("\n") if line.startswith(("!", "#")))
         words = " ".join(word for word in self.keywords.split() if not word.startswith("%"))
@@ -90,18 +90,17 @@ class ExportedJob:
 
     @cached_property
     def _has_solvent(self) -> bool:
-        """Whether the keywords name one, or the template does or has a place for it."""
+        """Say whether the keywords name one, or the template does or has a place for it."""
         if self.format in (_ORCA, _GAUSSIAN):
             return self.template.uses("solvent") or any(e.job.solvent for e in self._readings)
-        return bool(
-            _ANY_SOLVENT.search(_NO_KEYWORD.sub("", f"{self.keywords} {self.template.text}"))
-        )
+        text = _NO_KEYWORD.sub("", f"{self.keywords} {self.template.text}")
+        return _ANY_SOLVENT.search(text) is not None
 
     def _held_at_a_saddle(
         self, held: list[ExportedInternal], scanned: object
     ) -> list[ExportedInternal]:
-        """A scan says which coordinate leads over the saddle. Otherwise it is those that were
-        held to prepare the guess, unless the keywords ask for constraints themselves."""
+        """Free the coordinate that leads over the saddle. A scan names it. Otherwise all are taken
+        to have prepared the guess, unless the keywords ask for constraints themselves."""
         if scanned is None:
             return held if Route(self.keywords).asks_for_constraints else []
         chain = [int(atom) for atom in re.findall(r"\d+", str(scanned))]
@@ -130,6 +129,5 @@ class ExportedJob:
             return f"{keywords} SCRF=(Solvent={in_gaussian})"
         # ORCA hands its xTB methods on to xtb, which has no CPCM.
         model = "ALPB" if re.search(r"(?i)xtb|gfn", keywords) else "CPCM"
-        if "%" in keywords:  # after a block, a keyword needs a line of its own
-            return f"{keywords}\n! {model}({in_orca})"
-        return f"{keywords} {model}({in_orca})"
+        gap = "\n! " if "%" in keywords else " "  # after a block, a keyword needs its own line
+        return f"{keywords}{gap}{model}({in_orca})"

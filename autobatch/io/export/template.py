@@ -23,12 +23,12 @@ from autobatch.core.results import Record
 from autobatch.core.stated_job import StatedJob, solvent_in
 from autobatch.core.structures import FixedInternal, Structure
 from autobatch.io.export import SUFFIXES, ExportFormat
-from autobatch.io.files.text import open_text
+from autobatch.io.files.text import read_text
 from autobatch.io.inputs import reading, regular
 from autobatch.io.keys.conventions import portable_data
 
-LARGEST = 10**7
-"""Bytes, which leaves room for a basis set."""
+MAX_TEMPLATE_BYTES = 10**7
+"""This leaves room for a basis set."""
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tpl", ".tmpl", ".template")
 
 
@@ -40,7 +40,7 @@ class ExportedAtom(NamedTuple):
     z: float
     mass: float
     isotope: int
-    """Its mass number, or 0 for the element as it occurs in nature."""
+    """This is its mass number, or 0 for the element as it occurs in nature."""
 
     @property
     def xyz(self) -> str:
@@ -49,10 +49,9 @@ class ExportedAtom(NamedTuple):
 
 class ExportedInternal(NamedTuple):
     kind: str
-    """B, A or D, as both ORCA and Gaussian call a distance, an angle and a dihedral."""
+    """Both ORCA and Gaussian call a distance B, an angle A and a dihedral D."""
     atoms: list[int]
     value: float
-    """Å or degrees."""
 
     @classmethod
     def of(cls, held: FixedInternal) -> Self:
@@ -61,22 +60,20 @@ class ExportedInternal(NamedTuple):
 
 
 class TemplateVariables(NamedTuple):
+    """What a template is told of one result. docs/export.md describes each variable."""
+
     title: str
-    """Its file's name without the suffix, which is safe in any program's title or comment."""
     name: str
     formula: str
     charge: int
     multiplicity: int
     keywords: str
     solvent: str
-    """Empty for the gas phase."""
     atoms: list[ExportedAtom]
     frozen_atoms: list[int]
     frozen_axes: list[tuple[int, str]]
-    """Of the atoms that are frozen only along some."""
     frozen_internals: list[ExportedInternal]
     cell: list[list[float]]
-    """Empty for a molecule."""
     pbc: list[bool]
     keys: dict[str, Any]
 
@@ -105,18 +102,24 @@ class TemplateVariables(NamedTuple):
             keys=_on_one_line(keys | {"energy": record.outcome.energy}),
         )
 
-    @property
-    def essentials(self) -> dict[str, list[str]]:
-        """What makes it more than a free, neutral singlet, each with the names that state it."""
-        facts = [
-            (self.charge, "charge", ["charge"]),
-            (self.multiplicity != 1, "multiplicity", ["multiplicity"]),
-            (any(atom.isotope for atom in self.atoms), "isotopes", ["isotope", "mass"]),
-            (self.frozen_atoms, "frozen atoms", ["frozen_atoms"]),
-            (self.frozen_axes, "atoms frozen along some axes", ["frozen_axes"]),
-            (self.frozen_internals, "frozen distances, angles or dihedrals", ["frozen_internals"]),
-        ]
-        return {what: names for applies, what, names in facts if applies}
+
+def _atoms(structure: Structure, positions: list[list[float]]) -> list[ExportedAtom]:
+    numbers = structure.numbers.tolist()
+    rows = zip(numbers, positions, structure.masses, mass_numbers(structure), strict=True)
+    return [
+        ExportedAtom(chemical_symbols[number], number, x, y, z, float(mass), int(isotope))
+        for number, (x, y, z), mass, isotope in rows
+    ]
+
+
+def _on_one_line(value: Any) -> Any:
+    """Put all text on one line, so that no key can add a line to an input."""
+    if isinstance(value, dict):
+        return {_on_one_line(name): _on_one_line(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
+        return [_on_one_line(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return on_one_line(value) if isinstance(value, str) else value
 
 
 class InputTemplate:
@@ -139,9 +142,7 @@ class InputTemplate:
         if unknown := sorted(self._names - own - set(TemplateVariables._fields)):
             known = ", ".join(TemplateVariables._fields)
             raise InputError(f"{origin}: {unknown[0]} is no variable; there are {known}")
-        if next(
-            tree.find_all((nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport)), None
-        ):
+        if any(tree.find_all((nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport))):
             raise InputError(f"{origin}: a template cannot read other files; paste them in")
         if not self.uses("atoms"):
             raise InputError(f"{origin}: this template never uses the variable atoms")
@@ -158,15 +159,27 @@ class InputTemplate:
         """Without a format, `psi4.in.j2` and `psi4.in` both give files that end in `.in`."""
         own = Path(path.stem).suffix if path.suffix.lower() in _JINJA_SUFFIXES else path.suffix
         with reading(path):
-            if regular(path).st_size > LARGEST:
-                raise InputError(f"{path}: a template may have {LARGEST // 10**6} MB at most")
-            with open_text(path) as pieces:
-                text = "".join(pieces)
+            if regular(path).st_size > MAX_TEMPLATE_BYTES:
+                limit = f"{MAX_TEMPLATE_BYTES // 10**6} MB"
+                raise InputError(f"{path}: a template may have {limit} at most")
+            text = "".join(read_text(path))
         return cls(text, str(path), SUFFIXES[format] if format else own or ".inp")
 
     def uses(self, *names: str) -> bool:
-        """Any of these variables or attributes."""
+        """Say whether it uses any of these variables or attributes."""
         return not self._names.isdisjoint(names)
+
+    def leaves_out(self, given: TemplateVariables) -> list[str]:
+        """List what makes a result more than a free, neutral singlet, and has no place here."""
+        facts = [
+            ("charge", given.charge, ["charge"]),
+            ("multiplicity", given.multiplicity != 1, ["multiplicity"]),
+            ("isotopes", any(atom.isotope for atom in given.atoms), ["isotope", "mass"]),
+            ("frozen atoms", given.frozen_atoms, ["frozen_atoms"]),
+            ("atoms frozen along some axes", given.frozen_axes, ["frozen_axes"]),
+            ("frozen distances, angles or dihedrals", given.frozen_internals, ["frozen_internals"]),
+        ]
+        return [what for what, applies, names in facts if applies and not self.uses(*names)]
 
     def render(self, variables: TemplateVariables) -> str:
         try:
@@ -177,22 +190,3 @@ class InputTemplate:
             cause = error.message if isinstance(error, jinja2.TemplateError) else one_line(error)
             place = self.origin + "".join(lines[-1:])
             raise InputError(f"{place}: {cause}, for {variables.title}") from None
-
-
-def _atoms(structure: Structure, positions: list[list[float]]) -> list[ExportedAtom]:
-    columns = structure.numbers, structure.masses, mass_numbers(structure)
-    rows = zip(positions, *(column.tolist() for column in columns), strict=True)
-    return [
-        ExportedAtom(chemical_symbols[number], number, x, y, z, mass, isotope)
-        for (x, y, z), number, mass, isotope in rows
-    ]
-
-
-def _on_one_line(value: Any) -> Any:
-    """So that no key can add a line to an input."""
-    if isinstance(value, dict):
-        return {_on_one_line(name): _on_one_line(item) for name, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray) and np.iterable(value):
-        return [_on_one_line(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return on_one_line(value) if isinstance(value, str) else value

@@ -31,12 +31,11 @@ from autobatch.core.result_keys import FMAX
 from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.io.atoms import STORED_ARRAYS, as_read, take_unstored, to_atoms
-from autobatch.io.files.text import json_text
+from autobatch.io.files.text import read_json_text
 from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import interpret
 from autobatch.io.keys.storable import (
-    escaped_as_text,
-    fits_ase_json,
+    escaped_for_ase,
     is_unicode,
     named_by_text,
     plain,
@@ -45,7 +44,7 @@ from autobatch.io.keys.storable import (
 )
 
 PAGE = 1000
-"""Rows fetched at once. On SQLite, ASE's `select` would load them all before it yields one."""
+"""SQLite is read in pages of rows, as ASE's `select` would load them all before it yields one."""
 _ALONE = {"use_lock_file": False, "serial": True}
 """ASE's lock file would outlive a killed writer."""
 _BEYOND_GEOMETRY = frozenset([*STORED_ARRAYS, *all_properties])
@@ -74,16 +73,12 @@ class DatabaseFile(StructureFile):
 
     def read(self) -> Iterator[Structure]:
         with self._reading() as database:
-            sqlite = isinstance(database, SQLite3Database)
-            tables = database._get_external_table_names() if sqlite else []
+            tables = getattr(database, "external_tables", [])
             for index, row in _selected(database, self.query):
                 try:
                     structure = _structure(index, row, tables)
                 except Exception as error:
-                    cause = one_line(error)
-                    raise InputError(
-                        f"{self.path}: row {row.id} cannot be read ({cause})"
-                    ) from error
+                    raise self._unreadable(f"row {row.id}", error) from error
                 yield structure
 
     def read_keys(self) -> Iterator[Keys]:
@@ -97,7 +92,7 @@ class DatabaseFile(StructureFile):
 
     @abstractmethod
     def _open(self) -> AbstractContextManager[Any]:
-        """ASE's database, read-only."""
+        """Open ASE's database for reading."""
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:
@@ -107,8 +102,7 @@ class DatabaseFile(StructureFile):
         except (InputError, SettingsError):
             raise
         except Exception as error:
-            cause = one_line(error)
-            raise InputError(f"{self.path}: the database cannot be read ({cause})") from error
+            raise self._unreadable("the database", error) from error
 
 
 class SqliteFile(DatabaseFile):
@@ -129,9 +123,8 @@ class SqliteFile(DatabaseFile):
 
 
 class JsonFile(DatabaseFile):
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        yield JSONDatabase(io.StringIO(json_text(self.path)), **_ALONE)
+    def _open(self) -> Any:
+        return JSONDatabase(io.StringIO(read_json_text(self.path)), **_ALONE)
 
     def write(self, records: Iterable[Record], job: Provenance, metadata: Keys) -> None:
         """ASE's own writer reads and rewrites the whole file for every row."""
@@ -187,7 +180,7 @@ def _rows(database: Any, query: str | None = None, **options: Any) -> Iterator[A
 
 
 def _selected(database: Any, query: str | None) -> Iterator[tuple[int, Any]]:
-    """The rows that match, each with its position among all rows."""
+    """Yield the rows that match, each with its position among all rows."""
     if query is None:
         return enumerate(_rows(database))
     try:
@@ -229,10 +222,10 @@ def _fill(database: Any, records: Iterable[Record], job: Provenance, metadata: K
     for record in records:
         with warnings.catch_warnings(action="ignore"):  # of keys such as CID
             atoms, keys, data = _row(record, job)
-            database.write(_judged(atoms), key_value_pairs=keys, data=data)
+            database.write(_with_our_fmax(atoms), key_value_pairs=keys, data=data)
 
 
-def _judged(atoms: Atoms) -> Any:
+def _with_our_fmax(atoms: Atoms) -> Any:
     """ASE would project the forces for the column `fmax`, and raises on rigid rings."""
     if not atoms.constraints or atoms.calc is None:
         return atoms
@@ -243,7 +236,7 @@ def _judged(atoms: Atoms) -> Any:
 
 
 def _row(record: Record, job: Provenance) -> tuple[Atoms, Keys, Keys]:
-    """Its atoms, key-value pairs and data."""
+    """Return a result's atoms, key-value pairs and data."""
     structure, atoms = record.structure, to_atoms(record, job)
     if structure.charge is not None:
         # ASE accepts a key `charge` and reads it back as 0.
@@ -252,7 +245,7 @@ def _row(record: Record, job: Provenance) -> tuple[Atoms, Keys, Keys]:
     refused = take_unfit(keys, lambda name, value: _can_be_key(name) and _can_be_value(value))
     add_keys(data, refused, lambda name, _: name == MOLBLOCK)
     add_keys(data, plain(take_unstored(atoms, structure)))
-    return atoms, keys | escaped_as_text(take_unfit(data, fits_ase_json)), data
+    return atoms, keys | escaped_for_ase(data), data
 
 
 @lru_cache(maxsize=1024)

@@ -12,32 +12,29 @@ from autobatch.core.flags import ASYMMETRIC_UNIT
 from autobatch.core.structures import Floats, Ints, Structure
 
 UNBOUND = 1.25
-"""Times the sum of covalent radii, beyond which the nearest atom is no neighbour."""
+"""Beyond this multiple of the covalent radii, the nearest atom is no neighbour."""
 SQUEEZED = 0.7
-"""Likewise, within which no bond is."""
+"""No bond is shorter than this multiple."""
 USUAL_IN_MOLECULES = {atomic_numbers[symbol] for symbol in ("Cl", "Br", "Si", "Se")}
 SHORTEST_USUAL = 0.84
-"""Likewise for those. A perchlorate has 0.86, and a chlorine in place of a CH would have 0.82."""
-_SEARCHED = 3.5
-"""Å."""
+"""A perchlorate's bonds have 0.86, and a chlorine in place of a CH would have 0.82."""
+_SEARCH_RADIUS = 3.5
 _LAST_ELEMENT = atomic_numbers["Cm"]
 """Beyond it the symbols are only ever names, such as NH1 or SG."""
 SMALLEST_PROTEIN_CELL = 10_000
-"""Å³."""
+"""This volume is in Å³."""
 
 
 def letters_of(name: str) -> str:
-    """`1HH3` gives `Hh`."""
+    """Return the letters that may be a symbol, such as `Hh` of `1HH3`."""
     return match[1].capitalize() if (match := re.match(r"\d*([A-Za-z]{1,2})", name)) else ""
 
 
 def elements_from(
     names: Sequence[str], known: Ints, positions: Floats, lattice: Floats | None = None
 ) -> Ints:
-    """In place of the zeros in `known`; a zero remains where a name tells nothing.
-
-    Where both the first letter and the first two are a symbol, the nearest atoms decide.
-    """
+    """Fill in the zeros among the atomic numbers that are `known`, as far as the names tell. Where
+    both the first letter and the first two are a symbol, the nearest atoms decide."""
     if known.all():
         return known
     short, long = (
@@ -66,13 +63,12 @@ def _number(symbol: str) -> int:
 def _surroundings(
     atoms: Ints, numbers: Ints, positions: Floats, lattice: Floats | None
 ) -> list[tuple[Floats, Floats]]:
-    """For each, the distances and the covalent radii of the atoms near it."""
+    """Return for each atom the distances and the covalent radii of those near it."""
     from scipy.spatial import KDTree
 
-    originals, _, points = images_within(_SEARCHED, positions, lattice)
-    distances, rows = KDTree(points).query(
-        points[atoms], range(2, 8), distance_upper_bound=_SEARCHED
-    )
+    originals, _, points = images_within(_SEARCH_RADIUS, positions, lattice)
+    tree = KDTree(points)
+    distances, rows = tree.query(points[atoms], range(2, 8), distance_upper_bound=_SEARCH_RADIUS)
     radii = covalent_radii[numbers[originals[rows.clip(max=len(points) - 1)]]]
     return list(zip(distances, radii, strict=True))
 
@@ -87,7 +83,7 @@ def _best(short: int, long: int, fits: dict[int, float]) -> int:
 
 
 def cell_of(parameters: Sequence[float]) -> Floats:
-    """From three lengths and three angles."""
+    """Make a cell from three lengths and three angles."""
     from ase.geometry import cellpar_to_cell
 
     try:
@@ -98,10 +94,8 @@ def cell_of(parameters: Sequence[float]) -> Floats:
 
 
 def set_cell(structure: Structure, parameters: Sequence[float], space_group: str) -> None:
-    """Of a PDB or MOL2 file. The space group is empty for P1.
-
-    With any other, the atoms are no crystal by themselves: mostly a ligand cut from its protein.
-    """
+    """Set the cell, whose space group is empty for P1. With any other, the atoms are no crystal by
+    themselves, and mostly a ligand that was cut from its protein."""
     structure.cell = cell_of(parameters)
     structure.pbc[:] = not space_group
     if space_group:

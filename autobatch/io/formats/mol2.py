@@ -3,26 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from ase.data import atomic_numbers
 
 from autobatch.chem.checks.completeness import open_shell
-from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
+from autobatch.chem.isotopes import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.structures import ConnectionTable, Ints, Structure
-from autobatch.io.files.text import BadLine, Line, numbered, real, whole
+from autobatch.io.files.text import BadLine, Line, numbered, real, split_before, whole
 from autobatch.io.formats.ligands import elements_from, set_cell
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 from autobatch.io.keys.conventions import interpret, whole_sum
 
 type Sections = defaultdict[str, list[Line]]
 
-_HEADING = re.compile(r"(?i)\s*@<TRIPOS>(\w+)")
 _NO_ATOM = re.compile(r"(?i)(?:lp|ep|du|xx?)\d*(?:\.\w*)?")
-"""Lone pairs and dummy atoms, by name or type."""
+"""This matches the name or type of a lone pair or a dummy atom."""
 EMPTY = "****"
-"""In place of a field that has no value."""
+"""This stands in a field that has no value."""
 
 
 class Mol2Atom(NamedTuple):
@@ -32,30 +31,29 @@ class Mol2Atom(NamedTuple):
     position: list[float]
     type: str
     rest: list[str]
-    """The residue's number and name, and the partial charge."""
+    """These are the residue's number and name, and the partial charge."""
 
 
 class Mol2File(StructureFile):
     def read(self) -> Iterator[Structure | Damaged]:
-        return each_read(self._records(), lambda sections: [_structure(sections)])
+        lines = _joined(numbered(self.path))
+        records = islice(split_before(lines, lambda line: _heading(line) == "MOLECULE"), 1, None)
+        return each_read(records, lambda record: [_structure(_sections(record))])
 
-    def _records(self) -> Iterator[Sections]:
-        """Each section begins with its heading. Only a molecule's name may be a blank line."""
-        sections: Sections = defaultdict(list)
-        name = ""
-        for line in _joined(numbered(self.path)):
-            if heading := _HEADING.match(line.text):
-                if (name := heading[1].upper()) == "MOLECULE" and sections:
-                    yield sections
-                    sections = defaultdict(list)
-            elif not line.text or line.text.lstrip().startswith("#"):
-                is_title = name == "MOLECULE" and len(sections[name]) == 1
-                if not is_title:
-                    continue
-            if name == "MOLECULE" or sections:
-                sections[name].append(line)
-        if sections:
-            yield sections
+
+def _heading(line: Line) -> str:
+    return found[1].upper() if (found := re.match(r"(?i)\s*@<TRIPOS>(\w+)", line.text)) else ""
+
+
+def _sections(record: list[Line]) -> Sections:
+    """Each section begins with its heading. Only the molecule's name may be a blank line."""
+    sections: Sections = defaultdict(list)
+    name = ""
+    for row, line in enumerate(record):
+        name = _heading(line) or name
+        if row == 1 or (line.text and not line.text.lstrip().startswith("#")):
+            sections[name].append(line)
+    return sections
 
 
 def _joined(lines: Iterator[Line]) -> Iterator[Line]:
@@ -106,11 +104,10 @@ def _atoms(sections: Sections) -> list[Mol2Atom]:
             if (count != EMPTY and whole(count) != found) or not atoms:
                 raise ValueError(f"this molecule claims {count} {name.lower()}s, and has {found}")
     # A program that lacks a type for an element calls it a dummy, and keeps the element's name.
-    lone_pair = re.compile("(?i)lp|ep")
     return [
         atom
         for atom in atoms
-        if not lone_pair.fullmatch(atom.type)
+        if atom.type.lower() not in ("lp", "ep")
         and not (_NO_ATOM.fullmatch(atom.type) and _NO_ATOM.fullmatch(atom.name))
     ]
 
@@ -118,20 +115,18 @@ def _atoms(sections: Sections) -> list[Mol2Atom]:
 def _numbers(atoms: list[Mol2Atom], positions: np.ndarray) -> Ints:
     """SYBYL's types, such as `C.ar`, begin with the symbol. AMBER's, such as `ca`, are names."""
     sybyl = any("." in atom.type for atom in atoms)
-    symbols = [atom.type.partition(".")[0].capitalize() * sybyl for atom in atoms]
-    known = [
-        1 if symbol in HYDROGEN_ISOTOPES else atomic_numbers.get(symbol, 0) for symbol in symbols
-    ]
-    numbers = np.array(known, np.int64)
+    symbols = [atom.type.partition(".")[0].capitalize() if sybyl else "" for atom in atoms]
+    numbers = np.array([ATOMIC_NUMBERS.get(symbol, 0) for symbol in symbols], np.int64)
     numbers = elements_from(["" if sybyl else atom.type for atom in atoms], numbers, positions)
     numbers = elements_from([atom.name for atom in atoms], numbers, positions)
-    for atom in (atoms[row] for row in np.flatnonzero(numbers == 0)):
+    if not numbers.all():
+        atom = atoms[numbers.argmin()]
         raise BadLine(atom.line.number, f"neither {atom.type!r} nor {atom.name!r} gives an element")
     return numbers
 
 
 def _arrays(atoms: list[Mol2Atom]) -> dict[str, Any]:
-    """Under the names that those of a PDB file have."""
+    """Return the columns under the names that those of a PDB file have."""
     columns: dict[str, list[Any]] = {
         "atomtypes": [atom.name for atom in atoms],
         "mol2_types": [atom.type for atom in atoms],
@@ -150,7 +145,7 @@ def _arrays(atoms: list[Mol2Atom]) -> dict[str, Any]:
 
 
 def _bonds(sections: Sections, rows: dict[str, int]) -> Ints:
-    """Their orders are left aside, since no two programs agree on what `ar` is for."""
+    """Return the bonds without their orders, since no two programs agree on what `ar` is for."""
     entries = (line.text.split() for line in sections["BOND"][1:])
     ends = ([rows.get(end, -1) for end in words[1:3]] for words in entries if words[3:4] != ["nc"])
     pairs = {(min(pair), max(pair)) for pair in ends if len(set(pair)) == 2 and -1 not in pair}
@@ -158,7 +153,7 @@ def _bonds(sections: Sections, rows: dict[str, int]) -> Ints:
 
 
 def _formal_charges(sections: Sections, rows: dict[str, int]) -> Ints:
-    """As Open Babel writes them: an atom's number, and `charge -1` on a line below."""
+    """Read them as Open Babel writes them: an atom's number, and `charge -1` on a line below."""
     charges, row = np.zeros(len(rows), np.int64), None
     for line in sections["UNITY_ATOM_ATTR"][1:]:
         name, value, *_ = [*line.text.split(), ""]
@@ -171,8 +166,8 @@ def _formal_charges(sections: Sections, rows: dict[str, int]) -> Ints:
 
 
 def _charge(structure: Structure, table: ConnectionTable, types: list[str]) -> int:
-    """The format has no place for it. The formal charges, the partial charges and the types each
-    suggest one, and programs get each of them wrong: the first that fits the bonds is taken."""
+    """The format has no place for the total charge. The formal charges, the partial charges and the
+    types each suggest one, and programs get each wrong: the first that fits the bonds is taken."""
     marked = int(table.charges.sum()) if table.charges.any() else None
     partial = structure.arrays.get("partial_charges")
     summed = whole_sum(partial) if partial is not None and partial.any() else None

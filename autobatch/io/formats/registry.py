@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autobatch.core.errors import InputError
-from autobatch.io.files.text import as_laid_out, read_start
+from autobatch.io.files.text import as_laid_out, is_count, read_start
 from autobatch.io.formats.smiles.spelling import lists_smiles
 from autobatch.io.formats.structure_file import StructureFile
-from autobatch.io.formats.xyz.comment import is_count
 
 _ATOM_LINE = re.compile(r"\s*\S+(\s+[-+\u2212]?\.?\d\S*){3}")
 _ASE_JSON = re.compile(r'\s*\{\s*"(\d+"\s*:\s*\{|ids"|nextid")')
@@ -30,24 +29,22 @@ _GAUSSIAN = re.compile(
 )
 _GAUSSIAN_LOG = re.compile(r"Entering (?:Gaussian System|Link 1)|(?:Input|Standard) orientation:")
 _ORCA_LOG = re.compile(r"\* O   R   C   A \*")
-_OPEN_BABEL = "convert it, as `obabel -i{} FILE -O out.{}` does".format
-_AS_XYZ = "copy its atoms into an XYZ file, with charge= and spin= in the comment"
 
 
 @dataclass(frozen=True)
 class Format:
     file_class: str
-    """Its `StructureFile`. Imported on demand, as RDKit and `ase.io` each take most of a second."""
+    """This class is imported on demand, as RDKit and `ase.io` take most of a second each."""
     suffixes: tuple[str, ...] = ()
-    """Of an output. The first is the usual one."""
+    """An output has one of these, and usually the first."""
     input_suffixes: tuple[str, ...] = ()
-    """Those that name the format of an input whose content does not."""
+    """These name the format of an input whose content does not."""
     magic: bytes | None = None
-    """The first bytes of a binary format."""
+    """A binary format begins with these bytes."""
     looks_like: Callable[[str], object] | None = None
-    """Judges the start of a text format."""
+    """This judges the start of a text format."""
     compressible: bool = False
-    """Whether an output may have `.gz` after its suffix."""
+    """An output may then have `.gz` after its suffix."""
     is_log: bool = False
     """A folder does not stand for its logs, which have a structure for every step."""
 
@@ -56,9 +53,8 @@ class Format:
         return self in (SMILES, SMILES_TABLE)
 
     def at(self, path: Path, compressed: bool = False) -> StructureFile:
-        file_class: type[StructureFile] = pkgutil.resolve_name(
-            f"autobatch.io.formats.{self.file_class}"
-        )
+        name = f"autobatch.io.formats.{self.file_class}"
+        file_class: type[StructureFile] = pkgutil.resolve_name(name)
         return file_class(path, compressed=compressed)
 
 
@@ -105,7 +101,7 @@ FORMATS = (
     SMILES_TABLE := Format("smiles.file:SmilesFile", (), (".csv", ".tsv")),
 )
 OTHER = Format("ase_io:AseFile")
-"""Whatever else ASE reads."""
+"""This stands for whatever else ASE reads."""
 
 WRITTEN = {suffix: format for format in FORMATS for suffix in format.suffixes}
 WRITTEN |= {f"{suffix}.gz": format for suffix, format in WRITTEN.items() if format.compressible}
@@ -113,7 +109,7 @@ _NAMED = {suffix: format for format in FORMATS for suffix in format.input_suffix
 
 
 def by_content(path: Path) -> Format | None:
-    """One of `FORMATS`, if the file begins like it."""
+    """Return the format that the file begins like, if any."""
     with path.open("rb") as file:
         head = file.read(32)
     if binary := next((f for f in FORMATS if f.magic and head.startswith(f.magic)), None):
@@ -127,24 +123,19 @@ def by_name(path: Path) -> Format | None:
 
 
 def of_output(path: Path) -> Format | None:
-    packed = path.suffix * (uncompressed(path) != path)
-    return WRITTEN.get((uncompressed(path).suffix + packed).lower())
+    return WRITTEN.get(path.name[len(uncompressed(path).stem) :].lower())
 
 
 def recognise(path: Path) -> Format:
     """The name decides only where the content does not, so that damage gets the right message."""
     if known := by_content(path) or by_name(path):
         return known
-    if _begins_with_a_count(path):
+    start = read_start(path)
+    first, second, *_ = [*as_laid_out(start).lstrip().split("\n"), ""]
+    # A POSCAR or a .gro file may have a number for its title, and has another on line 2.
+    if is_count(first) and not re.fullmatch(r"\s*\d+\.?\d*\s*", second):
         return XYZ
-    is_text = uncompressed(path).suffix.lower() == ".txt"
-    return SMILES if is_text and lists_smiles(read_start(path)) else OTHER
-
-
-def _begins_with_a_count(path: Path) -> bool:
-    """A POSCAR or a .gro file may have a number for its title, and has another on line 2."""
-    first, second, *_ = [*as_laid_out(read_start(path)).lstrip().split("\n"), ""]
-    return is_count(first) and not re.fullmatch(r"\s*\d+\.?\d*\s*", second)
+    return SMILES if uncompressed(path).suffix.lower() == ".txt" and lists_smiles(start) else OTHER
 
 
 def uncompressed(path: Path) -> Path:
@@ -152,13 +143,17 @@ def uncompressed(path: Path) -> Path:
 
 
 class UnreadFormat(NamedTuple):
+    """A format that chemists often have and that cannot be read, with a way to convert it."""
+
     name: str
     remedy: str
     suffixes: str
     mark: str | None = None
-    """A pattern that the start of such a file has."""
+    """The start of such a file has this pattern."""
 
 
+_OPEN_BABEL = "convert it, as `obabel -i{} FILE -O out.{}` does".format
+_AS_XYZ = "copy its atoms into an XYZ file, with charge= and spin= in the comment"
 UNREAD_FORMATS = (
     UnreadFormat(
         "Maestro's format",

@@ -1,4 +1,4 @@
-"""What every format offers. Each has a subclass of `StructureFile`, and a row in `formats`."""
+"""What every format offers. Each has a subclass of `StructureFile`, and a row in `registry`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autobatch.core.errors import InputError, OutputError
+from autobatch.core.errors import InputError, OutputError, one_line
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import Structure
@@ -37,45 +37,49 @@ class Damaged(NamedTuple):
 class StructureFile(ABC):
     path: Path
     compressed: bool = field(default=False, kw_only=True)
-    """Whether it is to be written with gzip. A reader goes by the content."""
+    """It is then written with gzip. A reader goes by the content."""
 
     @abstractmethod
     def read(self) -> Iterator[Structure | Damaged]:
-        """In the file's order, each completed by `conventions.interpret`."""
+        """Yield the structures in order, each completed by `conventions.interpret`."""
 
     def write(self, records: Iterable[Record], job: Provenance, metadata: Keys) -> None:
-        """So that `read` gives back every key. Only a database has room for the `metadata`."""
+        """Write so that `read` gives back every key. Only a database has room for `metadata`."""
         raise OutputError(f"{self.path}: this format can only be read")
 
     def read_keys(self) -> Iterator[Keys]:
-        """Of each structure. A format may have a quicker way than reading the atoms too."""
+        """Yield each structure's keys. A format may have a quicker way than reading its atoms."""
         return ({} if isinstance(item, Damaged) else item.info for item in self.read())
 
     def read_metadata(self) -> Keys:
         return {}
 
     def companions(self) -> list[Path]:
-        """The other files that `read` reads."""
+        """List the other files that `read` reads."""
         return []
 
     def select(self, query: str) -> Self:
-        """The same file, of which `read` gives only the structures that match."""
+        """Return the same file, of which `read` gives only the structures that match."""
         raise InputError(f"{self.path}: --select needs an ASE database, and this is not one")
 
     def require_library(self) -> None:  # noqa: B027
         """Raise if the format needs an extra that is not installed."""
 
+    def _unreadable(self, what: str, error: Exception, how: str = "") -> InputError:
+        """Pass on the complaint of a library that does the reading."""
+        return InputError(f"{self.path}: {what} cannot be read{how} ({one_line(error)})")
+
 
 def each_read[T](
     parts: Iterable[T], read: Callable[[T], Iterable[Structure]]
 ) -> Iterator[Structure | Damaged]:
-    """The structures of all a file's parts, counted through. A bad line costs only its part."""
+    """Read and number the structures of all a file's parts. A bad line costs only its part."""
     indices = count()
     for part in parts:
         try:
             structures = list(read(part))
         except BadLine as bad:
-            yield Damaged(next(indices), bad.number, bad.cause)
+            yield Damaged(next(indices), bad.number, str(bad))
             continue
         for structure in structures:
             structure.index = next(indices)

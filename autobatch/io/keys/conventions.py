@@ -40,6 +40,7 @@ from autobatch.core.results import Status
 from autobatch.core.stated_job import StatedJob, solvent_in
 from autobatch.core.structures import MASSES, MOLBLOCK, EarlierMinimum, Structure
 from autobatch.io.files.text import spaced
+from autobatch.io.keys.storable import joined
 
 _CHARGES = "charge total_charge total_charge_e tot_charge net_charge formal_charge molecular_charge"
 _SPINS = "spin mult multiplicity spin_multiplicity molecular_multiplicity uhf"
@@ -52,19 +53,20 @@ _DASHES = str.maketrans("\u2013\u2212", "--")
 RESULTS = frozenset(
     ("energy", "free_energy", "energies", "forces", "force", "stress", "stresses", "virial")
 ) | {"dipole", "charges", "magmom", "magmoms", "polarization", "dielectric_tensor"}
-"""Names under which a reader of our output would take old values for new ones."""
+"""Under these names a reader of our output would take old values for new ones."""
 CONSTRAINTS = "ase_constraints"
-"""The key for the constraints that a text format has no place for, and that ASE would drop."""
+"""This key holds the constraints that a text format has no place for, and that ASE would drop."""
 DRAWING, TAG_CONFLICT = "it is a 2D drawing", "its tag says"
-"""How the reasons begin that only an SDF's bonds can reveal. Stored outputs rely on the words."""
+"""So begin the reasons that only an SDF's bonds can reveal. Stored outputs rely on the words."""
 DISORDERED = "it has partly occupied sites; choose one ordered arrangement of them"
 NO_ORDERS = "bond_orders"
-"""An SDF tag of ours: its bonds only show contacts, and say nothing of charge or hydrogens."""
+"""This SDF tag of ours says that the bonds only show contacts, and not charges or hydrogens."""
 
 
 def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:
     """Complete a structure that was just read. `stated` adds keys found outside its `info`."""
-    _read_state(structure, [*structure.info.items(), *structure.data.items(), *stated])
+    keys = [*structure.info.items(), *structure.data.items(), *stated]
+    structure.rejection = _read_state(structure, keys) or structure.rejection
     if RANK in structure.info and MOLBLOCK in structure.data:
         _drop_ranked_title(structure)
     if CONSTRAINTS in structure.info:
@@ -119,35 +121,28 @@ def keep_rejected(structure: Structure, judged: bool) -> Structure:
     """A drawing that was written to a format without bonds must not pass on its second reading.
     `judged` says that it comes from an SDF, whose reader has had its own look at the bonds."""
     reason = structure.info.get(REASON)
-    if isinstance(reason, str) and not len(structure):
-        structure.rejection = reason  # a search had no geometry to write
-    if isinstance(reason, str) and reason.startswith((FELL_APART, ANOTHER_MOLECULE)):
-        structure.rejection = reason  # what is left of it would converge at once
-    if judged and NO_ORDERS not in structure.info:
-        return structure
-    lasting = (DRAWING, NO_HYDROGENS, TAG_CONFLICT, UNSTATED_CHARGE, NOT_AS_STATED)
-    if isinstance(reason, str) and reason.startswith(lasting):
+    lasting = [FELL_APART, ANOTHER_MOLECULE]  # what is left of it would converge at once
+    if not judged or NO_ORDERS in structure.info:
+        lasting += [DRAWING, NO_HYDROGENS, TAG_CONFLICT, UNSTATED_CHARGE, NOT_AS_STATED]
+    # A record without atoms comes from a search that had no geometry to write.
+    if isinstance(reason, str) and (reason.startswith(tuple(lasting)) or not len(structure)):
         structure.rejection = reason
     return structure
 
 
 def portable_data(structure: Structure) -> dict[str, Any]:
-    """The `data` that a format without bonds takes along, as keys."""
-    data: dict[str, Any] = {}
+    """Return the `data` that a format without bonds takes along, as keys."""
     others = {name: value for name, value in structure.data.items() if name != MOLBLOCK}
-    add_keys(data, others, lambda name, _: name == CONSTRAINTS)
-    return data
+    return joined(others, reserved=lambda name, _: name == CONSTRAINTS)
 
 
 def arrays_as_keys(structure: Structure, arrays: dict[str, Any]) -> dict[str, Any]:
-    """For the per-atom arrays that a format has no place for."""
-    keys: dict[str, Any] = {}
-    add_keys(keys, arrays, partial(_would_be_interpreted, structure))
-    return keys
+    """Name the per-atom arrays that a format has no place for, so that they can be keys."""
+    return joined(arrays, reserved=partial(_would_be_interpreted, structure))
 
 
 def _would_be_interpreted(structure: Structure, name: str, value: Any) -> bool:
-    """Whether a per-atom array, once it is written as a key, would be read as an instruction."""
+    """Say whether a per-atom array that is written as a key would be read as an instruction."""
     is_state = name.lower() in _QUANTITIES and not _is_per_atom(structure, value)
     return is_state or name in (CONSTRAINTS, MOLBLOCK, "freeze")
 
@@ -160,7 +155,8 @@ def _size(value: Any) -> int:
     return np.array(value, object).size  # a list may be ragged
 
 
-def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
+def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> str | None:
+    """Set the charge and the multiplicity, or return why these keys leave them in doubt."""
     found: dict[str, dict[int, str]] = {"charge": {}, "spin": {}}
     for key, value in keys:
         if quantity := _QUANTITIES.get(str(key).lower()):
@@ -169,24 +165,21 @@ def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> None:
             named = quantity == "spin" and isinstance(value, str) and MULTIPLETS.get(value.lower())
             number = named or _whole(value)
             if number is None:
-                structure.rejection = (
-                    f"{key}={value} is not a whole number; correct it in the input"
-                )
-                return
-            number += str(key).lower() == "uhf"  # xtb counts the unpaired electrons
+                return f"{key}={value} is not a whole number; correct it in the input"
+            if str(key).lower() == "uhf":  # xtb counts the unpaired electrons
+                number += 1
             found[quantity][number] = f"{key}={value}"
     for values in found.values():
         if len(values) > 1:
-            both = " and ".join(values.values())
-            structure.rejection = f"{both} contradict each other; keep one in the input"
-            return
+            return f"{' and '.join(values.values())} contradict each other; keep one in the input"
     structure.charge, structure.spin = (next(iter(values), None) for values in found.values())
     if structure.arrays and not structure.periodic:
         _read_ase_state(structure)
+    return None
 
 
 def _read_ase_state(structure: Structure) -> None:
-    """ASE's own convention, which its calculators follow: the sums of two per-atom arrays."""
+    """Follow ASE's convention, as its calculators do, and take the sums of two per-atom arrays."""
     charge, unpaired = (
         whole_sum(structure.arrays.get(name)) for name in ("initial_charges", "initial_magmoms")
     )

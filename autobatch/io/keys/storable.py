@@ -12,7 +12,7 @@ from autobatch.core.result_keys import JOB
 from autobatch.io.keys.values import as_array, as_json, parse_value
 
 ESCAPED = "relax_escaped"
-"""The key that holds, as JSON, the keys that would not read back under their own names."""
+"""This key holds, as JSON, the keys that would not read back under their own names."""
 _ASE_MARKS = frozenset(
     f"__{name}__" for name in ("ndarray", "complex", "complex_ndarray", "datetime", "ase_objtype")
 )
@@ -20,7 +20,7 @@ _ASE_MARKS = frozenset(
 
 
 def plain(value: Any) -> Any:
-    """As numbers, text, lists, tables and numeric arrays. Anything else becomes its `repr`."""
+    """Reduce it to numbers, text, lists, tables and numeric arrays, or else to its `repr`."""
     if type(value) in (str, int, float, bool, complex) or value is None:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
@@ -30,14 +30,22 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, dict):
-        table: dict[str, Any] = {}
-        add_keys(table, {name: plain(item) for name, item in value.items()})
-        return table
+        return joined({name: plain(item) for name, item in value.items()})
     if hasattr(value, "todict"):
         return value if hasattr(value, "ase_objtype") else plain(value.todict())
     if isinstance(value, Real):
         return int(value) if isinstance(value, int) else float(value)
     return str(value) if isinstance(value, str) else repr(value)
+
+
+def joined(
+    *tables: dict[Any, Any], reserved: Callable[[str, Any], bool] = lambda name, value: False
+) -> dict[str, Any]:
+    """Return the keys of all these tables. One whose name is taken or reserved gets another."""
+    keys: dict[str, Any] = {}
+    for table in tables:
+        add_keys(keys, table, reserved)
+    return keys
 
 
 def take_unfit(keys: dict[str, Any], fits: Callable[[str, Any], bool]) -> dict[str, Any]:
@@ -55,7 +63,7 @@ def is_unicode(text: str) -> bool:
     return text.isascii() or re.search("[\ud800-\udfff]", text) is None
 
 
-def fits_ase_json(name: str, value: Any) -> bool:
+def _fits_ase_json(name: str, value: Any) -> bool:
     """ASE reads any name that is a whole number as that number, so `007` would come back as 7."""
     try:
         same = str(int(name)) == name
@@ -70,8 +78,9 @@ def _is_marked(value: Any) -> bool:
     return isinstance(value, list) and any(map(_is_marked, value))
 
 
-def escaped_as_text(unfit: dict[str, Any]) -> dict[str, str]:
-    """For the formats that go through ASE's JSON, which leaves text alone."""
+def escaped_for_ase(keys: dict[str, Any]) -> dict[str, str]:
+    """Take out the keys that ASE's JSON would change, and return them as text, which it keeps."""
+    unfit = take_unfit(keys, _fits_ase_json)
     return {ESCAPED: as_json(unfit)} if unfit else {}
 
 

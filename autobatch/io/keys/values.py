@@ -43,7 +43,7 @@ def parse_value(written: str) -> Any:
 
 
 def number_or_text(text: str) -> Any:
-    """A number only where it is written back in the very same way."""
+    """Read a number only where it would be written back in the very same way."""
     if "\n" in text or text.startswith(("'", '"', "_JSON ")) or not text.strip():
         return text
     value = parse_value(text)
@@ -65,7 +65,7 @@ def _from_json(text: str) -> Any:
 
 
 def as_array(value: Any) -> Any:
-    """A list of numbers as an array; anything else as it is."""
+    """Turn a list of numbers into an array, and leave anything else as it is."""
     if not isinstance(value, list):
         return value
     try:
@@ -101,7 +101,7 @@ def as_json(value: Any) -> str:
 
 
 def _looks_typed(text: str) -> bool:
-    """Whether ASE would take this text for numbers or truth values."""
+    """Say whether ASE would take this text for numbers or truth values."""
     try:
         for word in text.replace(",", " ").split():
             if word not in _TRUTH:

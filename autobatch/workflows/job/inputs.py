@@ -15,8 +15,8 @@ from autobatch.core.result_keys import JOB, RANK, STATUS
 from autobatch.io.files.atomic import real_path
 from autobatch.io.formats import registry as formats
 from autobatch.io.formats.smiles.spelling import is_meant_as_smiles
-from autobatch.io.inputs import Input, TypedSmiles
-from autobatch.io.outputs import first_keys, holds_nothing, is_output, read_totals
+from autobatch.io.inputs import Input, TypedSmiles, reading
+from autobatch.io.outputs import Totals, first_keys, holds_nothing, is_output, read_totals
 
 _PLAINLY_STRUCTURES = re.compile(r"(?i).*\.(cif|vasp|gen|gro|xsf)|POSCAR|CONTCAR")
 """In a folder, ASE's guess by suffix would take README.md for a CASTEP run."""
@@ -25,7 +25,7 @@ _OUTPUT_NAME = re.compile(r"(?s)(.*)\.(?:relaxed|conformers|scan)(\.\d+-of-\d+)?
 
 
 type OutputName = Callable[[str, str, str], str]
-"""For an input's stem, the mark of a shard and a suffix."""
+"""It names an output by its input's stem, the mark of a shard and a suffix."""
 RUN_OUTPUT: OutputName = "{}.relaxed{}{}".format
 
 
@@ -68,7 +68,7 @@ def is_typed_smiles(argument: str | Path) -> bool:
 def _files(
     paths: Sequence[Path], select: str | None, own: OwnOutputs, smiles: bool
 ) -> Stage[list[Input]]:
-    """The named files and those in the named folders, each once, without what a folder or a
+    """Open the named files and those in the named folders, each once, without what a folder or a
     pattern has caught of earlier runs."""
     found: dict[Path, Path] = {}
     skipped: set[Path] = set()
@@ -79,11 +79,12 @@ def _files(
         is_output_folder = len(paths) > 1 and _is_same(path, own.folder)
         if not entries and not is_output_folder:
             has_smiles = formats.SMILES in map(formats.by_name, _entries(path))
-            hint = f"; for its SMILES, {_SEARCH}" * has_smiles
+            hint = f"; for its SMILES, {_SEARCH}" if has_smiles else ""
             raise InputError(f"{path}: this folder holds no files of structures{hint}")
         if path.is_dir():
             ours = set(filter(is_ours, entries))
-            skipped |= ours if len(ours) < len(entries) or is_output_folder else set()
+            if len(ours) < len(entries) or is_output_folder:
+                skipped |= ours
         for file in entries:
             found.setdefault(real_path(file), file)
     skipped -= {found.get(real_path(path)) for path in paths}
@@ -103,12 +104,36 @@ def _files(
     return sources
 
 
+def _entries(folder: Path) -> list[Path]:
+    with reading(folder):
+        return sorted(p for p in folder.iterdir() if not p.name.startswith("."))
+
+
+def _structure_files(folder: Path, smiles: bool) -> Stage[list[Path]]:
+    entries = _entries(folder)
+    wanted = {path for path in entries if _holds_structures(path, smiles)}
+    if wanted and (rest := [path for path in entries if path not in wanted]):
+        yield Notice(f"Skipping what is not known to hold structures: {some(rest)}", warning=False)
+    return sorted(wanted)
+
+
+def _holds_structures(path: Path, smiles: bool) -> bool:
+    """A table in a folder is more often a summary than a list of SMILES."""
+    named = formats.by_name(path)
+    is_wanted = named and (not named.holds_smiles or (smiles and named is formats.SMILES))
+    with reading(path):
+        if is_wanted or _PLAINLY_STRUCTURES.fullmatch(formats.uncompressed(path).name):
+            return not path.is_dir()
+        format = formats.by_content(path) if path.is_file() else None
+    return format is not None and not format.is_log
+
+
 def _is_same(path: Path, other: Path | None) -> bool:
     return other is not None and real_path(path) == real_path(other)
 
 
 def _written_by_run(path: Path) -> bool:
-    """Ranked conformers are not: they are worth relaxing again, on another model."""
+    """Ranked conformers do not count, as they are worth relaxing again on another model."""
     keys = first_keys(path)
     return is_output(path) and RANK not in keys and not _is_of_search(path, keys)
 
@@ -120,10 +145,8 @@ def _is_of_search(path: Path, keys: dict[str, Any]) -> bool:
 
 
 def _by_products(paths: list[Path], own: OwnOutputs, opened: Callable[[Path], Input]) -> set[Path]:
-    """The journals, and the outputs that this command, or another shard of it, makes of the rest.
-
-    The shell has expanded any pattern, so this is all that tells its catch from a named result.
-    """
+    """Find the journals, and the outputs that this command or its other shards make of the rest.
+    The shell has expanded any pattern, so this is all that tells its catch from a named result."""
     by_name = defaultdict(list)
     for path in paths:
         for name in {path.name, formats.uncompressed(path).stem}:
@@ -148,7 +171,7 @@ def _by_products(paths: list[Path], own: OwnOutputs, opened: Callable[[Path], In
 def _made_from_the_others(
     paths: list[Path], named: set[Path], trajectories: Path | None
 ) -> set[Path]:
-    """The outputs in folders, and this command's trajectories, whose input is among these files."""
+    """Find the outputs in folders, and this command's trajectories, whose input is given too."""
     keys = {path: first_keys(path) for path in paths if len(paths) > 1}
     inputs = {
         path: job.facts.get("input", "").partition(COMPANIONS)[0]
@@ -162,7 +185,7 @@ def _made_from_the_others(
 
 
 def find_results(paths: Sequence[Path]) -> Stage[list[Path]]:
-    """The named files, and the results in the named folders."""
+    """Return the named files, and the results in the named folders."""
     found: dict[Path, Path] = {}
     for path in paths:
         for file in (yield from _results_in(path)) if path.is_dir() else [path]:
@@ -172,7 +195,7 @@ def find_results(paths: Sequence[Path]) -> Stage[list[Path]]:
 
 
 def _results_in(folder: Path) -> Stage[list[Path]]:
-    """Without what would repeat the others: rankings, and shards that have been merged."""
+    """Leave out what would repeat the others: rankings, and shards that have been merged."""
     entries = _entries(folder)
     if unfinished := [path.with_suffix("") for path in entries if path.suffix == ".journal"]:
         yield Notice(f"the jobs of {some(unfinished)} are not finished; their results are missing")
@@ -180,20 +203,8 @@ def _results_in(folder: Path) -> Stage[list[Path]]:
     results = [path for path in keys if STATUS in keys[path]]
     if not results:
         raise InputError(f"{folder}: this folder holds no results of relax")
-    searches = [path for path in results if _is_of_search(path, keys[path])]
-    totals = {p: read_totals(p) for p in results if RANK not in keys[p] or p in searches}
-    # The ranking of a search carries its job, and is longer or shorter than it or else a copy.
-    searches.sort(key=lambda p: (totals[p] is None, not _OUTPUT_NAME.fullmatch(p.name)))
-    originals = {keys[path][JOB]: path for path in reversed(searches)}
-    for ranking in set(searches) - set(originals.values()):
-        del totals[ranking]
-    wholes = [each.job.facts for each in totals.values() if each and "shard" not in each.job.facts]
-    merged = {
-        path
-        for path, each in totals.items()
-        if each and each.job.facts.pop("shard", None) and each.job.facts in wholes
-    }
-    results = [path for path in totals if path not in merged] or results
+    totals = _without_rankings({path: keys[path] for path in results})
+    results = _without_merged_shards(totals) or results
     if incomplete := [path for path, each in totals.items() if each is None]:
         yield Notice(f"cut off, edited or exported, so results may be missing: {some(incomplete)}")
     unread = [path for path in keys if not keys[path] and not holds_nothing(path)]
@@ -204,31 +215,17 @@ def _results_in(folder: Path) -> Stage[list[Path]]:
     return results
 
 
-def _entries(folder: Path) -> list[Path]:
-    try:
-        return sorted(p for p in folder.iterdir() if not p.name.startswith("."))
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}") from None
+def _without_rankings(keys: dict[Path, dict[str, Any]]) -> dict[Path, Totals | None]:
+    """The ranking of a search carries its job, and is longer or shorter than it or else a copy."""
+    searches = [path for path in keys if _is_of_search(path, keys[path])]
+    totals = {p: read_totals(p) for p in keys if RANK not in keys[p] or p in searches}
+    searches.sort(key=lambda p: (totals[p] is None, not _OUTPUT_NAME.fullmatch(p.name)))
+    originals = {keys[path][JOB]: path for path in reversed(searches)}.values()
+    return {path: totals[path] for path in totals if path in originals or path not in searches}
 
 
-def _structure_files(folder: Path, smiles: bool) -> Stage[list[Path]]:
-    entries = _entries(folder)
-    try:
-        wanted = {path for path in entries if _holds_structures(path, smiles)}
-    except OSError as error:
-        raise InputError(f"{error.filename or folder}: {error.strerror}") from None
-    if wanted and (others := [path for path in entries if path not in wanted]):
-        yield Notice(
-            f"Skipping what is not known to hold structures: {some(others)}", warning=False
-        )
-    return sorted(wanted)
-
-
-def _holds_structures(path: Path, smiles: bool) -> bool:
-    """A table in a folder is more often a summary than a list of SMILES."""
-    named = formats.by_name(path)
-    is_wanted = named and (not named.holds_smiles or (smiles and named is formats.SMILES))
-    if is_wanted or _PLAINLY_STRUCTURES.fullmatch(formats.uncompressed(path).name):
-        return not path.is_dir()
-    format = formats.by_content(path) if path.is_file() else None
-    return format is not None and not format.is_log
+def _without_merged_shards(totals: dict[Path, Totals | None]) -> list[Path]:
+    facts = {path: dict(each.job.facts) for path, each in totals.items() if each}
+    shards = [path for path in facts if facts[path].pop("shard", None)]
+    wholes = [facts[path] for path in facts if path not in shards]
+    return [path for path in totals if path not in shards or facts[path] not in wholes]

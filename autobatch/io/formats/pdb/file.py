@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from autobatch.chem.geometry.periodic import lattice_of
-from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
+from autobatch.chem.isotopes import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import ConnectionTable, Structure
@@ -31,11 +31,11 @@ from autobatch.io.formats.pdb.records import (
 from autobatch.io.formats.structure_file import Damaged, Keys, StructureFile, each_read
 from autobatch.io.keys.conventions import DISORDERED, interpret, whole_sum
 
-DENSEST_PART = 35
-"""Å³ of the cell for each atom. In less, the atoms may be the whole cell and not a part of it."""
+MIN_VOLUME_PER_ATOM = 35
+"""With fewer Å³ than this, the atoms may be the whole cell and not a part of it."""
 
 _ATOM = re.compile(r"ATOM|HETATM|\W.{0,8}(?:ATOM|HETATM) *\d")
-"""Also one that is out of its columns, which is damage and must not pass unseen."""
+"""This also matches a record out of its columns, which is damage and must not pass unseen."""
 _MODEL_ENDS = re.compile(r"END(MDL)?\b")
 
 
@@ -45,7 +45,7 @@ class PdbModel:
     atoms: list[Line] = field(default_factory=list)
     connections: list[str] = field(default_factory=list)
     ours: list[Line] = field(default_factory=list)
-    """The remarks that we wrote."""
+    """These are the remarks that we wrote."""
     keys: Keys = field(default_factory=dict)
     ended: bool = False
 
@@ -61,13 +61,10 @@ class PdbFile(StructureFile):
         return each_read(self._models(), partial(_structures, shared=cache(self._last_connections)))
 
     def read_keys(self) -> Iterator[Keys]:
-        try:
-            yield from (m.tables()[KEY] if m.ours else {} for m in self._models())
-        except BadLine as bad:
-            raise ValueError(bad.cause) from None
+        return (model.tables()[KEY] if model.ours else {} for model in self._models())
 
     def write(self, records: Iterable[Record], job: Provenance, metadata: Keys) -> None:
-        from autobatch.io.formats.pdb.writing import format_model
+        from autobatch.io.formats.pdb.writing import format_model  # which imports RDKit
 
         models = (format_model(record, job, n) for n, record in enumerate(records, 1))
         write_text(self.path, chain(models, ["END\n"]), self.compressed)
@@ -77,7 +74,8 @@ class PdbFile(StructureFile):
         model = PdbModel()
         for line in map(_in_columns, numbered(self.path)):
             if _ATOM.match(line.text):
-                model.atoms += [] if is_glue(line.text) else [line]
+                if not is_glue(line.text):
+                    model.atoms.append(line)
             elif _MODEL_ENDS.match(line.text) or line.text.startswith("MODEL"):
                 if model.atoms or model.ours:
                     model.ended = line.text.startswith("END")
@@ -85,21 +83,19 @@ class PdbFile(StructureFile):
                     model = PdbModel(model.crystal)
                 model.connections = []
             else:
-                _take_note(model, line)
+                _read_record(model, line)
         if model.atoms or model.ours:
             yield model
 
     def _last_connections(self) -> list[str]:
         """The standard puts one set of CONECT records after all the models."""
         connections: list[str] = []
-        blocks = 0
         for _, text in numbered(self.path):
             if text.startswith("CONECT"):
-                blocks += not connections
                 connections.append(text)
-            elif text.startswith(("ATOM", "HETATM")):
-                connections = []
-        return connections if blocks == 1 else []
+            elif connections and text.startswith(("ATOM", "HETATM")):
+                return []
+        return connections
 
 
 def _in_columns(line: Line) -> Line:
@@ -109,7 +105,7 @@ def _in_columns(line: Line) -> Line:
     return line
 
 
-def _take_note(model: PdbModel, line: Line) -> None:
+def _read_record(model: PdbModel, line: Line) -> None:
     if line.text.startswith("CRYST1"):
         model.crystal = line
     elif line.text.startswith("CONECT"):
@@ -123,7 +119,7 @@ def _take_note(model: PdbModel, line: Line) -> None:
 
 
 def _structures(model: PdbModel, shared: Callable[[], list[str]]) -> Iterator[Structure]:
-    """One for each letter of alternate locations, if they all have the same elements."""
+    """Yield one for each letter of alternate locations, if they all have the same elements."""
     atoms = []
     for line in model.atoms:
         with line.blamed():
@@ -150,13 +146,13 @@ def _structures(model: PdbModel, shared: Callable[[], list[str]]) -> Iterator[St
 
 
 def _bare(atoms: list[Atom]) -> Structure:
-    numbers = np.array([atom.number for atom in atoms], np.int64)
+    numbers = np.array([ATOMIC_NUMBERS.get(atom.symbol, 0) for atom in atoms], np.int64)
     positions = np.array([atom.position for atom in atoms]).reshape(-1, 3)
     return Structure(0, numbers, positions, arrays=arrays_of(atoms))
 
 
 def _result(model: PdbModel, atoms: list[Atom]) -> Structure:
-    """A model that we wrote, whose remarks state everything."""
+    """Read a model that we wrote, whose remarks state everything."""
     structure, tables = _bare(atoms), model.tables()
     structure.info, arrays, cell = (tables[k] for k in (KEY, ARRAY, CELL))
     with model.ours[0].blamed():
@@ -185,12 +181,10 @@ def _structure(model: PdbModel, atoms: list[Atom], connections: list[str]) -> St
             _read_crystal(structure, model.crystal.text)
     names, lattice = [atom.name for atom in atoms], lattice_of(structure.cell, structure.pbc)
     structure.numbers = elements_from(names, structure.numbers, structure.positions, lattice)
-    for atom in np.flatnonzero(structure.numbers == 0):
-        line = next(line for line in model.atoms if line.text[12:16].strip() == names[atom])
-        raise BadLine(
-            line.number,
-            f"the name {names[atom]!r} gives no element; write one in columns 77 and 78",
-        )
+    if not structure.numbers.all():
+        name = names[structure.numbers.argmin()]
+        line = next(number for number, text in model.atoms if text[12:16].strip() == name)
+        raise BadLine(line, f"the name {name!r} gives no element; write one in columns 77 and 78")
     set_isotopes(structure, np.array([HYDROGEN_ISOTOPES.get(atom.symbol, 0) for atom in atoms]))
     charges = np.array([atom.charge for atom in atoms])
     structure.table = _table(atoms, connections, charges)
@@ -207,7 +201,7 @@ def _read_crystal(structure: Structure, text: str) -> None:
     angles = [real(text[start : start + 7]) for start in (33, 40, 47)]
     group = re.sub(r"^1$|^P ?1( +\d+)?$", "", text[54:66].strip())
     set_cell(structure, lengths + angles, group)
-    if group and abs(np.linalg.det(structure.cell)) < DENSEST_PART * len(structure):
+    if group and abs(np.linalg.det(structure.cell)) < MIN_VOLUME_PER_ATOM * len(structure):
         structure.rejection = (
             f"its CRYST1 has the space group {group}, so its atoms may be all of the cell or a "
             "part; write P 1 there if they are all, or delete the line to relax a molecule"

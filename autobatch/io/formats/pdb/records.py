@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from ase.data import atomic_numbers
 
-from autobatch.chem.isotopes import HYDROGEN_ISOTOPES
-from autobatch.io.files.text import real
+from autobatch.chem.isotopes import ATOMIC_NUMBERS
+from autobatch.io.files.text import real, split_before
 from autobatch.io.formats.ligands import letters_of
 from autobatch.io.keys.values import as_array, as_json
 
 _AMINO_ACIDS = "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL"
 _PROTONATION_STATES = "ASH CYM CYX GLH HID HIE HIP HSD HSE HSP LYN"
 POLYMER = frozenset(f"{_AMINO_ACIDS} {_PROTONATION_STATES} A C G U DA DC DG DT".split())
-"""The residues in which the first letter of every name is the element."""
+"""In these residues the first letter of every name is the element."""
 _CHARMM_IONS = {"SOD": "Na", "POT": "K", "CLA": "Cl", "CAL": "Ca", "CES": "Cs", "LIT": "Li"}
 _AUTODOCK_TYPES = {"A": "C", "OA": "O", "OS": "O", "NA": "N", "NS": "N", "SA": "S"}
 _AUTODOCK_TYPES |= {"HD": "H", "HS": "H", "W": ""} | {f"CG{n}": "C" for n in range(10)}
@@ -26,14 +25,14 @@ PREFIX = "REMARK 990 "
 KEY, ARRAY, CELL, CONTINUED = "KEY ", "ARRAY ", "CELL ", "+"
 _WIDTH = 80 - len(PREFIX) - len(CONTINUED)
 type Tables = dict[str, dict[str, Any]]
-"""By `KEY`, `ARRAY` and `CELL`."""
+"""There is a table each for `KEY`, `ARRAY` and `CELL`."""
 
 
 class Atom(NamedTuple):
     serial: str
     name: str
     location: str
-    """The letter of an alternate location."""
+    """This is the letter of an alternate location."""
     residue: str
     chain: str
     residue_number: int
@@ -41,18 +40,14 @@ class Atom(NamedTuple):
     occupancy: float | None
     bfactor: float
     symbol: str
-    """Empty where only the name can tell."""
+    """It is empty where only the name can tell."""
     charge: int
     partial_charge: float | None
-    """Of a PDBQT file."""
-
-    @property
-    def number(self) -> int:
-        return 1 if self.symbol in HYDROGEN_ISOTOPES else atomic_numbers.get(self.symbol, 0)
+    """Only a PDBQT file has one."""
 
 
 def is_glue(line: str) -> bool:
-    """AutoDock's pseudo-atoms, which close a ring that was opened for docking."""
+    """Recognise AutoDock's pseudo-atoms, which close a ring that was opened for docking."""
     return bool(_AUTODOCK.fullmatch(line[66:]) and re.search(r" G\d$", line))
 
 
@@ -68,7 +63,7 @@ def parse_atom(line: str) -> Atom:
         symbol, charge = _AUTODOCK_TYPES.get(docked[2], docked[2]).capitalize(), 0
     else:
         symbol, charge = _element_and_charge(line)
-    if not atomic_numbers.get(symbol) and symbol not in HYDROGEN_ISOTOPES:
+    if not ATOMIC_NUMBERS.get(symbol):
         symbol = _symbol_by_convention(name, residue)
     return Atom(
         line[6:11].strip(),
@@ -94,7 +89,7 @@ def _optional(text: str) -> float | None:
 
 
 def _element_and_charge(line: str) -> tuple[str, int]:
-    """Columns 77 to 80. Some programs write them a column early or late."""
+    """Read columns 77 to 80. Some programs write them a column early or late."""
     early = re.fullmatch(r" [A-Z][a-z]", line[74:77])
     if not (found := _ELEMENT_AND_CHARGE.fullmatch(line[75 if early else 76 :])):
         return line[76:78].strip().capitalize(), 0
@@ -111,14 +106,14 @@ def _symbol_by_convention(name: str, residue: str) -> str:
 
 
 def arrays_of(atoms: Sequence[Atom]) -> dict[str, Any]:
-    """Under ASE's names. Those that ASE lacks are there only if the file uses their columns."""
+    """Use ASE's names. The arrays that ASE lacks are there only if the file uses their columns."""
     columns: dict[str, list[Any]] = {
         "occupancy": [atom.occupancy for atom in atoms],
         "bfactor": [atom.bfactor for atom in atoms],
         "residuenames": [atom.residue for atom in atoms],
         "atomtypes": [atom.name for atom in atoms],
         "residuenumbers": [atom.residue_number for atom in atoms],
-        "chains": [atom.chain or "-" for atom in atoms] * any(atom.chain for atom in atoms),
+        "chains": [a.chain or "-" for a in atoms] if any(a.chain for a in atoms) else [],
         "partial_charges": [atom.partial_charge for atom in atoms],
     }
     return {name: np.array(each) for name, each in columns.items() if each and None not in each}
@@ -127,7 +122,7 @@ def arrays_of(atoms: Sequence[Atom]) -> dict[str, Any]:
 def format_atom(atom: Atom) -> str:
     # The name of a one-letter element begins a column later, unless it needs all four.
     name = atom.name if len(atom.symbol) == 2 or len(atom.name) == 4 else f" {atom.name}"
-    charge = f"{abs(atom.charge)}{'-+'[atom.charge > 0]}" if atom.charge else ""
+    charge = f"{abs(atom.charge)}{'+' if atom.charge > 0 else '-'}" if atom.charge else ""
     return (
         f"{'ATOM' if atom.residue in POLYMER else 'HETATM':6}{atom.serial:>5} {name:4} "
         f"{atom.residue.rjust(3):4}{atom.chain:1}{atom.residue_number:4}    "
@@ -144,20 +139,17 @@ def format_remarks(tables: Tables) -> Iterator[str]:
     for kind, table in tables.items():
         for name, value in table.items():
             text = kind + as_json({name: value}).removeprefix("_JSON ")[1:-1]
-            for start in range(0, len(text), _WIDTH):
-                yield PREFIX + CONTINUED * bool(start) + text[start : start + _WIDTH]
+            yield PREFIX + text[:_WIDTH]
+            for start in range(_WIDTH, len(text), _WIDTH):
+                yield PREFIX + CONTINUED + text[start : start + _WIDTH]
 
 
 def parse_remarks(lines: Iterable[str]) -> Tables:
-    entries: list[list[str]] = []
-    for line in lines:
-        text = line.removeprefix(PREFIX)
-        if not (text.startswith(CONTINUED) and entries):
-            entries.append([])
-        # A line may have lost the spaces at its end.
-        entries[-1].append(text.removeprefix(CONTINUED).ljust(_WIDTH))
+    texts = (line.removeprefix(PREFIX) for line in lines)
     tables: Tables = {KEY: {}, ARRAY: {}, CELL: {}}
-    for entry in entries:
+    for run in filter(None, split_before(texts, lambda text: not text.startswith(CONTINUED))):
+        # A line may have lost the spaces at its end.
+        entry = [text.removeprefix(CONTINUED).ljust(_WIDTH) for text in run]
         kind, _, text = "".join(entry).partition(" ")
         try:
             tables[kind + " "] |= {k: as_array(v) for k, v in json.loads(f"{{{text}}}").items()}

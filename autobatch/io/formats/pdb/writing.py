@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from ase.cell import Cell
 from ase.data import chemical_symbols
+from rdkit.Chem import Kekulize
 
 from autobatch.chem.graph.bonds import find_bonds
+from autobatch.chem.names import mention
 from autobatch.core.errors import OutputError
-from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.io.formats.pdb.records import (
@@ -27,22 +28,23 @@ from autobatch.io.formats.pdb.records import (
 )
 from autobatch.io.formats.sdf.tables import closed_shell
 from autobatch.io.keys.conventions import CONSTRAINTS, portable_data
-from autobatch.io.keys.storable import plain
+from autobatch.io.keys.storable import joined, plain
 
-MOST_SERIALS = 99_999
-LEAST, MOST = -999.999, 9999.999
-"""Å. The coordinates that fit their columns."""
+MAX_SERIAL = 99_999
+MIN_COORDINATE, MAX_COORDINATE = -999.999, 9999.999
+"""No others fit the columns."""
 
 type Bond = tuple[int, int, int]
-"""Two atoms and the order."""
+"""A bond is two atoms and its order."""
 
 
 def format_model(record: Record, job: Provenance, model: int) -> str:
     finite = record.positions[np.isfinite(record.positions)]
-    if finite.size and not LEAST <= finite.min() <= finite.max() <= MOST:
+    if finite.size and not MIN_COORDINATE <= finite.min() <= finite.max() <= MAX_COORDINATE:
         raise OutputError(
-            f"structure {record.structure.index} has a coordinate beyond {LEAST} to {MOST} Å, for "
-            "which a PDB file has no room; `relax status --export` saves them in another format"
+            f"{mention(record.structure)}: a PDB file has no room for coordinates beyond "
+            f"{MIN_COORDINATE} to {MAX_COORDINATE} Å; `relax status --export` saves them in "
+            "another format"
         )
     charges, bonds = _lewis_structure(record)
     atoms = [format_atom(atom) for atom in _atoms(record, charges)]
@@ -54,13 +56,11 @@ def format_model(record: Record, job: Provenance, model: int) -> str:
 def _lewis_structure(record: Record) -> tuple[list[int], list[Bond]]:
     """Where the orders are in doubt, all bonds are single and no atom has a charge."""
     structure, neutral = record.structure, [0] * len(record.structure)
-    if structure.rejection or structure.periodic or not 0 < len(structure) <= MOST_SERIALS:
+    if structure.rejection or structure.periodic or not 0 < len(structure) <= MAX_SERIAL:
         return neutral, []
     if (molecule := closed_shell(record)) is None:
         pairs = find_bonds(structure.numbers, record.positions).T.tolist()
         return neutral, [(first, second, 1) for first, second in pairs]
-    from rdkit.Chem import Kekulize
-
     Kekulize(molecule)
     return [atom.GetFormalCharge() for atom in molecule.GetAtoms()], [
         (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), int(bond.GetBondTypeAsDouble()))
@@ -72,7 +72,7 @@ def _atoms(record: Record, charges: list[int]) -> Iterator[Atom]:
     arrays, seen = record.structure.arrays, Counter[str]()
 
     def column(name: str, atom: int, default: Any, width: int) -> Any:
-        """The array's value if it fits there. If not, the array goes into the remarks."""
+        """Return the array's value if it fits there. If not, the array goes into the remarks."""
         value = arrays[name][atom : atom + 1].tolist()[0] if name in arrays else default
         text = f"{value:.2f}" if isinstance(value, float) else str(value)
         fits = type(value) is type(default) and len(text) <= width
@@ -81,7 +81,7 @@ def _atoms(record: Record, charges: list[int]) -> Iterator[Atom]:
     for atom, number in enumerate(record.structure.numbers.tolist()):
         seen[symbol := chemical_symbols[number]] += 1
         yield Atom(
-            str((atom + 1) % (MOST_SERIALS + 1)),
+            str((atom + 1) % (MAX_SERIAL + 1)),
             column("atomtypes", atom, f"{symbol.upper()}{seen[symbol]}"[:4], 4),
             "",
             column("residuenames", atom, "UNL", 4),
@@ -103,18 +103,15 @@ def _tables(record: Record, job: Provenance, in_columns: dict[str, Any]) -> Tabl
         "stress": outcome.stress,
         CONSTRAINTS: [constraint.todict() for constraint in structure.constraints] or None,
     }
-    keys = {name: value for name, value in ours.items() if value is not None}
-    for table in (record.info(job), portable_data(structure)):
-        add_keys(keys, plain(table))
-    arrays = {} if outcome.forces is None else {"forces": outcome.forces.round(8)}
+    ours = {name: value for name, value in ours.items() if value is not None}
+    forces = {} if outcome.forces is None else {"forces": outcome.forces.round(8)}
     others = {
         k: v for k, v in structure.arrays.items() if not np.array_equal(v, in_columns.get(k, ()))
     }
-    add_keys(arrays, plain(others))
     has_cell = record.cell.any() or structure.periodic
     return {
-        KEY: keys,
-        ARRAY: arrays,
+        KEY: joined(ours, plain(record.info(job)), plain(portable_data(structure))),
+        ARRAY: joined(forces, plain(others)),
         CELL: {"vectors": record.cell, "pbc": structure.pbc} if has_cell else {},
     }
 

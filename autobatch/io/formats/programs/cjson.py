@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from ase.io.cjson import read_cjson
 
-from autobatch.core.errors import InputError, one_line
 from autobatch.core.structures import Structure
-from autobatch.io.files.text import json_text
+from autobatch.io.files.text import read_json_text
 from autobatch.io.formats.programs.molecule import StatedMolecule
 from autobatch.io.formats.structure_file import StructureFile
 
@@ -19,14 +18,12 @@ from autobatch.io.formats.structure_file import StructureFile
 class CjsonFile(StructureFile):
     def read(self) -> Iterator[Structure]:
         try:
-            document = json.loads(json_text(self.path))
+            document = json.loads(read_json_text(self.path))
             molecule = _molecule(document)
             for index, positions in enumerate(_conformers(document, molecule)):
                 yield replace(replace(molecule, positions=positions).structure(), index=index)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{self.path}: this cannot be read as Chemical JSON ({one_line(error)})"
-            ) from error
+            raise self._unreadable("this", error, " as Chemical JSON") from error
 
 
 def _molecule(document: dict[str, Any]) -> StatedMolecule:

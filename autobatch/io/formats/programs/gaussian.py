@@ -14,13 +14,7 @@ from autobatch.core.structures import Structure
 from autobatch.io.files.text import BadLine, Line, numbered, real, split_at, whole
 from autobatch.io.formats.programs import modredundant
 from autobatch.io.formats.programs.keywords import OPT, Route
-from autobatch.io.formats.programs.molecule import (
-    DUMMY,
-    StatedMolecule,
-    ZMatrixRow,
-    append_row,
-    positions_of,
-)
+from autobatch.io.formats.programs.molecule import DUMMY, StatedMolecule
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 
 type Section = list[Line]
@@ -40,7 +34,7 @@ class GaussianJob(NamedTuple):
     sections: list[Section]
     route: Route
     sequels: list[Route]
-    """The routes of the jobs after it that take its geometry from the checkpoint."""
+    """These are the routes of the later jobs that take its geometry from the checkpoint."""
 
 
 class GaussianInput(StructureFile):
@@ -88,7 +82,7 @@ def _structures(job: GaussianJob) -> Iterator[Structure]:
 
 
 def _starts(sections: list[Section]) -> list[tuple[int, int]]:
-    """The section and the row of each line of charge and multiplicity."""
+    """Find the section and the row of each line of charge and multiplicity."""
     return [(k, row) for k, each in enumerate(sections) if (row := _state_row(each)) is not None]
 
 
@@ -105,7 +99,7 @@ def _route(sections: list[Section]) -> Route:
 
 
 def _state_row(section: Section) -> int | None:
-    """A title may look like it, but has no atom after it."""
+    """Find the charge and multiplicity. A title may look like them, but no atom follows it."""
     lines = enumerate(map(_uncommented, section[:-1]))
     return next((row for row, line in lines if _STATE.match(line.text)), None)
 
@@ -135,7 +129,7 @@ class _Variables:
 
 
 def _take_variables(atoms: Section, later: list[Section]) -> tuple[Section, _Variables]:
-    """They follow the atoms, after a heading or a blank line, and the constants follow them."""
+    """The variables follow the atoms, after a heading or a blank line, and then the constants."""
     rows = list(takewhile(lambda line: not _HEADING.match(line.text), atoms))
     used = {word for line in rows for word in _NAME.findall(_label(line)[2].lower())}
     blocks = [atoms[len(rows) :]] if atoms[len(rows) :] else []
@@ -162,7 +156,7 @@ def _defines(text: str, used: set[str]) -> bool:
 
 
 def _label(line: Line) -> tuple[str, str, str]:
-    """An atom's label, its properties in brackets, and the rest of its line."""
+    """Split off an atom's label and its properties in brackets from the rest of its line."""
     label, properties, rest = _LABEL.match(line.text).groups("")  # type: ignore[union-attr]
     return label, properties, rest
 
@@ -174,8 +168,7 @@ def _molecule(route: Route, atoms: Section, later: list[Section]) -> StatedMolec
         with line.blamed():
             reader.read(line)
     molecule = reader.molecule
-    molecule.positions = positions_of(reader.rows)
-    molecule.convert(Bohr if route.find("units?", "au|bohr") else 1)
+    molecule.build(Bohr if route.find("units?", "au|bohr") else 1)
     molecule.unsupported += variables.scanned
     if route.find("freq(?:uency)?", "readiso"):
         _read_isotopes(molecule, later)
@@ -193,7 +186,6 @@ class _AtomReader:
 
     def __init__(self, route: Route, variables: _Variables, is_zmatrix: bool) -> None:
         self.molecule = StatedMolecule(cell=[])
-        self.rows: list[ZMatrixRow] = []
         self._variables, self._is_zmatrix = variables, is_zmatrix
         self._labels: dict[str, int] = {}
         self._in_radians = bool(route.find("units?", "rad"))
@@ -221,13 +213,13 @@ class _AtomReader:
             self.molecule.unsupported.append(f"the rigid fragment {code}")
 
     def _code_and_coordinates(self, words: list[str]) -> tuple[int, list[str]]:
-        """The freeze code, and the coordinates without ONIOM's layer and link atom."""
+        """Return the freeze code, and the coordinates without ONIOM's layer and link atom."""
         for end in () if self._is_zmatrix else (3, 4):
             layer = "".join(words[end : end + 1]).lower()
             if layer in ("h", "m", "l") and layer not in self._variables.values:
                 words = words[:end]
         could_be_code = bool(words and re.fullmatch(r"0|-\d+", words[0]))
-        is_x = len(words) == 3 and not (self._is_zmatrix and len(self.rows) == 1)
+        is_x = len(words) == 3 and not (self._is_zmatrix and len(self.molecule.rows) == 1)
         return (int(words[0]), words[1:]) if could_be_code and not is_x else (0, words)
 
     def _place(self, atom: int, words: list[str]) -> None:
@@ -240,7 +232,7 @@ class _AtomReader:
         values = [self._variables.value_of(word) for word in coordinates]
         if references and self._in_radians:
             values[1:] = map(math.degrees, values[1:])
-        append_row(self.rows, ZMatrixRow(references, values))
+        self.molecule.place(references, values)
         for axis, word in enumerate(coordinates):
             if self._is_constant(word, atom):
                 if references:
@@ -259,14 +251,16 @@ class _AtomReader:
 
 def _element_in(label: str) -> str:
     """Any letters may follow the symbol, and a force field's type and charge after a hyphen."""
-    if label.lower().endswith("-bq") or not label[:1].isalpha():
-        return label if label.lower().endswith("-bq") else label.partition("-")[0]
+    if label.lower().endswith("-bq"):
+        return label
+    if not label[:1].isalpha():
+        return label.partition("-")[0]
     two = label[:2].capitalize()
     return two if two in atomic_numbers or two == "Bq" else label[0]
 
 
 def _read_isotopes(molecule: StatedMolecule, later: list[Section]) -> None:
-    """Temperature and pressure, and then a line for each atom."""
+    """Their section has the temperature and pressure, and then a line for each atom."""
     atoms = [atom for atom, number in enumerate(molecule.numbers) if number != DUMMY]
     for _, *lines in reversed(later):
         if lines and all(re.fullmatch(r"[\d.]+", line.text) for line in lines):

@@ -1,14 +1,14 @@
 """The keywords of Gaussian and ORCA, and the job that they ask for."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autobatch.core.stated_job import JobType, StatedJob
 
 OPT = "[fp]?opt(?:i[a-z]*)?"
 """Gaussian takes any abbreviation that is unique."""
 RESTRAINTS = "(?:i|c|r|initial|chk|read)harm"
-"""The options of `Opt` that tie the atoms to a geometry with springs."""
+"""These options of `Opt` tie the atoms to a geometry with springs."""
 _BRACKETS = r"\((?:[^()]|\([^()]*\))*\)"
 _KEYWORD = re.compile(
     rf"(?i)([a-z][\w+*-]*)(\s*=?\s*{_BRACKETS}|\s*=\s*(?:\d,|n,(?=n)|[^\s,/(]|{_BRACKETS})+)?"
@@ -33,13 +33,12 @@ _ENVIRONMENT_OR_STATE = re.compile(
 _ORCA_EXCITED = re.compile(r"%\s*(?:tddft|cis|rocis)\b(?![^%]*\biroot[\s=]+0\b)")
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     text: str
 
     def find(self, keyword: str, option: str = "") -> re.Match[str] | None:
-        """As `opt=modred`, `opt(tight, modred)` or `opt=(modred)`. The keyword is a pattern for
-        a whole word, and the option for the start of one."""
+        """Find `opt=modred`, `opt(tight, modred)` or `opt=(modred)` alike. The keyword is a pattern
+        for a whole word, and the option for the start of one."""
         for found in _KEYWORD.finditer(self.text):
             has_option = re.search(rf"(?i)(?<![a-z])(?:{option})", found[2] or "")
             if has_option and re.fullmatch(f"(?i){keyword}", found[1]):
@@ -90,18 +89,17 @@ class Route:
         return found[0].lower() if found else None
 
 
-@dataclass(frozen=True)
-class OrcaKeywords:
+class OrcaKeywords(NamedTuple):
     text: str
-    """In lower case, without comments."""
+    """It is in lower case, without comments."""
 
     def find(self, keyword: str) -> str | None:
-        """A word after `!` that matches this pattern, or such a `RunTyp`."""
+        """Find a word after `!` that matches this pattern, or such a `RunTyp`."""
         lines = re.findall(r"!(.*)", self.text) + re.findall(r"\bruntyp[\s=]+(\S+)", self.text)
         return next((w for w in " ".join(lines).split() if re.fullmatch(keyword, w)), None)
 
     def is_on(self, switch: str) -> bool:
-        """Whether the last value of this variable of a block is true, however that is spelt."""
+        """Say whether the last value of this variable of a block is true, however that is spelt."""
         values = re.findall(rf"\b{switch}[\s=]+(\w+)", self.text)
         return bool(values) and values[-1] not in ("false", "off", "no", "0")
 

@@ -2,9 +2,11 @@
 
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, pairwise
+from pathlib import Path
 
 import numpy as np
 from ase.io import orca as ase_orca
@@ -14,7 +16,7 @@ from autobatch.chem.isotopes import HYDROGEN_ISOTOPES
 from autobatch.core.errors import one_line
 from autobatch.core.flags import UNFINISHED
 from autobatch.core.structures import Structure
-from autobatch.io.files.text import BadLine, Line, numbered, real
+from autobatch.io.files.text import BadLine, Line, numbered, real, split_before
 from autobatch.io.formats.programs import orca
 from autobatch.io.formats.programs.keywords import OPT, RESTRAINTS, Route
 from autobatch.io.formats.programs.molecule import StatedMolecule
@@ -24,7 +26,7 @@ _GAUSSIAN_STATE = re.compile(
     r"(?m)^ Charge =\s*(-?\d+) Multiplicity =\s*(\d+)\b(?!.*(?:fragment|model|middle))"
 )
 _WHOLE_SO_FAR = re.compile(r"\.\d{6,}\n -{60,}\n|SCF Done:.*cycles\n")
-"""The end of a table of coordinates or forces, or an energy."""
+"""This matches the end of a table of coordinates or forces, or of an energy."""
 _DUMMY_ROW = re.compile(r"(?m)^ +\d* +-1(?: +\d+)?(?: +-?\d+\.\d{6,}){3}\n")
 _FROZEN = re.compile(r"(?m)^ ! \S+ +(\w+)\(([-\d,]+)\) +\S+ +(?:[Ff]rozen|Scan)\b")
 _ECHOED_ATOMS = re.compile(r"(?m)^ Symbolic Z-matrix:\n(?: Charge =.*\n)+((?: [A-Za-z\d].*\n)+)")
@@ -45,17 +47,14 @@ class GaussianLog(StructureFile):
 
         def structures(job: Line) -> Iterator[Structure]:
             """A frequency job only repeats the geometry of the job before it."""
-            steps = _gaussian_steps(job, self._all_lines)
+            steps = _gaussian_steps(job, self.path)
             yield from (s.structure() for s in steps if not (last and _alike(s, last[0])))
             last[:] = steps[-1:] or last
 
         return each_read(self._jobs(), structures)
 
-    def _all_lines(self) -> Iterator[str]:
-        return (line.text for line in numbered(self.path))
-
     def _jobs(self) -> Iterator[Line]:
-        """Each as one text. ASE would stop at the archive entry that ends the first."""
+        """Yield each job as one text. ASE would stop at the archive entry that ends the first."""
         first, lines, archived = 1, [], False
         for line in numbered(self.path):
             lines.append(line.text + "\n")
@@ -66,7 +65,7 @@ class GaussianLog(StructureFile):
         yield Line(first, "".join(lines))
 
 
-def _gaussian_steps(job: Line, whole_log: Callable[[], Iterator[str]]) -> list[StatedMolecule]:
+def _gaussian_steps(job: Line, log: Path) -> list[StatedMolecule]:
     text = job.text
     ends = re.findall(r"(Normal|Error) termination", text[-2000:])
     if not ends:  # it was killed, maybe in the middle of a table
@@ -79,7 +78,7 @@ def _gaussian_steps(job: Line, whole_log: Callable[[], Iterator[str]]) -> list[S
         return []
     common = StatedMolecule(images[0].numbers.tolist())
     # A job that starts from a checkpoint may not print its state.
-    common.stated = _gaussian_state([text]) or _gaussian_state(whole_log())
+    common.stated = _gaussian_state([text]) or _gaussian_state(t for _, t in numbered(log))
     common.flags = () if ends[-1:] == ["Normal"] else (UNFINISHED,)
     with job.blamed():
         _read_frozen(common, text)
@@ -98,13 +97,13 @@ def _gaussian_steps(job: Line, whole_log: Callable[[], Iterator[str]]) -> list[S
 
 
 def _gaussian_state(texts: Iterable[str]) -> list[tuple[str, str]]:
-    """If there are several, they contradict each other."""
+    """Return every charge and multiplicity. If there are several, they contradict each other."""
     states = sorted({state for text in texts for state in _GAUSSIAN_STATE.findall(text)})
     return [pair for state in states for pair in zip(("charge", "spin"), state, strict=True)]
 
 
 def _read_frozen(molecule: StatedMolecule, text: str) -> None:
-    """From the table of parameters, in which R(3,-1) is the x of atom 3."""
+    """Read the table of parameters, in which R(3,-1) is the x of atom 3."""
     for kind, listed in dict.fromkeys(_FROZEN.findall(text)):
         *atoms, last = (int(atom) for atom in listed.split(","))
         if kind == "R" and last < 0:
@@ -116,7 +115,7 @@ def _read_frozen(molecule: StatedMolecule, text: str) -> None:
 
 
 def _read_route(molecule: StatedMolecule, text: str) -> None:
-    """After the frozen coordinates. The log names a solvent that came from a checkpoint, too."""
+    """This needs the frozen coordinates. The log also names a solvent from a checkpoint."""
     echo = _ROUTE.search(text)
     lines = echo[1].splitlines() if echo else []
     route = Route("".join(line[1:].ljust(_ROUTE_WIDTH) for line in lines))
@@ -145,7 +144,7 @@ def _read_echo(molecule: StatedMolecule, text: str) -> None:
 
 
 def _alike(one: StatedMolecule, other: StatedMolecule) -> bool:
-    """The same geometry, however it is turned."""
+    """Say whether they have the same geometry, however it is turned."""
     if one.numbers != other.numbers:
         return False
     first, second = (
@@ -157,59 +156,30 @@ def _alike(one: StatedMolecule, other: StatedMolecule) -> bool:
 class OrcaLog(StructureFile):
     def read(self) -> Iterator[Structure | Damaged]:
         """ASE would refuse a job that was killed, or drop its last geometry."""
-        steps = self._steps()
-        start = next(steps)
-        echo = (Line(n, t.partition(">")[2]) for n, t in start if re.match(r"\|\s*\d+>", t))
-        reader = _OrcaSteps(list(orca.jobs_in(echo)), self._finished())
-        reader.follow(start)
-        return each_read(steps, reader.structures)
+        return each_read(self._steps(), lambda step: _orca_structures(*step))
 
-    def _steps(self) -> Iterator[list[Line]]:
-        """What comes before the first geometry, and then each with what follows it."""
-        step: list[Line] = []
-        for line in numbered(self.path):
-            if _ORCA_GEOMETRY in line.text:
-                yield step
-                step = []
-            step.append(line)
-        yield step
-
-    def _finished(self) -> bool:
+    def _steps(self) -> Iterator[tuple[list[Line], StatedMolecule, orca.OrcaJob | None]]:
+        """A step's job, charge and multiplicity may have been printed before its own lines."""
         marks = ("ORCA TERMINATED NORMALLY", "The optimization did not converge")
         seen = {mark for line in numbered(self.path) for mark in marks if mark in line.text}
-        return seen == {marks[0]}
+        flags = () if seen == {marks[0]} else (UNFINISHED,)
+        steps = split_before(numbered(self.path), lambda line: _ORCA_GEOMETRY in line.text)
+        start = next(steps)
+        echo = (Line(n, t.partition(">")[2]) for n, t in start if re.match(r"\|\s*\d+>", t))
+        jobs, job, stated = dict(enumerate(orca.jobs_in(echo), 1)), 1, list[tuple[str, str]]()
+        for previous, step in pairwise(chain([start], steps)):
+            for line in previous:
+                if number := re.search(r"\$ +JOB NUMBER +(\d+)", line.text):
+                    job, stated = int(number[1]), []
+            states = filter(None, (_ORCA_STATE.match(line.text) for line in step))
+            stated = sorted({(str(s.lastgroup), s[str(s.lastgroup)]) for s in states}) or stated
+            yield step, StatedMolecule(stated=stated, flags=flags), jobs.get(job)
 
 
-class _OrcaSteps:
-    """A step's job, charge and multiplicity may have been printed before it."""
-
-    def __init__(self, jobs: list[orca.OrcaJob], finished: bool) -> None:
-        self._jobs, self._flags = jobs, () if finished else (UNFINISHED,)
-        self._job, self._stated = 0, list[tuple[str, str]]()
-
-    def follow(self, lines: list[Line]) -> None:
-        for line in lines:
-            if number := re.search(r"\$ +JOB NUMBER +(\d+)", line.text):
-                self._job, self._stated = int(number[1]) - 1, []
-
-    def structures(self, step: list[Line]) -> Iterator[Structure]:
-        states = filter(None, (_ORCA_STATE.match(line.text) for line in step))
-        stated = {(state.lastgroup or "", state[state.lastindex or 0]) for state in states}
-        self._stated = sorted(stated) or self._stated
-        molecule = _orca_geometry(step)
-        if molecule.numbers:
-            molecule.stated, molecule.flags = self._stated, self._flags
-            molecule.results = _orca_results([line.text for line in step], len(molecule.numbers))
-            for job in self._jobs[self._job :][:1]:
-                with step[0].blamed():
-                    _read_input(molecule, job)
-            yield molecule.structure()
-        self.follow(step)
-
-
-def _orca_geometry(step: list[Line]) -> StatedMolecule:
-    """No atoms if the log ends among them."""
-    molecule = StatedMolecule()
+def _orca_structures(
+    step: list[Line], molecule: StatedMolecule, job: orca.OrcaJob | None
+) -> Iterator[Structure]:
+    """Yield the step's structure, unless the log ends among its atoms."""
     end = next((row for row, line in enumerate(step[:-1]) if not line.text), 0)
     for line in step[2:end]:
         with line.blamed():
@@ -218,11 +188,16 @@ def _orca_geometry(step: list[Line]) -> StatedMolecule:
                 raise ValueError("expected an element and three coordinates")
             molecule.add("X" if label == "-" else label)
             molecule.positions.append([real(word) for word in words[:3]])
-    return molecule
+    if molecule.numbers:
+        molecule.results = _orca_results([line.text for line in step], len(molecule.numbers))
+        if job is not None:
+            with step[0].blamed():
+                _read_input(molecule, job)
+        yield molecule.structure()
 
 
 def _orca_results(lines: list[str], atoms: int) -> dict[str, object]:
-    """As far as they were written."""
+    """Return the energy, forces and dipole, as far as they were written."""
     results: dict[str, object] = {}
     with suppress(ValueError, IndexError, TypeError):
         results["energy"] = results["free_energy"] = ase_orca.read_energy(lines[:-1])

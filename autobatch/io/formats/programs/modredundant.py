@@ -68,7 +68,7 @@ def _with_keywords(section: list[Line], route: Route) -> list[Line]:
 def _read_line(
     molecule: StatedMolecule, text: str, values: dict[Pattern, tuple[float, str]]
 ) -> bool:
-    """False for a constraint that cannot be kept. `values` wait for a later line to freeze them."""
+    """Return False for a constraint that cannot be kept. `values` wait to be frozen later."""
     words = " ".join(text.upper().replace(",", " ").split())
     if _OTHER_LISTS.search(words):
         return False
@@ -102,7 +102,7 @@ def _sets_a_value(line: re.Match[str]) -> bool:
 
 
 def _atoms_and_value(line: re.Match[str]) -> tuple[Pattern | None, str]:
-    """No pattern for a linear or out-of-plane bend, or for too few atoms or too many."""
+    """A linear or out-of-plane bend gets no pattern, nor do too few atoms or too many."""
     words = line["numbers"].split()
     leading = next((k for k, w in enumerate(words) if not re.fullmatch(r"\d+|\*", w)), len(words))
     count = _ATOMS.get(line["kind"], 0) if line["kind"] else leading

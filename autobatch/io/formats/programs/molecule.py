@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -14,83 +14,91 @@ from ase.io.zmatrix import parse_zmatrix
 
 from autobatch.chem.constraints.held import UNSUPPORTED
 from autobatch.chem.constraints.internal_coordinates import either_way
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import find_bonds
-from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, isotope_masses
+from autobatch.chem.isotopes import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, isotope_masses
 from autobatch.core.flags import CONVERTED
 from autobatch.core.stated_job import StatedJob
 from autobatch.core.structures import Floats, Structure
 from autobatch.io.atoms import as_read
 
 DUMMY, GHOST = -1, 0
-"""In place of an atomic number. A dummy atom only helps to place others, and is left out. A ghost
-atom or a point charge acts on the molecule in a way that no model here knows."""
+"""These stand in place of an atomic number. A dummy atom only helps to place others, and is left
+out. A ghost atom or a point charge acts on the molecule in a way that no model here knows."""
 
 type Chain = tuple[int, ...]
 
 
-class ZMatrixRow(NamedTuple):
-    """A distance, an angle and a dihedral with the atoms that they refer to; or x, y and z."""
-
-    references: list[int]
-    values: list[float]
-
-    @property
-    def is_cartesian(self) -> bool:
-        return len(self.values) > len(self.references)
-
-
 @dataclass
 class StatedMolecule:
-    """Its atoms count from 0, the dummy atoms among them."""
+    """A molecule as a file states it. Its atoms count from 0, the dummy atoms among them."""
 
     numbers: list[int] = field(default_factory=list)
     positions: Any = field(default_factory=list)
     cell: Any = ()
-    """The vectors along which it is periodic."""
+    """It has a vector for each periodic axis."""
     stated: list[tuple[str, Any]] = field(default_factory=list)
-    """Charge and multiplicity, under any of their usual names."""
+    """The charge and multiplicity may have any of their usual names."""
     isotopes: dict[int, float] = field(default_factory=dict)
-    """Mass numbers, or masses."""
     fixed: set[tuple[int, int]] = field(default_factory=set)
-    """Atoms, each with an axis."""
+    """Each entry is an atom and an axis."""
     held: dict[Chain, float | None] = field(default_factory=dict)
-    """Å or degrees; None for the value at the start."""
+    """The values are in Å or degrees, and None stands for that at the start."""
     unsupported: list[str] = field(default_factory=list)
-    """The constraints that cannot be kept, in the file's words."""
+    """These constraints cannot be kept, and stand in the file's words."""
     job: StatedJob = field(default_factory=StatedJob)
     info: dict[str, Any] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
+    rows: list[tuple[list[int], list[float]]] = field(default_factory=list)
+    """This is its Z-matrix, in which a row without references may give x, y and z."""
 
     def add(self, label: str) -> int:
-        """An atom by its symbol in any case, its atomic number or a label such as C12."""
+        """Add an atom by its symbol in any case, its atomic number or a label such as C12."""
         letters = re.match("[A-Za-z]*", label)[0].capitalize()  # type: ignore[index]
         if letters in HYDROGEN_ISOTOPES:
-            self.isotopes[len(self.numbers)], letters = HYDROGEN_ISOTOPES[letters], "H"
+            self.isotopes[len(self.numbers)] = HYDROGEN_ISOTOPES[letters]
         if re.fullmatch(r"\d{1,3}(\.0*)?", label) and float(label) < len(chemical_symbols):
             self.numbers.append(int(float(label)))
         elif letters in ("X", "Xx", "Da"):
             self.numbers.append(DUMMY)
         elif letters in ("Bq", "Q") or label.endswith(":") or label.lower().endswith("-bq"):
             self.numbers.append(GHOST)
-        elif letters in atomic_numbers:
-            self.numbers.append(atomic_numbers[letters])
+        elif letters in ATOMIC_NUMBERS:
+            self.numbers.append(ATOMIC_NUMBERS[letters])
         else:
             raise ValueError(f"{label[:40]!r} is not an element")
         return len(self.numbers) - 1
 
-    def convert(self, unit: float) -> None:
-        """From a unit of length of so many Å."""
+    def place(self, references: list[int], values: list[float]) -> None:
+        """Add a row to the Z-matrix, with its angles in degrees."""
+        if len(values) == len(references):
+            if len(values) != (n := min(len(self.rows), 3)):
+                raise ValueError(f"expected x, y and z, or a Z-matrix's row of {n} coordinates")
+            if len({atom for atom in references if 0 <= atom < len(self.rows)}) < n:
+                raise ValueError("a row of a Z-matrix must refer to different atoms above it")
+            if n < 3 and any(len(row[1]) > len(row[0]) for row in self.rows):
+                raise ValueError(
+                    "this row leaves open where its atom lies beside the Cartesian ones"
+                )
+        self.rows.append((references, values))
+
+    def build(self, unit: float) -> None:
+        """Make the positions from the Z-matrix, whose unit of length is so many Å."""
+        if all(len(values) > len(references) for references, values in self.rows):
+            positions = np.reshape([values for _, values in self.rows], (-1, 3))
+        else:
+            with np.errstate(all="ignore"):  # a dihedral about three atoms in line gives NaN
+                positions = parse_zmatrix([_zmatrix_line(*row) for row in self.rows]).positions
+        self.positions, self.cell = positions * unit, np.multiply(self.cell, unit)
         if unit != 1:
-            self.positions = np.multiply(self.positions, unit)
-            self.cell = np.multiply(self.cell, unit)
             self.flags += (CONVERTED,)
 
     def fix(self, atoms: Iterable[int], axes: Iterable[int] = range(3)) -> None:
         self.fixed |= {(self._existing(atom), axis) for atom in atoms for axis in axes}
 
     def hold(self, pattern: Sequence[int | None], value: float | None = None) -> None:
-        """An atom, distance, angle or dihedral. None in the pattern stands for any bonded atom."""
+        """Hold an atom, distance, angle or dihedral. None stands for any bonded atom."""
         for chain in self._matching(pattern):
             if len(chain) == 1:
                 self.fix(chain)
@@ -103,7 +111,7 @@ class StatedMolecule:
             self.fixed -= {(*chain, axis) for axis in range(3)}
 
     def listed(self, text: str) -> set[int]:
-        """The atoms of a list such as `1-3,7,H`, which counts from 1."""
+        """Return the atoms of a list such as `1-3,7,H`, which counts from 1."""
         atoms: set[int] = set()
         for word in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split():
             if span := re.fullmatch(r"(\d+)(?:-(\d+))?", word):
@@ -142,10 +150,8 @@ class StatedMolecule:
     def _masses(self) -> Floats:
         """A whole number is a mass number, and anything else the mass itself."""
         stated = np.array([self.isotopes.get(atom, 0) for atom in range(len(self.numbers))], float)
-        is_number = np.isin(stated, range(300))
-        masses = isotope_masses(
-            np.clip(self.numbers, 0, None), np.where(is_number, stated, 0).astype(int)
-        )
+        is_number, numbers = np.isin(stated, range(300)), np.clip(self.numbers, 0, None)
+        masses = isotope_masses(numbers, np.where(is_number, stated, 0).astype(int))
         return np.where(is_number, masses, stated)
 
     def _existing(self, atom: int) -> int:
@@ -154,7 +160,7 @@ class StatedMolecule:
         return atom
 
     def _matching(self, pattern: Sequence[int | None]) -> set[Chain]:
-        """Each in one direction only."""
+        """Return the chains of atoms that fit the pattern, each in one direction only."""
         chains = [tuple(self._existing(atom) for atom in pattern if atom is not None)]
         if None in pattern:
             chains = [
@@ -167,11 +173,8 @@ class StatedMolecule:
     def _bonded_chains(self, length: int) -> list[Chain]:
         atoms = np.flatnonzero(np.greater(self.numbers, GHOST))
         bonds = find_bonds(np.array(self.numbers)[atoms], np.array(self.positions)[atoms])
-        neighbours: dict[int, list[int]] = {atom: [] for atom in atoms.tolist()}
-        for first, second in atoms[bonds].T.tolist():
-            neighbours[first].append(second)
-            neighbours[second].append(first)
-        chains: list[Chain] = [(atom,) for atom in neighbours]
+        neighbours = BondGraph.of(len(self.numbers), atoms[bonds]).neighbours
+        chains: list[Chain] = [(atom,) for atom in atoms.tolist()]
         for _ in range(length - 1):
             chains = [(*c, atom) for c in chains for atom in neighbours[c[-1]] if atom not in c]
         return chains
@@ -200,27 +203,7 @@ class StatedMolecule:
         return [f"{'-'.join(str(atom + 1) for atom in c)}, with a dummy atom" for c in chains]
 
 
-def append_row(rows: list[ZMatrixRow], row: ZMatrixRow) -> None:
-    wanted = min(len(rows), 3)
-    if not row.is_cartesian:
-        if len(row.references) != wanted:
-            raise ValueError(f"expected x, y and z, or a Z-matrix's row of {wanted} coordinates")
-        if len({atom for atom in row.references if 0 <= atom < len(rows)}) < wanted:
-            raise ValueError("a row of a Z-matrix must refer to different atoms above it")
-        if wanted < 3 and any(earlier.is_cartesian for earlier in rows):
-            raise ValueError("this row leaves open where its atom lies beside the Cartesian ones")
-    rows.append(row)
-
-
-def positions_of(rows: Sequence[ZMatrixRow]) -> Floats:
-    """Angles are in degrees."""
-    if all(row.is_cartesian for row in rows):
-        return np.reshape([row.values for row in rows], (-1, 3))
-    with np.errstate(all="ignore"):  # a dihedral about three atoms in line gives NaN
-        return np.asarray(parse_zmatrix([_as_text(row) for row in rows]).positions)
-
-
-def _as_text(row: ZMatrixRow) -> str:
-    if row.is_cartesian:
-        return "X 0 {} {} {}".format(*row.values)
-    return " ".join(["X", *(f"{k + 1} {v}" for k, v in zip(*row, strict=True))])
+def _zmatrix_line(references: list[int], values: list[float]) -> str:
+    if len(values) > len(references):
+        return "X 0 {} {} {}".format(*values)
+    return " ".join(["X", *(f"{k + 1} {v}" for k, v in zip(references, values, strict=True))])

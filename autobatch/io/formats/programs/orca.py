@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import product, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,16 +11,10 @@ from ase.units import Bohr
 
 from autobatch.core.stated_job import StatedJob
 from autobatch.core.structures import Structure
-from autobatch.io.files.text import BadLine, Line, numbered, real, split_at, whole
+from autobatch.io.files.text import Line, numbered, real, split_at, whole
 from autobatch.io.formats import registry as formats
 from autobatch.io.formats.programs.keywords import OrcaKeywords
-from autobatch.io.formats.programs.molecule import (
-    GHOST,
-    StatedMolecule,
-    ZMatrixRow,
-    append_row,
-    positions_of,
-)
+from autobatch.io.formats.programs.molecule import GHOST, StatedMolecule
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
 
 _NEW_JOB = re.compile(r"(?i)\s*\$new_job")
@@ -35,7 +30,7 @@ _ANY_CONSTRAINT = re.compile(r"constraints|(?:optimize|freeze)hydrogens")
 
 
 class CoordinateBlock(NamedTuple):
-    """A block of them, or the line that names their file."""
+    """A block of coordinates, or the line that names their file."""
 
     opening: Line
     kind: str
@@ -46,10 +41,10 @@ class CoordinateBlock(NamedTuple):
 
 class OrcaJob(NamedTuple):
     settings: str
-    """All but its coordinates, in lower case."""
+    """This is all but its coordinates, in lower case."""
     geometries: list[CoordinateBlock]
     earlier: str
-    """The settings of the jobs before it, which ORCA carries over."""
+    """These are the settings of the jobs before it, which ORCA carries over."""
 
     @property
     def unit(self) -> float:
@@ -72,7 +67,7 @@ class OrcaInput(StructureFile):
         return [path for each in blocks if (path := self.path.parent / each.file).is_file()]
 
     def _blocks(self) -> Iterator[tuple[OrcaJob, CoordinateBlock, StatedJob]]:
-        """Each geometry, with what its job states and those that go on from its result."""
+        """Yield each geometry, with what its job states and those that go on from its result."""
         waiting: list[tuple[OrcaJob, CoordinateBlock]] = []
         stated = StatedJob()
         for job in jobs_in(numbered(self.path)):
@@ -84,7 +79,7 @@ class OrcaInput(StructureFile):
         yield from ((*each, stated) for each in waiting)
 
     def _is_to_come(self, job: OrcaJob, block: CoordinateBlock) -> bool:
-        """Whether an earlier job is to write the file of these coordinates."""
+        """Say whether an earlier job is to write the file of these coordinates."""
         named = block.kind.endswith("file")
         return bool(named and job.earlier) and not (self.path.parent / block.file).is_file()
 
@@ -135,7 +130,8 @@ def _starred(line: Line, opening: re.Match[str], rest: Iterator[Line]) -> Coordi
         text, star, _ = atom.text.partition("*") if '"' not in atom.text else (atom.text, "", "")
         if text.lower() == "end" and not _in_a_basis(block.atoms):
             return block
-        block.atoms.extend([atom._replace(text=text)] if text.strip() else [])
+        if text.strip():
+            block.atoms.append(atom._replace(text=text))
         if star:
             return block
     return block._replace(kind="unclosed")
@@ -148,28 +144,22 @@ def _in_a_basis(lines: list[Line]) -> bool:
 
 
 def _coords_block(opening: Line, rest: Iterator[Line]) -> tuple[CoordinateBlock, str]:
-    """The long form, `%coords`, and its settings."""
-    settings, atoms = opening.text.lower() + "\n", []
-    for line in rest:
-        if line.text.lower() == "coords":
-            break
-        settings += line.text.lower() + "\n"
-    closed = False
+    """Read the long form, `%coords`, and its settings."""
+    before = list(takewhile(lambda line: line.text.lower() != "coords", rest))
+    atoms, closed = [], False
     for line in rest:
         if closed := line.text.lower().startswith("end"):
             break
         atoms.append(line)
-    for line in rest:
-        if line.text.lower() == "end" or line.text[0] in "%!*":
-            break
-        settings += line.text.lower() + "\n"
+    after = takewhile(lambda line: line.text.lower() != "end" and line.text[0] not in "%!*", rest)
+    settings = "".join(line.text.lower() + "\n" for line in (opening, *before, *after))
     given = dict(re.findall(r"\b(ctyp|charge|mult)[\s=]+([^\s;]+)", settings))
     kind = given.pop("ctyp", "xyz") if closed else "unclosed"
     return CoordinateBlock(opening, kind, list(given.items()), "", atoms), settings
 
 
 def atom_lines(block: CoordinateBlock) -> Iterator[Line]:
-    """Without the lines of their basis sets."""
+    """Yield the lines of the atoms without those of their basis sets."""
     basis: list[Line] = []
     for line in block.atoms:
         if not basis and not re.match(r"(?i)(?:new|add)\w+", line.text):
@@ -179,25 +169,25 @@ def atom_lines(block: CoordinateBlock) -> Iterator[Line]:
 
 def _molecule(job: OrcaJob, block: CoordinateBlock) -> StatedMolecule:
     if block.kind == "unclosed":
-        raise BadLine(block.opening.number, "these coordinates have no end; is the file cut short?")
+        raise ValueError("these coordinates have no end; is the file cut short?")
     if not block.kind.startswith(("xyz", "cart", "int", "gzmt")):
-        raise BadLine(block.opening.number, f"{block.kind[:40]!r} is not xyz, int or gzmt")
+        raise ValueError(f"{block.kind[:40]!r} is not xyz, int or gzmt")
     molecule = StatedMolecule()
-    rows: list[ZMatrixRow] = []
     parameters = dict(re.findall(r"(?m)(\w+)\s*=\s*([-+.\d]+)\s*(?:;|end|$)", job.settings))
     for line in atom_lines(block):
         with line.blamed():
             if not (parts := _ATOM.match(line.text)):
                 raise ValueError(f"expected an atom, found {line.text[:40]!r}")
             label, mark, rest = parts.groups()
-            atom = molecule.add(label + ":" * bool(mark))
+            atom = molecule.add(f"{label}:" if mark else label)
             rest = re.sub(r"\{(\w+)\}", partial(_parameter, parameters), rest.lower())
             words = re.split(r"\s(?:[mz]\b|new|add)", rest)[0].replace("$", " ").split()
-            is_charge = molecule.numbers[atom] == GHOST and block.kind == "xyz" and len(words) == 4
-            append_row(rows, _row(block.kind, words[is_charge:], atom))
-            mark_atom(molecule, atom, line.text, rows[-1].references)
-    molecule.positions = positions_of(rows)
-    molecule.convert(job.unit)
+            if molecule.numbers[atom] == GHOST and block.kind == "xyz" and len(words) == 4:
+                words.pop(0)  # the point charge's value
+            references, values = _row(block.kind, words, atom)
+            molecule.place(references, values)
+            mark_atom(molecule, atom, line.text, references)
+    molecule.build(job.unit)
     return molecule
 
 
@@ -207,7 +197,7 @@ def _parameter(parameters: dict[str, str], name: re.Match[str]) -> str:
     return parameters[name[1]]
 
 
-def _row(kind: str, words: list[str], atom: int) -> ZMatrixRow:
+def _row(kind: str, words: list[str], atom: int) -> tuple[list[int], list[float]]:
     if kind.startswith("int") and len(words) == 6:
         references, values = words[: min(atom, 3)], words[3 : 3 + min(atom, 3)]
     elif kind == "gzmt" and len(words) in (0, 2, 4, 6):
@@ -216,7 +206,7 @@ def _row(kind: str, words: list[str], atom: int) -> ZMatrixRow:
         references, values = [], words
     else:
         raise ValueError(f"an atom in {kind} coordinates cannot have {len(words)} numbers")
-    return ZMatrixRow([whole(word) - 1 for word in references], [real(word) for word in values])
+    return [whole(word) - 1 for word in references], [real(word) for word in values]
 
 
 def mark_atom(molecule: StatedMolecule, atom: int, text: str, references: list[int]) -> None:
@@ -234,18 +224,22 @@ def mark_atom(molecule: StatedMolecule, atom: int, text: str, references: list[i
 
 
 def constrain(molecule: StatedMolecule, job: OrcaJob, at_scan_point: bool = False) -> None:
-    """From `%geom`. A geometry `at_scan_point` is held there, and a scan to come is refused."""
+    """Read `%geom`. A geometry `at_scan_point` is held there, and a scan to come is refused."""
     settings, keywords = job.settings, OrcaKeywords(job.settings)
     for listed in re.findall(r"(?s)\bconstraints\b(.*?)(?:\bend\b|\Z)", settings):
         for entry in filter(None, map(str.strip, re.split("[{}]", listed))):
             if not _hold(molecule, entry):
                 molecule.unsupported.append(f"{{{entry.upper()}}}")
     for listed in re.findall(r"(?s)%\s*geom\b[^%]*?\bscan\b(.*?)\bend\b", settings):
-        for atoms in re.findall(r"\b[bad]((?:\s+\d+)+)", listed) if at_scan_point else ():
-            molecule.hold([int(atom) for atom in atoms.split()])
-        molecule.unsupported += [] if at_scan_point else [f"the scan {listed.upper()}"]
+        if at_scan_point:
+            for atoms in re.findall(r"\b[bad]((?:\s+\d+)+)", listed):
+                molecule.hold([int(atom) for atom in atoms.split()])
+        else:
+            molecule.unsupported.append(f"the scan {listed.upper()}")
     if keywords.is_on("invertconstraints"):
-        _invert(molecule)
+        if molecule.held:
+            molecule.unsupported.append("invertConstraints on internal coordinates")
+        molecule.fixed ^= set(product(range(len(molecule.numbers)), range(3)))
     if keywords.is_on("optimizehydrogens") or keywords.find("(?:l-)?opth"):
         molecule.fix(set(range(len(molecule.numbers))) - molecule.listed("H"))
     if keywords.is_on("freezehydrogens"):
@@ -261,10 +255,11 @@ def constrain(molecule: StatedMolecule, job: OrcaJob, at_scan_point: bool = Fals
 
 
 def _hold(molecule: StatedMolecule, entry: str) -> bool:
-    """Such as `b 0 1 1.2 c`, `d * 1 2 * c` or `c 0:5 c`. ORCA counts atoms from 0."""
+    """Read an entry such as `b 0 1 1.2 c`, `d * 1 2 * c` or `c 0:5 c`. ORCA counts from 0."""
     kind, *words = re.sub(r"\s*:\s*", ":", entry).split()
     count = _ATOMS.get(kind, 0)
-    if not count or words[-1:] != ["c"] or not count < len(words) <= count + 1 + (count > 1):
+    lengths = (2,) if count == 1 else (count + 1, count + 2)  # an atom can have no value
+    if not count or words[-1:] != ["c"] or len(words) not in lengths:
         return False
     if count == 1:
         first, _, last = words[0].replace("*", f"0:{len(molecule.numbers) - 1}").partition(":")
@@ -274,9 +269,3 @@ def _hold(molecule: StatedMolecule, entry: str) -> bool:
         pattern = [None if word == "*" else whole(word) for word in words[:count]]
         molecule.hold(pattern, real(words[count]) if len(words) > count + 1 else None)
     return True
-
-
-def _invert(molecule: StatedMolecule) -> None:
-    if molecule.held:
-        molecule.unsupported.append("invertConstraints on internal coordinates")
-    molecule.fixed ^= {(atom, axis) for atom in range(len(molecule.numbers)) for axis in range(3)}

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -11,7 +12,7 @@ from ase.units import Bohr
 
 from autobatch.core.stated_job import JobType, StatedJob
 from autobatch.core.structures import Structure
-from autobatch.io.files.text import BadLine, Line, numbered, real, whole
+from autobatch.io.files.text import BadLine, Line, numbered, real, split_before, whole
 from autobatch.io.formats.ligands import cell_of
 from autobatch.io.formats.programs.molecule import StatedMolecule
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
@@ -24,12 +25,11 @@ _UNSUPPORTED = re.compile(
 )
 
 
-@dataclass
-class Group:
-    """From a line that begins with `$` to the next."""
+class Group(NamedTuple):
+    """A group runs from a line that begins with `$` to the next."""
 
     head: Line
-    lines: list[Line] = field(default_factory=list)
+    lines: list[Line]
 
     @property
     def name(self) -> str:
@@ -58,38 +58,22 @@ class CoordFile(StructureFile):
 
     def _frames(self) -> Iterator[list[Group]]:
         """A second `$coord` begins another structure."""
-        groups: list[Group] = []
-        for group in _groups(self.path):
-            if group.name == "coord" and any(g.name == "coord" for g in groups):
-                yield groups
-                groups = []
-            groups.append(group)
-        if any(group.name == "coord" for group in groups):
-            yield groups
+        runs = split_before(_groups(self.path), lambda group: group.name == "coord")
+        leading = next(runs)
+        return (run if number else leading + run for number, run in enumerate(runs))
 
     def _control(self) -> list[Group]:
-        """If the `control` beside it names this file, the groups there that change the result."""
+        """Return the groups that change the result, if the `control` beside this file names it."""
         path = self.path.with_name("control")
         groups = list(_groups(path)) if path.is_file() else []
-        if not any(
-            g.name == "coord" and f"file={self.path.name.lower()}" in g.words for g in groups
-        ):
-            return []
-        return [group for group in groups if _matters(group)]
+        named = [word for group in groups if group.name == "coord" for word in group.words]
+        return list(filter(_matters, groups)) if f"file={self.path.name.lower()}" in named else []
 
 
 def _groups(path: Path) -> Iterator[Group]:
-    group = None
-    for number, written in numbered(path):
-        line = Line(number, written.partition("#")[0].strip().lower())
-        if line.text.startswith("$"):
-            if group:
-                yield group
-            group = Group(line)
-        elif line.text and group:
-            group.lines.append(line)
-    if group:
-        yield group
+    bare = (Line(n, text.partition("#")[0].strip().lower()) for n, text in numbered(path))
+    runs = split_before((line for line in bare if line.text), lambda line: line.text[0] == "$")
+    return (Group(head, lines) for head, *lines in islice(runs, 1, None))
 
 
 def _matters(group: Group) -> bool:
@@ -115,7 +99,12 @@ def _molecule(groups: list[Group]) -> StatedMolecule:
         else:
             molecule.positions = np.multiply(molecule.positions, coord.unit)
     for group in groups:
-        _read_group(molecule, group)
+        molecule.stated += _state(group)
+        molecule.job = molecule.job.completed_by(_job(group))
+        for line in group.lines:
+            with line.blamed():
+                if not _read_entry(molecule, group.name, line.text):
+                    molecule.unsupported.append(f"${group.name} {line.text}")
     if "alpha" in named:
         paired = _electrons(named["beta"]) if "beta" in named else 0
         molecule.stated.append(("uhf", abs(_electrons(named["alpha"]) - paired)))
@@ -134,7 +123,7 @@ def _read_atom(molecule: StatedMolecule, words: list[str]) -> None:
 
 
 def _cell(named: dict[str, Group]) -> np.ndarray:
-    """Å, with a vector for each periodic axis."""
+    """Return a vector in Å for each periodic axis."""
     axes = whole("".join(named["periodic"].words[:1])) if "periodic" in named else 0
     if not axes:
         return np.zeros((0, 3))
@@ -149,15 +138,6 @@ def _cell(named: dict[str, Group]) -> np.ndarray:
     raise ValueError(f"`$periodic {axes}` needs a $lattice or $cell of that many axes")
 
 
-def _read_group(molecule: StatedMolecule, group: Group) -> None:
-    molecule.stated += _state(group)
-    molecule.job = molecule.job.completed_by(_job(group))
-    for line in group.lines:
-        with line.blamed():
-            if not _read_entry(molecule, group.name, line.text):
-                molecule.unsupported.append(f"${group.name} {line.text}")
-
-
 def _state(group: Group) -> list[tuple[str, str]]:
     """A finished job leaves its charge in a line under `$charge from ridft`."""
     if group.name == "charge":
@@ -167,7 +147,7 @@ def _state(group: Group) -> list[tuple[str, str]]:
 
 
 def _electrons(shells: Group) -> int:
-    """Of one spin, from lines such as `e 1-3 ( 1 )`. The irreps e and t are degenerate."""
+    """Count those of one spin, from lines such as `e 1-3 ( 1 )`. Some irreps are degenerate."""
     count = 0
     for line in shells.lines:
         irrep, orbitals = [*line.text.partition("(")[0].split(maxsplit=1), "", ""][:2]
@@ -189,13 +169,12 @@ def _job(group: Group) -> StatedJob:
 
 
 def _read_entry(molecule: StatedMolecule, group: str, text: str) -> bool:
-    """False for a constraint that cannot be kept. xtb's are springs, and are held exactly here."""
+    """Return False for a constraint that cannot be kept. xtb's springs are held exactly here."""
     key, _, value = (part.strip() for part in text.replace("=", ":", 1).partition(":"))
     if group == "fix" and key in ("atoms", "elements"):
         if key == "elements":  # which may be given by atomic number
-            value = re.sub(
-                r"\d+", lambda z: "".join(chemical_symbols[int(z[0]) :][:1]) or "?", value
-            )
+            symbols = dict(enumerate(chemical_symbols))
+            value = re.sub(r"\d+", lambda number: symbols.get(int(number[0]), "?"), value)
         molecule.fix(molecule.listed(value))
     elif group == "constrain" and key in _INTERNALS:
         *atoms, held = value.replace(",", " ").split()[: _INTERNALS[key] + 1] or [""]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 from rdkit import Chem
@@ -19,19 +18,19 @@ from autobatch.core.errors import InputError, one_line
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, MOST_ATOMS, Structure
-from autobatch.io.files.text import as_laid_out, open_lines, spaced, write_text
+from autobatch.io.files.text import Line, as_laid_out, read_lines, spaced, write_text
 from autobatch.io.formats.sdf import tables
 from autobatch.io.formats.sdf.tags import ARRAY_PREFIX, has_no_orders, is_array, parse_tags
 from autobatch.io.formats.sdf.writing import format_record
-from autobatch.io.formats.structure_file import Damaged, Keys, StructureFile
+from autobatch.io.formats.structure_file import Damaged, Keys, StructureFile, each_read
 from autobatch.io.keys.conventions import DRAWING, TAG_CONFLICT, interpret
 from autobatch.io.keys.storable import unescape
 
 _END = re.compile(r"^M  END.*\n?", re.MULTILINE)
 _LOWER_CASE = re.compile(r"(?m)^((?:[ \d-]{5}\.\d{4}){3} +|M  V30 +\d+ +)([a-z])(?=[a-z]?\b)")
-"""The symbol of an atom, as xtb writes it."""
+"""This matches the symbol of an atom as xtb writes it."""
 _NONMETALS = frozenset((5, 6, 7, 8, 9, 14, 15, 16, 17, 33, 34, 35, 53))
-"""The elements whose open valences mean a missing hydrogen."""
+"""An open valence of these elements means a missing hydrogen."""
 _IONS = ",".join(f"#{number}v{valence}" for number, valence in IMPLIED_CHARGE)
 _MAY_HIDE_A_CHARGE = [Chem.MolFromSmarts(s) for s in (f"[{_IONS},h,D0;+0]", "*!-!=!#*")]
 """Any other record is spared the time that reading its bonds takes."""
@@ -39,39 +38,34 @@ _MAY_HIDE_A_CHARGE = [Chem.MolFromSmarts(s) for s in (f"[{_IONS},h,D0;+0]", "*!-
 
 class SdfFile(StructureFile):
     def read(self) -> Iterator[Structure | Damaged]:
-        for index, (line, text) in enumerate(_records(self.path)):
-            if len(_END.findall(text)) > 1:
-                raise InputError(
-                    f"{self.path}:{line}: this record holds two molecules; put $$$$ between"
-                )
-            try:
-                yield _structure(index, text)
-            except ValueError as error:
-                yield Damaged(index, line, str(error))
+        return each_read(self._records(), self._structures)
 
     def write(self, records: Iterable[Record], job: Provenance, metadata: Keys) -> None:
         write_text(self.path, (format_record(record, job) for record in records), self.compressed)
 
-
-def _records(path: Path) -> Iterator[tuple[int, str]]:
-    """The text of each record, with the number of its first line."""
-    record: list[str] = []
-    first = 1
-    with open_lines(path) as lines:
-        for number, line in enumerate(lines, start=1):
+    def _records(self) -> Iterator[Line]:
+        """Yield the text of each record, with the number of its first line."""
+        record: list[str] = []
+        for number, line in enumerate(chain(read_lines(self.path), ["$$$$"]), 1):
+            first = number - len(record)
             if line.startswith("$$$$"):
-                if spaced("".join(record)).strip():
-                    yield first, "".join(record)
-                record, first = [], number + 1
-            else:
+                if spaced(text := "".join(record)).strip():
+                    yield Line(first, text)
+                record = []
+            elif len(record) < 10 * MOST_ATOMS:
                 record.append(line)
-                if len(record) > 10 * MOST_ATOMS:
-                    raise InputError(f"{path}:{first}: this record does not end")
-    if spaced("".join(record)).strip():
-        yield first, "".join(record)
+            else:
+                raise InputError(f"{self.path}:{first}: this record does not end")
+
+    def _structures(self, record: Line) -> list[Structure]:
+        if len(_END.findall(record.text)) > 1:
+            place = f"{self.path}:{record.number}"
+            raise InputError(f"{place}: this record holds two molecules; put $$$$ between")
+        with record.blamed():
+            return [_structure(record.text)]
 
 
-def _structure(index: int, text: str) -> Structure:
+def _structure(text: str) -> Structure:
     if (end := _END.search(text)) is None:
         raise ValueError("the record that begins there has no `M  END`")
     block, tags = _realigned(text[: end.end()].rstrip() + "\n"), parse_tags(text[end.end() :])
@@ -79,58 +73,19 @@ def _structure(index: int, text: str) -> Structure:
     molecule = tables.parse(block)
     numbers = numbers_of(molecule)
     positions = molecule.GetConformer().GetPositions() if len(numbers) else np.zeros((0, 3))
-    structure = Structure(index, numbers, positions, info=tags, data={MOLBLOCK: block})
+    structure = Structure(0, numbers, positions, info=tags, data={MOLBLOCK: block})
     _read_layout(structure)
-    _read_isotopes(structure, molecule)
+    # Our tag of masses may be more exact than the connection table, but never contradicts it.
+    isotopes = isotopes_of(molecule)
+    set_isotopes(structure, np.where(isotopes == mass_numbers(structure), 0, isotopes))
     unescape(tags)
     title = block.partition("\n")[0].strip()
     if title and str(tags.setdefault("name", title)) != title:
         tags.setdefault("title", title)
-    if has_no_orders(tags):
-        return interpret(structure)
-    formal = Chem.GetFormalCharge(molecule)
     interpret(structure)
-    if structure.charge not in (None, formal):
-        structure.rejection = (
-            f"{TAG_CONFLICT} charge {structure.charge}, but its atoms' formal charges add up to "
-            f"{formal}; correct one of them"
-        )
-    structure.charge = formal if structure.rejection is None else None
-    marks = radical_marks(block)
-    if structure.spin is None and marks:
-        structure.spin = _marked_spin(block, sum(marks), len(numbers))
-    if unfit := _why_unfit(molecule, block, (structure.spin or 1 + sum(marks)) > 1):
-        _reject_sketch(structure, block, unfit)
+    if not has_no_orders(tags):
+        _read_chemistry(structure, molecule, block)
     return structure
-
-
-def _marked_spin(block: str, unpaired: int, atoms: int) -> int | None:
-    """Return None if it has to be stated. RDKit marks a lone nitrogen atom as a doublet."""
-    if unpaired == 0 or (unpaired == 1 and atoms > 1):
-        return unpaired + 1
-    try:
-        return drawn_spin(parse_molblock(block), block)
-    except BadDrawing:
-        return None
-
-
-def _reject_sketch(structure: Structure, block: str, unfit: str) -> None:
-    """A search can start from it, unless something else is wrong with it too."""
-    fault, structure.rejection = structure.rejection, unfit
-    is_flat = unfit.startswith((DRAWING, NO_HYDROGENS)) and not structure.positions[:, 2].any()
-    if is_flat and fault is None:
-        try:
-            structure.smiles = smiles_of(parse_molblock(as_laid_out(block)))
-        except BadDrawing as error:
-            fault = str(error)
-    if fault is not None:
-        structure.rejection = f"{DRAWING}, and {fault}" if is_flat else f"{unfit}. Also, {fault}"
-
-
-def _read_isotopes(structure: Structure, molecule: Chem.Mol) -> None:
-    """Our tag of masses may be more exact than the connection table, but never contradicts it."""
-    stated = isotopes_of(molecule)
-    set_isotopes(structure, np.where(stated == mass_numbers(structure), 0, stated))
 
 
 def _realigned(block: str) -> str:
@@ -146,7 +101,7 @@ def _realigned(block: str) -> str:
 
 
 def _read_layout(structure: Structure) -> None:
-    """What an SDF has no place for, and our writer keeps in tags."""
+    """Read what an SDF has no place for, and our writer keeps in tags."""
     info = structure.info
     try:
         for name in [name for name in info if name.startswith(ARRAY_PREFIX)]:
@@ -159,8 +114,34 @@ def _read_layout(structure: Structure) -> None:
         raise ValueError(f"a tag of the record there cannot be read: {one_line(error)}") from None
 
 
+def _read_chemistry(structure: Structure, molecule: Chem.Mol, block: str) -> None:
+    """Take the charge and the multiplicity from the connection table, and reject a sketch."""
+    formal = Chem.GetFormalCharge(molecule)
+    if structure.charge not in (None, formal):
+        structure.rejection = (
+            f"{TAG_CONFLICT} charge {structure.charge}, but its atoms' formal charges add up to "
+            f"{formal}; correct one of them"
+        )
+    structure.charge = formal if structure.rejection is None else None
+    marks = radical_marks(block)
+    if structure.spin is None and marks:
+        structure.spin = _marked_spin(block, sum(marks), len(structure))
+    if unfit := _why_unfit(molecule, block, (structure.spin or 1 + sum(marks)) > 1):
+        _reject_sketch(structure, block, unfit)
+
+
+def _marked_spin(block: str, unpaired: int, atoms: int) -> int | None:
+    """Return None if it has to be stated. RDKit marks a lone nitrogen atom as a doublet."""
+    if unpaired == 0 or (unpaired == 1 and atoms > 1):
+        return unpaired + 1
+    try:
+        return drawn_spin(parse_molblock(block), block)
+    except BadDrawing:
+        return None
+
+
 def _why_unfit(molecule: Chem.Mol, block: str, open_shell: bool) -> str | None:
-    """Why this record is a sketch of a molecule and not its geometry."""
+    """Say why this record is a sketch of a molecule and not its geometry, if it is."""
     atoms = list(molecule.GetAtoms())
     if len(atoms) > 1 and not molecule.GetConformer().GetPositions()[:, 2].any():
         flat_carbon = any(atom.GetAtomicNum() == 6 and atom.GetDegree() == 4 for atom in atoms)
@@ -188,3 +169,16 @@ def _may_lack_hydrogens(atom: Chem.Atom) -> bool:
     number, valence = atom.GetAtomicNum(), atom.GetValence(Chem.ValenceType.EXPLICIT)
     ion = (number, valence) in IMPLIED_CHARGE and not atom.GetFormalCharge()
     return number in _NONMETALS and not ion
+
+
+def _reject_sketch(structure: Structure, block: str, unfit: str) -> None:
+    """A search can start from it, unless something else is wrong with it too."""
+    fault, structure.rejection = structure.rejection, unfit
+    is_flat = unfit.startswith((DRAWING, NO_HYDROGENS)) and not structure.positions[:, 2].any()
+    if is_flat and fault is None:
+        try:
+            structure.smiles = smiles_of(parse_molblock(as_laid_out(block)))
+        except BadDrawing as error:
+            fault = str(error)
+    if fault is not None:
+        structure.rejection = f"{DRAWING}, and {fault}" if is_flat else f"{unfit}. Also, {fault}"

@@ -1,6 +1,7 @@
-"""Writing a connection table: the input's own while it fits the geometry, or else a new one."""
+"""A connection table: the input's own while it fits the geometry, or else a new one."""
 
 import re
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -19,18 +20,29 @@ from autobatch.core.structures import Floats, Ints
 from autobatch.io.files.text import as_laid_out
 
 LOOSE_AT_METAL = 1.2
-"""Å beyond covalent radii up to which a drawn bond to a metal stands: 3.5 Å for Na–O."""
+"""A drawn bond to a metal stands up to so many Å beyond covalent radii: 3.5 Å for Na–O."""
 CONTACT = 0.15
-"""Å beyond covalent radii from which two atoms need not be drawn as bonded."""
+"""From so many Å beyond covalent radii, two atoms need not be drawn as bonded."""
 PYRAMID = 0.5
-"""Å³. The bonds of a tetrahedral atom span about 2.5, and those of a flat one nothing."""
+"""The bonds of a tetrahedral atom span about 2.5 Å³, and those of a flat one nothing."""
 
 _V3000_ATOM = re.compile(r"^(M  V30 +\d+ +\S+)(?: +\S+){3}", re.MULTILINE)
 _WEDGES = ("_MolFileBondStereo", "_MolFileBondCfg")
 
 
+def parse(block: str) -> Chem.Mol:
+    claimed = re.search(r"^M  V30 +COUNTS +(\d+)", block, re.MULTILINE)
+    if claimed and (len(claimed[1]) > 9 or int(claimed[1]) > block.count("\n")):
+        raise ValueError("the record that begins there has fewer atoms than it claims")
+    with rdBase.BlockLogs(), suppress(RuntimeError):
+        molecule = Chem.MolFromMolBlock(as_laid_out(block), sanitize=False, removeHs=False)
+        if molecule is not None:
+            return molecule
+    raise ValueError("RDKit cannot read the atoms and bonds of the record that begins there")
+
+
 def describes(table: Chem.Mol, record: Record) -> bool:
-    """Whether an input's bonds, charges and stereo marks are still true of the result."""
+    """Say whether an input's bonds, charges and stereo marks are still true of the result."""
     if record.outcome.energy is None or not len(record.structure):  # as it came, be it a drawing
         return True
     bonds, orders = bonds_of(table)
@@ -46,10 +58,8 @@ def describes(table: Chem.Mol, record: Record) -> bool:
 
 
 def _other_bonds(drawn: Ints, orders: Floats, record: Record) -> bool:
-    """Without a flag too, as the table may be older than the input's geometry.
-
-    It is for the chemist to say which of a metal's neighbours are bonded to it.
-    """
+    """Bonds may differ without a flag too, as the table may be older than the input's geometry. It
+    is for the chemist to say which of a metal's neighbours are bonded to it."""
     numbers, lattice = record.structure.numbers, lattice_of(record.cell, record.structure.pbc)
     found, code = find_bonds(numbers, record.positions, lattice), np.array([len(numbers), 1])
     stated = np.sort(code @ np.sort(drawn, axis=0))
@@ -65,7 +75,7 @@ def _other_bonds(drawn: Ints, orders: Floats, record: Record) -> bool:
 
 
 def _inverted(bonds: Ints, before: Floats, after: Floats) -> list[int]:
-    """The atoms whose first three neighbours now go round the other way."""
+    """List the atoms whose first three neighbours now go round the other way."""
     first, second = np.hstack([bonds, bonds[::-1]])
     degree = np.bincount(first, minlength=len(before))
     atoms = np.flatnonzero(degree >= 3)[:, None]
@@ -75,18 +85,20 @@ def _inverted(bonds: Ints, before: Floats, after: Floats) -> list[int]:
 
 
 def _is_marked(atom: Chem.Atom) -> bool:
-    """With a parity, or at either end of a wedge."""
+    """Say whether it has a parity, or is at either end of a wedge."""
     marks = [(atom, "molParity"), *product(atom.GetBonds(), _WEDGES)]
     return any(each.HasProp(name) and each.GetProp(name) != "0" for each, name in marks)
 
 
 def moved(block: str, positions: Floats) -> str:
-    """The record with new coordinates and every other character as it was, which a passage
-    through RDKit would not leave of its wedges, aliases and singlet marks."""
+    """Give the record new coordinates, and leave every other character as it was. A passage through
+    RDKit would change its wedges, aliases and singlet marks."""
     lines = block.split("\n")
     if "V3000" not in lines[3].upper():
         if len(positions) and not -9999 < positions.min() <= positions.max() < 99999:
-            return _through_rdkit(block, positions)
+            molecule = parse(block)
+            molecule.GetConformer().SetPositions(positions)
+            return str(Chem.MolToMolBlock(molecule, kekulize=False, forceV3000=True))
         for row, position in enumerate(positions.tolist(), start=4):
             lines[row] = "{:10.4f}{:10.4f}{:10.4f}".format(*position) + lines[row][30:]
         return "\n".join(lines)
@@ -98,15 +110,8 @@ def moved(block: str, positions: Floats) -> str:
     return block[: table.start()] + atoms + block[table.end() :]
 
 
-def _through_rdkit(block: str, positions: Floats) -> str:
-    with rdBase.BlockLogs():
-        molecule = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
-    molecule.GetConformer().SetPositions(positions)
-    return str(Chem.MolToMolBlock(molecule, kekulize=False, forceV3000=True))
-
-
 def perceived(record: Record, title: str) -> tuple[str, bool]:
-    """A table made from the geometry, and whether it has bond orders."""
+    """Make a table from the geometry, and say whether it has bond orders."""
     structure, positions = record.structure, record.positions
     numbers, bonds = structure.numbers, np.zeros((2, 0), np.int64)
     molecule = None
@@ -122,7 +127,7 @@ def perceived(record: Record, title: str) -> tuple[str, bool]:
 
 
 def closed_shell(record: Record) -> Chem.Mol | None:
-    """The Lewis structure of a result, unless it is in doubt."""
+    """Return the Lewis structure of a result, unless it is in doubt."""
     structure = record.structure
     if structure.spin != 1 or structure.charge is None or MISSING_HYDROGENS in record.flags:
         return None
@@ -130,17 +135,3 @@ def closed_shell(record: Record) -> Chem.Mol | None:
         structure.numbers, record.positions, structure.charge, isotopes=mass_numbers(structure)
     )
     return None if doubt else molecule
-
-
-def parse(block: str) -> Chem.Mol:
-    claimed = re.search(r"^M  V30 +COUNTS +(\d+)", block, re.MULTILINE)
-    if claimed and (len(claimed[1]) > 9 or int(claimed[1]) > block.count("\n")):
-        raise ValueError("the record that begins there has fewer atoms than it claims")
-    with rdBase.BlockLogs():
-        try:
-            molecule = Chem.MolFromMolBlock(as_laid_out(block), sanitize=False, removeHs=False)
-        except RuntimeError:
-            molecule = None
-    if molecule is None:
-        raise ValueError("RDKit cannot read the atoms and bonds of the record that begins there")
-    return molecule

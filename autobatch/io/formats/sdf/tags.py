@@ -13,7 +13,7 @@ from autobatch.io.keys.values import as_json, format_value, number_or_text, pars
 _HEADER = re.compile(rf"(?:(?:\A|\n[ \t]*\n)(?:\s|{BLANK_BYTE})*>|\n>(?=[^<\n]*<.*>))(.*)")
 _BREAKS_OUT = re.compile(r"(?m)^(\s*$|\$\$\$\$|M  END|>[^<\n]*<.*>|_JSON )|[\r\0]")
 ARRAY_PREFIX = "atoms."
-"""The prefix of a tag that holds an array with a row for each atom."""
+"""A tag with this prefix holds an array with a row for each atom."""
 
 
 def parse_tags(text: str) -> dict[str, Any]:

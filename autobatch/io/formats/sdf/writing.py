@@ -17,29 +17,26 @@ from autobatch.core.structures import MASSES, MOLBLOCK, Structure
 from autobatch.io.formats.sdf import tables
 from autobatch.io.formats.sdf.tags import ARRAY_PREFIX, format_tag, has_no_orders, is_array
 from autobatch.io.keys.conventions import CONSTRAINTS, NO_ORDERS, arrays_as_keys, portable_data
-from autobatch.io.keys.storable import ESCAPED, fits_a_line, is_unicode, plain, take_unfit
+from autobatch.io.keys.storable import ESCAPED, fits_a_line, is_unicode, joined, plain, take_unfit
 
 
 def format_record(record: Record, job: Provenance) -> str:
     structure = record.structure
     arrays = dict(structure.arrays)
     unfit = take_unfit(arrays, _fits_an_array)
-    tags: dict[str, Any] = {}
-    for table in (record.info(job), portable_data(structure), arrays_as_keys(structure, unfit)):
-        add_keys(tags, plain(table))
+    keys = record.info(job), portable_data(structure), arrays_as_keys(structure, unfit)
+    tags = joined(*map(plain, keys))
     block = _with_own_title(_block(record, tags), record)
     if MASSES in arrays and _states_masses(block, structure):
         del arrays[MASSES]
-    ours = _own_tags(record) | {
-        f"{ARRAY_PREFIX}{name}": plain(values) for name, values in arrays.items()
-    }
+    ours = _own_tags(record) | {ARRAY_PREFIX + name: plain(arrays[name]) for name in arrays}
     if unfit := take_unfit(tags, lambda k, v: k not in ours and _fits(k, v, len(structure))):
         ours[ESCAPED] = unfit
     return block + "".join(format_tag(*tag) for tag in (tags | ours).items()) + "$$$$\n"
 
 
 def _block(record: Record, tags: dict[str, Any]) -> str:
-    """The connection table. If its bonds are only contacts, `tags` is made to say so."""
+    """Return the connection table. If its bonds are only contacts, `tags` is made to say so."""
     structure = record.structure
     if MOLBLOCK in structure.data:
         block = structure.data[MOLBLOCK]

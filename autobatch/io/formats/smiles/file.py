@@ -13,21 +13,23 @@ from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import interpret
 
 NO_GEOMETRY = "it is a SMILES, which has no geometry; give it to `relax search`"
-SHOWN = 80
-"""Characters of a bad SMILES in its reason."""
 
 
 class SmilesFile(StructureFile):
     def read(self) -> Iterator[Structure]:
         for index, row in enumerate(rows_of(self.path)):
-            yield structure_of(index, row, f"on line {row.line}")
+            yield _structure(index, row, f"on line {row.line}")
 
     def read_keys(self) -> Iterator[Keys]:
         """It is never a result, whatever its columns are called."""
         return iter(())
 
 
-def structure_of(index: int, row: SmilesRow, place: str) -> Structure:
+def typed_structure(index: int, text: str, place: str) -> Structure:
+    return _structure(index, typed_row(text), place)
+
+
+def _structure(index: int, row: SmilesRow, place: str) -> Structure:
     structure = Structure(index, np.zeros(0, np.int64), np.zeros((0, 3)), info=row.keys)
     if row.smiles:
         structure.info.setdefault("name", row.smiles)
@@ -36,7 +38,7 @@ def structure_of(index: int, row: SmilesRow, place: str) -> Structure:
             raise BadDrawing(row.fault)
         molecule = parse_smiles(row.smiles)
     except BadDrawing as error:
-        shown = row.smiles[:SHOWN] + "..." * (len(row.smiles) > SHOWN)
+        shown = row.smiles if len(row.smiles) <= 80 else f"{row.smiles[:80]}..."
         structure.rejection = f"the SMILES '{shown}' {place} cannot be read: {error}"
         return structure
     structure.numbers = numbers_of(molecule)
@@ -58,7 +60,3 @@ def _read_state(structure: Structure, molecule: Chem.Mol, place: str) -> None:
     structure.charge = formal if structure.rejection is None else None
     if structure.spin is None and unpaired_electrons(molecule) == 1:
         structure.spin = 2
-
-
-def typed_structure(index: int, text: str, place: str) -> Structure:
-    return structure_of(index, typed_row(text), place)

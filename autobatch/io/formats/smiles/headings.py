@@ -30,14 +30,14 @@ _CLASS = re.compile(
 )
 _MEASUREMENT = re.compile(r"(?i)[<>=~ ]*[-+\u2212]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e-\d+)%?|-\d+|nan")
 DISTINCT = 0.75
-"""The share of a column's cells that differ, at least, if they are names."""
+"""At least this share of a column's cells differ, if they are names."""
 
 
 def of_smiles(titles: list[str], loosely: bool) -> list[int]:
-    """The columns with the best claim. Outside a table, `bad_smiles` is more likely a bad one."""
+    """Find the columns with the best claim. Outside a table, `bad_smiles` is likely a bad one."""
     loosely = loosely or _has_names(titles)
     short = [title if len(title.split()) < 4 else "" for title in titles]
-    return _best(short, _SMILES + _MAYBE_SMILES * loosely)
+    return _best(short, _SMILES + _MAYBE_SMILES if loosely else _SMILES)
 
 
 def of_names(titles: list[str], smiles: int, rows: list[list[str]]) -> int | None:
@@ -56,7 +56,7 @@ def of_names(titles: list[str], smiles: int, rows: list[list[str]]) -> int | Non
 
 
 def of_unheaded_names(smiles: int, width: int, rows: list[list[str]]) -> int | None:
-    """The nearest column that could be names. Words go before whole numbers."""
+    """Find the nearest column that could be names. Words go before whole numbers."""
     columns = {n: _column(rows, n) for n in range(width) if n != smiles}
     return min(
         (n for n, cells in columns.items() if _could_be_names(cells)),
@@ -66,7 +66,7 @@ def of_unheaded_names(smiles: int, width: int, rows: list[list[str]]) -> int | N
 
 
 def are_values(cells: list[str]) -> bool:
-    """Whether they are all measurements or classes, such as `0.5` or `inactive`."""
+    """Say whether they are all measurements or classes, such as `0.5` or `inactive`."""
     return bool(cells) and all(_MEASUREMENT.fullmatch(c) or _CLASS.fullmatch(c) for c in cells)
 
 
@@ -83,7 +83,7 @@ def is_of_smiles(title: str) -> bool:
 
 
 def are_usual(titles: list[str]) -> bool:
-    """Enough so for a comment to be the header."""
+    """Say whether these titles are usual enough for a comment to be the header."""
     return bool(_best(titles, _SMILES)) and _has_names(titles)
 
 

@@ -6,11 +6,11 @@ _ATOM = r"\[[^\][\s]+\]|Cl|Br|[BCNOPSFIbcnops*]"
 _TOKEN = re.compile(rf"{_ATOM}|[-=#$:/\\().%@+~<>\d\][H]")
 _SUFFIX = re.compile(r"\.([A-Za-z]\w*)$")
 MOSTLY = 0.75
-"""The share of its characters that a mistyped SMILES still has right."""
+"""A mistyped SMILES still has this share of its characters right."""
 
 
 def looks_like_smiles(text: str) -> bool:
-    """Whether its first word is one. Words such as `conf1`, `POSCAR` or `C6H6.xyz` are not."""
+    """Judge its first word. Words such as `conf1`, `POSCAR` or `C6H6.xyz` are no SMILES."""
     word = "".join(text.split()[:1])
     strange = _TOKEN.sub("", word)
     if not re.match(rf"{_ATOM}|\[", word) or _has_suffix(word) or re.fullmatch(r"[a-z/.]+", word):
@@ -22,12 +22,12 @@ def looks_like_smiles(text: str) -> bool:
 
 
 def is_meant_as_smiles(argument: str) -> bool:
-    """Of an argument that names no file. A name may follow the SMILES, as in a file of them."""
+    """Judge an argument that names no file. A name may follow the SMILES, as in a file of them."""
     return looks_like_smiles(argument) and not _has_suffix(argument)
 
 
 def lists_smiles(start: str) -> bool:
-    """Whether a text begins with a heading for SMILES, or has one in most of its first lines."""
+    """Say whether a text begins with a heading for SMILES, or has one in most of its lines."""
     lines = [line for line in start.split("\n") if line.strip() and line[0] != "#"][:20]
     rows = [re.split(r'[\s,;"]+', line.strip()) for line in lines]
     headed = any(word.lower().endswith("smiles") for row in rows[:1] for word in row)

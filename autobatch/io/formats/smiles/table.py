@@ -19,16 +19,16 @@ from autobatch.io.formats.smiles.spelling import looks_like_smiles
 from autobatch.io.formats.structure_file import Keys
 from autobatch.io.keys.values import number_or_text
 
-SAMPLE = 50
-"""Lines from which the layout is judged."""
+SAMPLED_LINES = 50
+"""The layout is judged from so many lines."""
 BLANKS = " "
 DELIMITERS = ("\t", ";", ",", BLANKS, "|")
 """Of two that find as many SMILES, the earlier is taken."""
 
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+(?:\s+\|[^|]*\|(?!\S))?)')
-"""In quotes, or with the extension of a CXSMILES."""
+"""A word may be in quotes, or have the extension of a CXSMILES."""
 _COMMENT = re.compile(r"\s*(#(?!N/A|NAME\?|REF!|VALUE!|\d+[,;\t])|//|sep=.$|[\s,;\x1a]*$)")
-"""Or an empty row. A spreadsheet's failed formula begins no comment, nor does a label like #12."""
+"""An empty row counts as one. A spreadsheet's failed formula does not, nor a label like #12."""
 _LABEL = re.compile(r"\s*#[^\s#]")
 
 
@@ -37,7 +37,7 @@ class SmilesRow(NamedTuple):
     smiles: str
     keys: Keys
     fault: str | None = None
-    """Why its cells are in doubt, with the remedy."""
+    """This says why its cells are in doubt, with the remedy."""
 
 
 class Columns(NamedTuple):
@@ -46,7 +46,7 @@ class Columns(NamedTuple):
     smiles: int
     name: int | None
     header: int = 0
-    """The number of the line that has the titles, if any has."""
+    """This is the number of the line that has the titles, if any has."""
 
     def row(self, line: int, cells: list[str]) -> SmilesRow:
         cells, fault = self._with_whole_name(cells), None
@@ -79,10 +79,10 @@ def typed_row(argument: str) -> SmilesRow:
 
 
 def rows_of(path: Path) -> Iterator[SmilesRow]:
-    start = list(islice(filter(_is_data, numbered(path)), SAMPLE))
+    start = list(islice(filter(_is_data, numbered(path)), SAMPLED_LINES))
     if not any(_has_smiles(line.text) for line in start):  # every name may begin with #
         labelled = (line for line in numbered(path) if _LABEL.match(line.text))
-        start += islice((line for line in labelled if _has_smiles(line.text)), SAMPLE)
+        start += islice((line for line in labelled if _has_smiles(line.text)), SAMPLED_LINES)
     if not start:
         return
     columns = _columns(path, start)
@@ -118,10 +118,11 @@ def _is_row(line: Line, columns: Columns) -> bool:
 def _records(
     path: Path, lines: Iterator[Line], columns: Columns
 ) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each row, with the number of its first line."""
+    """Yield the cells of each row, with the number of its first line."""
     for line in (line for line in lines if _is_row(line, columns)):
         delimiter = columns.delimiter
-        if not columns.header and delimiter not in line.text:
+        opens_a_name = columns.smiles and re.fullmatch('"[^"]*', line.text)
+        if not columns.header and delimiter not in line.text and not opens_a_name:
             delimiter = BLANKS
         yield line.number, _cells(line.text, delimiter, _continuation(path, line, lines, columns))
 
@@ -129,7 +130,7 @@ def _records(
 def _continuation(
     path: Path, first: Line, lines: Iterator[Line], columns: Columns
 ) -> Iterator[str]:
-    """The further lines of a quoted cell. A stray quote must not swallow the molecules after it."""
+    """Yield the further lines of a quoted cell. A stray quote must not swallow later molecules."""
     for line in lines:
         cells = line.text.split(columns.delimiter)
         is_closed = "".join(cells[: columns.smiles]).count('"') % 2
@@ -152,7 +153,7 @@ def _cells(text: str, delimiter: str, continuation: Iterable[str] = ()) -> list[
 
 
 def _with_extensions(cells: list[str], delimiter: str) -> list[str]:
-    """That of a CXSMILES has commas and semicolons, and often no quotes."""
+    """Rejoin the extension of a CXSMILES, which has commas and semicolons, and often no quotes."""
     joined: list[str] = []
     for cell in cells:
         if joined and re.fullmatch(r"\S+ \|[^|]+", joined[-1]) and looks_like_smiles(joined[-1]):
@@ -191,15 +192,16 @@ def _columns(path: Path, start: list[Line]) -> Columns:
 
 
 def _scores(rows: list[list[str]], from_end: bool, is_table: bool) -> Counter[int]:
-    """How much each column is like one of SMILES. A name with blanks may go before the last,
+    """Score how much each column is like one of SMILES. A name with blanks may go before the last,
     and outside a table the first has custom on its side."""
     scores: Counter[int] = Counter()
     for row in rows:
-        for column in [*range(len(row)), *[-1] * (from_end and len(row) > 1)]:
+        last = [-1] if from_end and len(row) > 1 else []
+        for column in [*range(len(row)), *last]:
             if _is_like_smiles(row, column):
-                scores[column] += (
-                    1 + 2 * is_smiles(row[column].strip()) + (not column and not is_table)
-                )
+                scores[column] += 3 if is_smiles(row[column].strip()) else 1
+                if column == 0 and not is_table:
+                    scores[column] += 1
     return scores
 
 
@@ -214,7 +216,7 @@ def _is_like_smiles(row: list[str], column: int) -> bool:
 def _header(
     path: Path, above: int, delimiter: str, rows: list[list[str]], is_table: bool
 ) -> Columns | None:
-    """Among the lines above the first molecule, where a title may stand too."""
+    """Look for it among the lines above the first molecule, where a title may stand too."""
     widths = set(map(len, rows))
     for line in islice(numbered(path), above - 1):
         titles = [cell.strip() for cell in _cells(line.text.lstrip("#"), delimiter)]

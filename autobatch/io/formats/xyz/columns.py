@@ -1,6 +1,7 @@
-"""The atom lines of an XYZ frame, as named per-atom arrays."""
+"""Reading the atom lines of an XYZ frame as named per-atom arrays."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
@@ -9,29 +10,31 @@ import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 from numpy.typing import NDArray
 
-from autobatch.io.files.text import real
+from autobatch.chem.isotopes import ATOMIC_NUMBERS
+from autobatch.io.files.text import BadLine, real
 
 type Arrays = dict[str, NDArray[Any]]
+type Rows = dict[int, list[str]]
+"""These are the words of the atom lines, by the number of the line."""
 
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_KINDS: dict[str, tuple[Any, type, str]] = {
+    "S": (str, str, "text"),
+    "R": (real, np.float64, "a number"),
+    "I": (lambda word: np.int64(int(word)), np.int64, "a whole number"),
+    "L": (lambda word: _TRUTH[word.lower()], bool, "T or F"),
+}
 _ATOM_NAMES = re.compile("C[ADEM]|H[EGOS]|N[BDEH]|OS|P[AB]|SG")
-"""Force fields' names for light atoms that also spell an element."""
+"""These are force fields' names for light atoms that also spell an element."""
 _NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
-"""By a symbol's bytes, read as one integer; 0 for what is not an element."""
+"""Its index is a symbol's bytes, read as one integer. What is no element has 0."""
 _NUMBER_OF_CODE[np.array(chemical_symbols, "S4").view("<u4")] = range(len(chemical_symbols))
-
-
-class FrameError(Exception):
-    """What is wrong with a frame, and in which of its atom lines; -1 is the comment line."""
-
-    def __init__(self, row: int, cause: str) -> None:
-        self.row, self.cause = row, cause
 
 
 class Column(NamedTuple):
     name: str
     kind: str
-    """S, R, I or L: text, real, integer or logical."""
+    """It is S, R, I or L, for text, real, integer or logical."""
     width: int
 
 
@@ -39,125 +42,114 @@ PLAIN = (Column("species", "S", 1), Column("pos", "R", 3))
 
 
 @lru_cache(maxsize=64)
-def parse_properties(text: str) -> tuple[Column, ...]:
+def _columns(text: str | None) -> tuple[Column, ...]:
+    """Read the value of `Properties`, which a plain XYZ file does not have."""
+    if text is None:
+        return PLAIN
     if not re.fullmatch(r"(?:[^:]+:[SRIL]:[1-9]\d{0,3}:)+", text + ":"):
-        raise FrameError(-1, f"Properties={text[:60]} is not a list of NAME:TYPE:COLUMNS")
+        raise ValueError(f"Properties={text[:60]} is not a list of NAME:TYPE:COLUMNS")
     fields = iter(text.split(":"))
     columns = tuple(Column(name, next(fields), int(next(fields))) for name in fields)
     if len({"numbers", *(column.name for column in columns)}) <= len(columns):
-        raise FrameError(-1, "Properties names a column twice, or one `numbers`, which is Z here")
+        raise ValueError("Properties names a column twice, or one `numbers`, which is Z here")
     if PLAIN[1] not in columns or not {PLAIN[0], Column("Z", "I", 1)} & set(columns):
-        raise FrameError(-1, "Properties must include species:S:1 and pos:R:3")
+        raise ValueError("Properties must include species:S:1 and pos:R:3")
     return columns
 
 
-def parse_atoms(lines: list[str], declared: tuple[Column, ...] | None) -> Arrays:
-    """The arrays `numbers` and `pos`, and any others that the lines hold."""
-    rows = [line.split() for line in lines]
-    width = sum(column.width for column in declared or PLAIN)
-    for row, words in enumerate(rows):
-        if len(words) < width or (declared and len(words) > width):
-            wanted = f"{width} columns" if declared else "an element and three coordinates"
-            raise FrameError(row, f"expected {wanted}, found {lines[row].strip()[:40]!r}")
-    arrays, start = {}, 0
-    for column in declared or PLAIN:
-        arrays[column.name] = _convert([row[start : start + column.width] for row in rows], column)
-        start += column.width
-    if any(len(row) > width for row in rows):
+def parse_atoms(lines: list[str], first: int, properties: str | None) -> Arrays:
+    """Return the arrays `numbers` and `pos`, and any others that the lines from `first` hold."""
+    columns, rows = _columns(properties), dict(enumerate(map(str.split, lines), first))
+    width = sum(column.width for column in columns)
+    for line, words in rows.items():
+        if len(words) < width or (properties and len(words) > width):
+            wanted = f"{width} columns" if properties else "an element and three coordinates"
+            raise BadLine(line, f"expected {wanted}, found {lines[line - first].strip()[:40]!r}")
+    starts = accumulate((column.width for column in columns), initial=0)
+    arrays = {c.name: _convert(rows, start, c) for c, start in zip(columns, starts, strict=False)}
+    if any(len(words) > width for words in rows.values()):
         _require_coordinates_first(rows, arrays["pos"])
-        arrays["extra_columns"] = _extras([row[width:] for row in rows])
-    return _with_numbers(arrays)
+        arrays["extra_columns"] = _extras(rows, width)
+    return _with_numbers(arrays, first)
 
 
-def _require_coordinates_first(rows: list[list[str]], positions: NDArray[Any]) -> None:
+def _require_coordinates_first(rows: Rows, positions: NDArray[Any]) -> None:
     """GAMESS, Gaussian and MOPAC put other numbers before or between the coordinates."""
-    if min(map(len, rows)) < 5:
+    if min(map(len, rows.values())) < 5:
         return
-    labels, *columns = zip(*rows, strict=False)
+    labels, *columns = zip(*rows.values(), strict=False)
     whole = [all(word.lstrip("+-").isdecimal() for word in column) for column in columns]
     decimal = [all("." in word for word in column) for column in columns]
     if (
         (whole[0] and all(decimal[1:4]))
         or (len(columns) >= 6 and all(decimal[0:6:2] + whole[1:6:2]))
         or (len(rows) > 2 and labels == tuple(str(n + 1) for n in range(len(rows))))
-        or (len(rows) > 1 and positions[:, 0].tolist() == [_element(*w) for w in enumerate(labels)])
+        or (len(rows) > 1 and positions[:, 0].tolist() == list(map(_element, rows, labels)))
     ):
-        raise FrameError(0, "an index, flag or nuclear charge stands among element, x, y and z")
+        raise BadLine(
+            min(rows), "an index, flag or nuclear charge stands among element, x, y and z"
+        )
 
 
-def parse_clean(
-    frames: list[list[str]], declared: tuple[Column, ...] | None
-) -> list[Arrays] | None:
-    """Many frames at once, if they hold only symbols and decimals, as nearly all do."""
-    (first, *others), lines = declared or PLAIN, list(chain.from_iterable(frames))
-    if first != PLAIN[0] or any(c.kind != "R" for c in others) or not lines or lines[0].isspace():
-        return None
-    layout = [(name, np.float64, (width,) if width > 1 else ()) for name, _, width in others]
+def parse_clean(frames: list[list[str]], properties: str | None) -> list[Arrays]:
+    """Read many frames at once if they hold only symbols and decimals, as nearly all do."""
+    lines = list(chain.from_iterable(frames))
     try:
+        first, *others = _columns(properties)
+        if first != PLAIN[0] or {c.kind for c in others} != {"R"} or not "".join(lines[:1]).strip():
+            return []
+        layout = [(name, np.float64, (width,) if width > 1 else ()) for name, _, width in others]
         table = np.loadtxt(lines, [("species", "S4"), *layout], comments=None, ndmin=1)
     except ValueError:
-        return None
+        return []
     numbers = _NUMBER_OF_CODE.take(table["species"].view("<u4"), mode="clip")
     if len(table) < len(lines) or not numbers.all():
-        return None
+        return []
     whole = {"numbers": numbers.astype(np.int64)} | {c.name: table[c.name].copy() for c in others}
     bounds = pairwise(accumulate(map(len, frames), initial=0))
     return [{name: values[low:high] for name, values in whole.items()} for low, high in bounds]
 
 
-def _convert(rows: list[list[str]], column: Column) -> NDArray[Any]:
+def _convert(rows: Rows, start: int, column: Column) -> NDArray[Any]:
     convert, dtype, wanted = _KINDS[column.kind]
     values = []
-    for row, words in enumerate(rows):
-        for word in words:
+    for line, words in rows.items():
+        for word in words[start : start + column.width]:
             try:
                 values.append(convert(word))
             except (KeyError, ValueError, OverflowError):
-                raise FrameError(row, f"{word[:40]!r} is not {wanted}") from None
+                raise BadLine(line, f"{word[:40]!r} is not {wanted}") from None
     return np.array(values, dtype).reshape((-1, column.width) if column.width > 1 else -1)
 
 
-_KINDS: dict[str, tuple[Any, type, str]] = {
-    "S": (str, str, "text"),
-    "R": (real, np.float64, "a number"),
-    "I": (lambda word: np.int64(int(word)), np.int64, "a whole number"),
-    "L": (lambda word: _TRUTH[word.lower()], bool, "T or F"),
-}
+def _extras(rows: Rows, start: int) -> NDArray[Any]:
+    """Read the columns that a plain XYZ file does not name, as numbers or else as text."""
+    if len(widths := {len(words) - start for words in rows.values()}) == 1:
+        with suppress(BadLine):
+            return _convert(rows, start, Column("", "R", widths.pop()))
+    return np.array([",".join(words[start:]) or "-" for words in rows.values()])
 
 
-def _extras(rows: list[list[str]]) -> NDArray[Any]:
-    """Columns that a plain XYZ file does not name: numbers if they can be, or else text."""
-    if len({len(row) for row in rows}) == 1:
-        try:
-            return _convert(rows, Column("", "R", len(rows[0])))
-        except FrameError:
-            pass
-    return np.array([",".join(row) or "-" for row in rows])
-
-
-def _with_numbers(arrays: Arrays) -> Arrays:
+def _with_numbers(arrays: Arrays, first: int) -> Arrays:
     labels = arrays.pop("species" if "species" in arrays else "Z")
-    numbers = np.array([_element(row, str(word)) for row, word in enumerate(labels)], np.int64)
+    words = dict(enumerate(map(str, labels), first))
+    numbers = np.array([_element(line, word) for line, word in words.items()], np.int64)
     if "Z" in arrays and not np.array_equal(arrays.pop("Z"), numbers):
-        raise FrameError(0, "the columns species and Z name different elements")
-    if any(str(w).capitalize() not in atomic_numbers and not str(w).isdecimal() for w in labels):
+        raise BadLine(first, "the columns species and Z name different elements")
+    if any(w.capitalize() not in atomic_numbers and not w.isdecimal() for w in words.values()):
         arrays.setdefault("label", labels)
-        for row, word in enumerate(map(str, labels)):
+        for line, word in words.items():
             if _ATOM_NAMES.match(word):
                 either = f"{word[0]} or {word[:2].capitalize()}"
-                raise FrameError(
-                    row, f"the label {word[:40]!r} could be {either}; write the symbol"
-                )
+                raise BadLine(line, f"the label {word[:40]!r} could be {either}; write the symbol")
     return arrays | {"numbers": numbers}
 
 
-def _element(row: int, word: str) -> int:
-    """From a symbol in any case, an atomic number, or a label such as C12."""
+def _element(line: int, word: str) -> int:
+    """Read a symbol in any case, an atomic number, or a label such as C12."""
     if word.isdecimal() and len(word) < 4 and int(word) < len(chemical_symbols):
         return int(word)
     label = re.fullmatch(r"([A-Za-z]{1,2})(?:[\d_(:]\S*)?", word)
-    symbol = label[1].capitalize() if label else ""
-    symbol = {"D": "H", "T": "H"}.get(symbol, symbol)
-    if symbol not in atomic_numbers:
-        raise FrameError(row, f"{word[:40]!r} is not an element")
-    return int(atomic_numbers[symbol])
+    if label is None or label[1].capitalize() not in ATOMIC_NUMBERS:
+        raise BadLine(line, f"{word[:40]!r} is not an element")
+    return ATOMIC_NUMBERS[label[1].capitalize()]

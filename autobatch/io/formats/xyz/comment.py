@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.io.files.text import BLANK_BYTE, BYTE, as_laid_out, spaced
+from autobatch.io.files.text import BLANK_BYTE, BYTE, as_laid_out
 from autobatch.io.keys.conventions import MULTIPLETS, SPELLINGS
 from autobatch.io.keys.values import format_value, parse_value, unquoted
 
@@ -41,7 +41,7 @@ LAYOUT = ("properties", "lattice", "pbc")
 
 
 def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-    """The line's keys, with any free text under `comment`, and the charge and spin in that text."""
+    """Return the keys, with any free text under `comment`, and the charge and spin in that text."""
     parted = _BLANK_OUTSIDE_QUOTES.sub(lambda m: m[1] or " ", line) if "\\x" in line else line
     extended = _EXTENDED.search(parted) is not None
     pieces = (_EXTENDED_PAIR if extended else _PAIR).split(parted)
@@ -62,7 +62,7 @@ def parse_comment(line: str) -> tuple[dict[str, Any], list[tuple[str, str]]]:
 
 
 def _read_pair(key: str, text: str, extended: bool) -> tuple[str | None, Any]:
-    """No name for what only looks like a key."""
+    """Return the name and the value. What only looks like a key gets no name."""
     key = unquoted(key)
     value = unquoted(text) if key == "comment" and "_JSON" not in text else parse_value(text)
     if key in _NAMES and _would_change(value, text):
@@ -114,11 +114,3 @@ def _quoted(text: str) -> str:
     if _PLAIN.fullmatch(text):
         return text
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def is_count(line: str) -> bool:
-    return _bare(line).isdecimal()
-
-
-def _bare(line: str) -> str:
-    return spaced(line).lstrip("\ufeff").strip()  # files joined by `cat` bring their marks along
