@@ -29,7 +29,7 @@ Keep = Annotated[
     list[str] | None,
     typer.Option(
         metavar="FLAGS",
-        help=f"Rank structures with these flags too, or with {EVERY_FLAG}.",
+        help=f"Take structures with these flags too, or with {EVERY_FLAG}.",
         show_default=False,
     ),
 ]

@@ -107,6 +107,14 @@ class Provenance:
         return self.facts["model"]
 
     @property
+    def level(self) -> str:
+        """The model, with the digests of the files that define it."""
+        files = [
+            f"{name} {self.facts[name]}" for name in ("weights", "module") if name in self.facts
+        ]
+        return ", ".join([self.facts.get("model", str(self)), *files])
+
+    @property
     def method(self) -> str | None:
         """The command whose studies made the results; None for a plain relaxation."""
         return self.facts.get("method")

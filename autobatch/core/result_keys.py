@@ -20,6 +20,10 @@ ENTROPY, TEMPERATURE = "relax_entropy", "relax_temperature"
 SYMMETRY_NUMBER = "relax_symmetry_number"
 ROTORS, ROTOR_SHARES = "relax_rotors", "relax_rotor_shares"
 """A row for each hindered rotor, and the share of each mode that is theirs."""
+FREQUENCIES_MODEL = "relax_frequencies_model"
+"""The model that gave the frequencies, if a single point has taken them over."""
+FINGERPRINT = "relax_fingerprint"
+"""A few numbers that show whether the structure was edited after its frequencies were found."""
 
 # Of a ranking.
 GROUP, RANK, SMILES = "relax_group", "relax_rank", "relax_smiles"
@@ -44,3 +48,6 @@ LOWER_BOUND = "relax_lower_bound"
 
 RESULT_KEYS = frozenset(key for name, key in globals().items() if name.isupper())
 """All of the above."""
+THERMO_KEYS = [LOWEST_FREQUENCY, FREQUENCIES, ROTORS, ROTOR_SHARES, FREQUENCIES_MODEL, FINGERPRINT]
+THERMO_KEYS += [ZPE, ENTHALPY, ENTROPY, GIBBS, SYMMETRY_NUMBER, TEMPERATURE]
+"""Those that a single point takes over."""

@@ -107,6 +107,8 @@ class Structure:
     came_constrained: bool = False
     """Whether its input carried constraints, likewise."""
     earlier_minimum: EarlierMinimum | None = None
+    earlier: dict[str, Any] | None = None
+    """If it is a result with a free energy or a point of a scan, what a single point may keep."""
     table: ConnectionTable | None = None
     """For the checks, if its format often lacks hydrogens or charges."""
     smiles: str | None = None

@@ -37,6 +37,7 @@ from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import PASS_ORDER, Work
 from autobatch.engine.restarts import RestartQueue
 from autobatch.engine.scheduler import Scheduler, Steps
+from autobatch.ensemble.funnel import carry_over
 from autobatch.ensemble.thermochemistry import add_free_energies
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.potentials.loading import Loaded, as_trained, load
@@ -131,6 +132,8 @@ class LocalEngine:
             if step.finished and plan.settings.thermo:
                 temperature = plan.settings.temperature
                 add_free_energies(step.finished, temperature)
+            for record in step.finished:
+                carry_over(record, plan.settings)
             yield step
             if abandoned:
                 queue.abandon(abandoned)

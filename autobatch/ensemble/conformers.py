@@ -147,8 +147,8 @@ class LevelOfTheory(NamedTuple):
 @lru_cache(maxsize=64)
 def _level(job: str, source: Path, periodic: bool) -> LevelOfTheory:
     provenance = Provenance.parse(job, source)
-    facts = provenance.facts if provenance else {}
-    pressure = float(facts.get("pressure", 0)) if periodic else 0.0
-    parts = [f"{name} {facts[name]}" for name in ("weights", "module") if name in facts]
-    parts += [f"enthalpy at {pressure:g} GPa"] if pressure else []
-    return LevelOfTheory(", ".join([facts.get("model", job), *parts]), pressure)
+    if provenance is None:
+        return LevelOfTheory(job, 0.0)
+    pressure = float(provenance.facts.get("pressure", 0)) if periodic else 0.0
+    squeezed = f", enthalpy at {pressure:g} GPa" if pressure else ""
+    return LevelOfTheory(provenance.level + squeezed, pressure)

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, Self
 from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
-from autobatch.core.errors import InputError
+from autobatch.core.errors import InputError, ordinal
 from autobatch.core.results import Record
+from autobatch.core.stated_job import solvent_in
 from autobatch.ensemble.conformers import LevelOfTheory
+from autobatch.ensemble.free_energies import frequencies_model
 
 
 class RankedConformer(NamedTuple):
@@ -34,8 +36,8 @@ class RankedConformer(NamedTuple):
     previous: float | None
     """The energy of the result that was its input."""
     previous_model: str
-    temperature: float | None
-    """K, of its free energy."""
+    correction: tuple[float | None, str]
+    """The temperature of its free energy, and the model of its frequencies."""
 
     @classmethod
     def of(cls, record: Record, source: Path) -> Self:
@@ -54,7 +56,7 @@ class RankedConformer(NamedTuple):
                 _number(keys, key.GIBBS),
                 _number(keys, key.PREVIOUS_ENERGY),
                 str(keys.get(key.PREVIOUS_MODEL)),
-                _number(keys, key.TEMPERATURE),
+                (_number(keys, key.TEMPERATURE), frequencies_model(source, record)),
             )
             weighed = 0 <= (found.weight or 0) <= 1 and 0 <= (found.degeneracy or 0) <= 2
             if not (weighed and 0 <= found.energy < math.inf):
@@ -62,6 +64,10 @@ class RankedConformer(NamedTuple):
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{source}: its ranking is damaged; run `relax rank` on it") from None
         return found
+
+    @property
+    def place(self) -> str:
+        return f"{ordinal(self.position + 1)} structure"
 
     @property
     def population(self) -> str:
@@ -102,6 +108,7 @@ class Ensemble:
     entropy: float | None = None
     """eV/K, of mixing them."""
     temperature: float | None = None
+    frequencies_model: str = ""
 
     completeness: float | None = None
     """The share of the population that its search is estimated to have found."""
@@ -126,6 +133,7 @@ class Ensemble:
         level, smiles = LevelOfTheory.of(lowest, source).name, str(keys.get(key.SMILES) or "")
         new = cls(keys.get(key.GROUP, 1), smiles, *state, level, name_of(structure))
         new.temperature = _number(keys, key.TEMPERATURE)
+        new.frequencies_model = frequencies_model(source, lowest)
         try:
             if keys.get(key.ENSEMBLE_GIBBS) is not None:
                 names = key.ENSEMBLE_GIBBS, key.CONFORMATIONAL_ENTROPY, key.TEMPERATURE
@@ -150,6 +158,10 @@ class Ensemble:
     @property
     def formula_with_state(self) -> str:
         return with_state(self.formula, self.charge, 1 if self.mixed_spins else self.spin)
+
+    @property
+    def solvent(self) -> str | None:
+        return solvent_in(self.level.partition(",")[0])
 
     @property
     def flags(self) -> list[str]:

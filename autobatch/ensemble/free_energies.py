@@ -5,10 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
+from autobatch.chem.names import mention
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import Provenance
-from autobatch.core.result_keys import ENTHALPY, ENTROPY, FREQUENCIES, GIBBS, JOB, ROTORS
+from autobatch.core.result_keys import (
+    ENTHALPY,
+    ENTROPY,
+    FREQUENCIES,
+    FREQUENCIES_MODEL,
+    GIBBS,
+    JOB,
+    ROTORS,
+)
 from autobatch.core.results import Record
+from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.thermochemistry import Thermochemistry, lacks_rotors
 
 
@@ -16,24 +26,24 @@ class Conventions:
     """Finds free energies with rotors beside those of the first revision, which has none."""
 
     def __init__(self) -> None:
-        self._with_rotors: Path | None = None
+        self.with_rotors: Path | None = None
         self.earlier: Path | None = None
 
     def add(self, source: Path, record: Record) -> None:
         if ROTORS in record.outcome.keys:
-            self._with_rotors = source
+            self.with_rotors = source
         elif self.earlier is None and _is_earlier(source, record):
             self.earlier = source
 
     @property
     def are_mixed(self) -> bool:
-        return bool(self._with_rotors and self.earlier)
+        return bool(self.with_rotors and self.earlier)
 
     def refuse_mixed(self) -> None:
         if self.are_mixed:
             raise InputError(
                 f"{self.earlier} has free energies of an earlier release, with methyl groups as "
-                f"vibrations, and in {self._with_rotors} they are rotors; run the command that "
+                f"vibrations, and in {self.with_rotors} they are rotors; run the command that "
                 "made the first again with --overwrite, or give it to `relax run --thermo`"
             )
 
@@ -45,14 +55,21 @@ class Conventions:
 def _is_earlier(source: Path, record: Record) -> bool:
     keys = record.outcome.keys
     job = Provenance.parse(keys.get(JOB), source) if GIBBS in keys else None
-    return job is not None and job.revision == 1 and lacks_rotors(record)
+    may_be = job is not None and (job.revision == 1 or FREQUENCIES_MODEL in keys)
+    return may_be and lacks_rotors(record)
+
+
+def frequencies_model(source: Path, record: Record) -> str:
+    """The model that its thermal correction comes from."""
+    carried = record.outcome.keys.get(FREQUENCIES_MODEL)
+    return str(carried or LevelOfTheory.of(record, source).name)
 
 
 def require_thermo(record: Record, source: Path) -> None:
     job = Provenance.parse(record.outcome.keys.get(JOB), source)
     if GIBBS not in record.outcome.keys and not (job and "thermo" in job.facts):
         raise InputError(
-            f"{source}: index {record.structure.index} has no frequencies, which --by gibbs "
+            f"there are no frequencies for {mention(record.structure, source)}, which --by gibbs "
             "needs; give these results to `relax run --thermo` first"
         )
 
@@ -69,7 +86,7 @@ def gibbs_at(temperature: float, record: Record, source: Path) -> float:
             raise ValueError
     except (ArithmeticError, KeyError, TypeError, ValueError):
         raise InputError(
-            f"{source}: the frequencies of index {record.structure.index} are damaged; "
+            f"the frequencies are damaged in {mention(record.structure, source)}; "
             "give it to `relax run --thermo` again"
         ) from None
     keys |= found.keys()

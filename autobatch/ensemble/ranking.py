@@ -19,9 +19,10 @@ from typing import Any
 import numpy as np
 
 from autobatch.chem.isotopes import mass_numbers
-from autobatch.chem.names import formula_of, name_of
+from autobatch.chem.names import formula_of, name_of, shortened
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
+from autobatch.core.errors import InputError, ordinal
 from autobatch.core.flags import IMAGINARY, SADDLE
 from autobatch.core.pickling import QuickPickler
 from autobatch.core.provenance import ANY_JOB
@@ -31,7 +32,12 @@ from autobatch.ensemble.conformers import Conformer, LevelOfTheory
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
 from autobatch.ensemble.duplicates import DuplicateFilter, comparison_for
 from autobatch.ensemble.ensembles import Ensemble, RankedConformer
-from autobatch.ensemble.free_energies import Conventions, gibbs_at, require_thermo
+from autobatch.ensemble.free_energies import (
+    Conventions,
+    frequencies_model,
+    gibbs_at,
+    require_thermo,
+)
 from autobatch.ensemble.populations import (
     NOTABLE,
     boltzmann_weights,
@@ -126,7 +132,7 @@ class Ranking:
         self._energies.append(level.enthalpy(record) / KCAL)
         self.conventions.add(source, record)
         if self.criteria.by_gibbs:
-            self.conventions.refuse_mixed()
+            self._require_one_correction(group, source, record)
             self._ranked_by.append(gibbs_at(self.criteria.temperature, record, source) / KCAL)
         self._degeneracies.append(math.nan)
         self._copies.append(_earlier_copies(record))
@@ -135,6 +141,17 @@ class Ranking:
         self._kinds.append(self._kind_offsets[kind])
         number = self._sources.setdefault(source, len(self._sources))
         self._offsets.append(self._store((number, conformer.smiles, *record)))
+
+    def _require_one_correction(self, group: Ensemble, source: Path, record: Record) -> None:
+        self.conventions.refuse_mixed()
+        model = frequencies_model(source, record)
+        group.frequencies_model = group.frequencies_model or model
+        if model != group.frequencies_model:
+            raise InputError(
+                f"the conformers of {shortened(name_of(record.structure) or group.label)} have "
+                f"frequencies of different models ({group.frequencies_model}; {model}), whose "
+                "free energies cannot be compared; give the results of only one"
+            )
 
     def _admits(self, source: Path, record: Record) -> bool:
         left_out, by = self.left_out, self.criteria.group_by
@@ -220,7 +237,7 @@ class Ranking:
         group.kept = len(relative[relative <= (np.inf if window is None else window)][:top])
         group.gap = float(relative[1]) if len(relative) > 1 else None
         structure = self._record(distinct[0]).structure
-        group.name = name_of(structure) or f"index {structure.index}"
+        group.name = name_of(structure) or f"{ordinal(structure.index + 1)} structure"
 
     def records(self, group: Ensemble) -> Iterator[tuple[Path, Record]]:
         """Yield those that are kept, with the ranking's keys. None removes an earlier value."""

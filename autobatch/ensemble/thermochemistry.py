@@ -120,6 +120,20 @@ def add_free_energies(records: Iterable[Record], temperature: float) -> None:
             outcome.status, outcome.reason = Status.FAILED, NO_HESSIAN
         elif has_free_energy(record):
             outcome.keys |= Thermochemistry.of(record, temperature).keys()
+            outcome.keys[key.FINGERPRINT] = fingerprint(record)
+
+
+def fingerprint(record: Record) -> Floats:
+    """Its charge, spin and mass, and four lengths that no turn, shift or order of atoms changes.
+
+    Rounded coordinates move each length by about their own error, whatever the molecule's size.
+    """
+    structure, masses = record.structure, record.structure.masses
+    arms = record.positions - record.positions.mean(axis=0)
+    extents = np.sqrt(np.linalg.eigvalsh(arms.T @ arms).clip(min=0))
+    weighted = math.sqrt(masses @ np.vecdot(arms, arms) / masses.max())
+    state = structure.charge or 0, structure.spin or 1, masses.sum()
+    return np.round([*state, *extents, weighted], 4)
 
 
 def has_free_energy(record: Record) -> bool:

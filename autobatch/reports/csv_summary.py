@@ -102,13 +102,13 @@ def _write(
 ) -> None:
     columns, crowded = [*fixed, *further[:MAX_KEY_COLUMNS]], len(further) > MAX_KEY_COLUMNS
     writer = csv.writer(file, quoting=csv.QUOTE_STRINGS)
-    headings = [_inert(name) or "" for name in columns[len(fixed) :]]
+    headings = [inert(name) or "" for name in columns[len(fixed) :]]
     if crowded:
         headings.append(_OTHERS)
     file.write(",".join(fixed) + ("," if headings else ""))
     writer.writerow(headings)
     for cells in rows:
-        row = [_inert(cells.pop(column, None)) for column in columns]
+        row = [inert(cells.pop(column, None)) for column in columns]
         writer.writerow([*row, json.dumps(cells, default=str)] if crowded else row)
 
 
@@ -130,7 +130,8 @@ def _cells(source: Path, record: Record) -> dict[str, object]:
     }
     for name in outcome.keys.keys() & {key.FREQUENCIES, key.ROTORS, key.ROTOR_SHARES}:
         cells[name] = " ".join(map(str, np.ravel(outcome.keys[name])))
-    cells.pop(key.JOB, None)
+    for name in (key.JOB, key.FINGERPRINT):
+        cells.pop(name, None)
     add_keys(cells, _users_keys(structure), lambda name, _: name == _OTHERS)
     return cells
 
@@ -150,7 +151,7 @@ def _as_cell(value: object) -> object:
     return format_value("", value).removeprefix("_JSON ")
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """An apostrophe keeps a spreadsheet from taking text for a formula. Quotes alone do not."""
     if not isinstance(cell, str):
         return cell

@@ -53,7 +53,7 @@ class MoleculeCard(Ensemble):
         if self.gibbs is not None:
             columns["ΔE"] = [(row.electronic - first.electronic) / KCAL for row in rows]
         elif first.gibbs is not None and self.temperature:
-            alike = (row.gibbs if row.temperature == self.temperature else None for row in rows)
+            alike = (row.gibbs if row.correction == first.correction else None for row in rows)
             columns["ΔG"] = [
                 None if each is None else (each - first.gibbs) / KCAL for each in alike
             ]

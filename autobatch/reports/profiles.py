@@ -10,7 +10,7 @@ from autobatch.chem.constraints.internal_coordinates import KINDS
 from autobatch.chem.names import atom_label, formula_with_state, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
-from autobatch.core.errors import InputError, some
+from autobatch.core.errors import InputError, ordinal, some
 from autobatch.core.flags import SCAN_JUMP
 from autobatch.core.results import Record
 from autobatch.core.validators import frozen_in
@@ -33,8 +33,9 @@ class Profile:
         ((numbers, _),) = frozen_in(keys[key.SCAN])
         self.atoms, self.kind = [number - 1 for number in numbers], KINDS[len(numbers)]
         self.formula = formula_with_state(structure)
-        self._title, self._parent = name_of(structure), keys.get(key.PARENT)
-        self.name = self._title or f"{self.formula}, index {self._parent}"
+        self._title = name_of(structure)
+        self._place = f"{ordinal(int(keys.get(key.PARENT, 0)) + 1)} structure"
+        self.name = self._title or f"{self.formula}, {self._place}"
         self.model = str(keys.get(key.MODEL))
         self.label = "–".join(atom_label(structure.numbers, a) for a in self.atoms)
         self.drawn = first
@@ -45,7 +46,7 @@ class Profile:
 
     def tell_apart(self, source: Path | None) -> None:
         """From another profile of the same name and atoms."""
-        place = f"index {self._parent}" + (f" of {source.name}" if source else "")
+        place = f"{self._place} of {source.name}" if source else self._place
         self.name = f"{self._title or self.formula}, {place}"
 
     def add(self, record: Record) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autobatch.chem.names import name_of
+from autobatch.chem.names import mention
 from autobatch.core.result_keys import CHANGES, JOB, MODEL
 from autobatch.core.results import Record, Status
 
@@ -20,8 +20,7 @@ _FIGURE = re.compile(r"[-+]?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'")
 
 class Example(NamedTuple):
     file: str
-    position: int
-    name: str
+    structure: str
     detail: str
 
 
@@ -36,9 +35,7 @@ class Occurrences:
     def add(self, source: Path, record: Record, detail: object) -> None:
         self.count += 1
         if len(self.examples) < MAX_EXAMPLES:
-            structure = record.structure
-            example = Example(str(source), structure.index, name_of(structure), str(detail or ""))
-            self.examples.append(example)
+            self.examples.append(Example(str(source), mention(record.structure), str(detail or "")))
 
 
 class Bar(NamedTuple):

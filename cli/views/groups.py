@@ -36,14 +36,13 @@ def show_ranking(groups: Groups, criteria: RankingCriteria) -> None:
         if len(levels) > 1:
             say(level, stdout)
         stdout.print(joined(_ranking_columns(own[:MAX_PRINTED_GROUPS], criteria.group_by)))
-        if len(own) > MAX_PRINTED_GROUPS:
-            say(f"and {len(own) - MAX_PRINTED_GROUPS:,} more; --summary lists them all", stdout)
+        _say_what_is_cut(own)
     note(_GAP)
     molecules = [(g.label, g.level, g.charge, g.spin) for g in groups if g.label != "periodic"]
     if criteria.group_by is None and len(set(molecules)) < len(molecules):
-        note("Groups with one SMILES are stereoisomers, such as at an axis, spiro atom or metal.")
-    _show_conformers(groups, criteria)
-    _show_free_energies(groups[:MAX_PRINTED_GROUPS])
+        note("Groups with one SMILES are stereoisomers at an axis, spiro atom or metal.")
+    _show_conformers([group for group in groups if group.distinct > 1], criteria)
+    _show_free_energies(groups)
     found, distinct = sum(g.found for g in groups), sum(g.distinct for g in groups)
     say(
         f"{plural(found, 'structure')} in {plural(len(groups), 'group')}: "
@@ -62,22 +61,23 @@ def show_searches(searched: Iterator["Ensemble"], criteria: RankingCriteria) -> 
         texts("Name", [g.formula_with_state if g.name == g.label else g.name for g in groups], 18),
         figures("Conformers", [f"{group.distinct:,}" for group in groups]),
         _gaps(groups),
-        figures("Found", shares),
+        figures("Coverage", shares),
         figures("Evaluations", [f"{group.evaluations:,}" for group in groups]),
     ]
     if has_discarded := any(group.discarded for group in groups):
         columns.append(figures("Discarded", [f"{group.discarded:,}" for group in groups]))
     stdout.print(joined(_with_smiles(columns, groups)))
     if next(searched, None):
-        say("and more; --summary lists them all", stdout)
-    note(f"{_GAP} Found: estimated share of the population.")
+        say(f"Only the first {len(groups)} groups are shown; --summary lists them all.", stdout)
+    note(_GAP)
+    note("Coverage: the estimated share of the population that was found.")
     for flag, text in _SEARCH_FLAGS.items():
         if any(flag in group.flags for group in groups):
             note(text, "yellow")
     if has_discarded:
         note("Discarded: starts that ended as another molecule.")
-    if len(groups) <= FEW_GROUPS:
-        _show_conformers([group for group in groups if group.distinct > 1], criteria, LOWEST)
+    several = [group for group in groups if group.distinct > 1]
+    _show_conformers(several, criteria, LOWEST if len(groups) <= FEW_GROUPS else 0)
     _show_free_energies(groups)
 
 
@@ -86,50 +86,66 @@ def note(text: str, style: str = "dim") -> None:
 
 
 def _show_conformers(groups: Groups, criteria: RankingCriteria, lowest: int | None = None) -> None:
-    """A search lists only its lowest, which have no names of their own."""
-    if not (rows := [(group, each) for group in groups for each in group.conformers[:lowest]]):
-        return
-    columns = [
-        _numbers([group for group, _ in rows]),
-        figures("Rank", [str(each.rank) for _, each in rows]),
-        figures("kcal/mol", [f"{each.energy:.2f}" for _, each in rows]),
-        figures("Degeneracy", [each.counts for _, each in rows]),
-        figures("Population", [each.population for _, each in rows]),
-        texts("Structure", [each.name or f"index {each.position}" for _, each in rows]),
-    ]
-    stdout.print()
-    stdout.print(joined(columns[:-1] if lowest else columns))
-    symmetry = "; symmetry is in G" if criteria.by_gibbs else " over symmetry number"
-    note(f"Populations at {criteria.temperature:g} K. Degeneracy: mirror images{symmetry}.")
+    """A search lists only so many of the lowest, which have no names of their own."""
+    rows = [(group, each) for group in groups for each in group.conformers[:lowest]]
+    if rows:
+        columns = [
+            _numbers([group for group, _ in rows]),
+            figures("Rank", [str(each.rank) for _, each in rows]),
+            figures("kcal/mol", [f"{each.energy:.2f}" for _, each in rows]),
+            figures("Degeneracy", [each.counts for _, each in rows]),
+            figures("Population", [each.population for _, each in rows]),
+            texts("Structure", [each.name or each.place for _, each in rows]),
+        ]
+        stdout.print()
+        stdout.print(joined(columns[:-1] if lowest else columns))
+        symmetry = "; symmetry is in G" if criteria.by_gibbs else " over symmetry number"
+        note(f"Populations at {criteria.temperature:g} K. Degeneracy: mirror images{symmetry}.")
+    if unlisted := sum(group.kept for group in groups) - len(rows):
+        noun = "higher conformer" if rows else "conformer"
+        note(f"Not listed: {plural(unlisted, noun)}, which the output and --summary have.")
 
 
 def _show_free_energies(groups: Groups) -> None:
-    if not (groups := [group for group in groups if group.gibbs is not None]):
+    if not (shown := [group for group in groups[:MAX_PRINTED_GROUPS] if group.gibbs is not None]):
         return
-    entropies = [f"{group.entropy_in_calories:.2f}" for group in groups]
+    entropies = [f"{group.entropy_in_calories:.2f}" for group in shown]
     columns = [
-        _numbers(groups),
-        figures("Ensemble G, eV", [f"{group.gibbs:.4f}" for group in groups]),
+        _numbers(shown),
+        figures("Ensemble G, eV", [f"{group.gibbs:.4f}" for group in shown]),
         figures("Conformational entropy, cal/(mol K)", entropies),
     ]
     stdout.print()
     stdout.print(joined(columns))
-    note(f"Ranked by G, the free energy of the ideal gas at {groups[0].temperature:g} K and 1 atm.")
+    _say_what_is_cut(groups)
+    for solvent in dict.fromkeys(group.solvent for group in shown):
+        where = f"in {solvent}" if solvent else "of the ideal gas"
+        note(f"Ranked by G {where} at {shown[0].temperature:g} K, with a standard state of 1 atm.")
+    for model in dict.fromkeys(
+        g.frequencies_model for g in shown if g.frequencies_model != g.level
+    ):
+        note(f"The frequencies are from {model}.")
+
+
+def _say_what_is_cut(groups: Groups) -> None:
+    if len(groups) > MAX_PRINTED_GROUPS:
+        say(f"and {len(groups) - MAX_PRINTED_GROUPS:,} more; --summary lists them all", stdout)
 
 
 def _ranking_columns(groups: Groups, key: str | None) -> list[Cells]:
     columns = [
         _numbers(groups),
-        texts("Formula", [group.formula_with_state for group in groups]),
-        figures("Found", [f"{group.found:,}" for group in groups]),
+        texts("Formula", [group.formula_with_state for group in groups], 22),
+        figures("Results", [f"{group.found:,}" for group in groups]),
         figures("Distinct", [f"{group.distinct:,}" for group in groups]),
     ]
     if any(group.kept < group.distinct for group in groups):
         columns.append(figures("Kept", [f"{group.kept:,}" for group in groups]))
-    columns += [_gaps(groups), texts("Lowest", [group.name for group in groups])]
-    if key is None:
-        return _with_smiles(columns, groups)
-    return [columns[0], texts(key, [group.label for group in groups]), *columns[1:]]
+    columns.append(_gaps(groups))
+    if key is not None:
+        columns.insert(1, texts(key, [group.label for group in groups], _room(columns) // 2))
+    columns.append(texts("Lowest", [group.name for group in groups], min(_room(columns), 28)))
+    return _with_smiles(columns, groups) if key is None else columns
 
 
 def _numbers(groups: Groups) -> Cells:
@@ -142,6 +158,10 @@ def _gaps(groups: Groups) -> Cells:
 
 def _with_smiles(columns: list[Cells], groups: Groups) -> list[Cells]:
     """A SMILES takes the room that is left, which may be none."""
-    room = stdout.width - sum((column.width or 0) + 2 for column, _ in columns) - 2
-    smiles = [group.label for group in groups]
+    room, smiles = _room(columns), [group.label for group in groups]
     return [*columns, texts("SMILES", smiles, room)] if room >= len("SMILES") else columns
+
+
+def _room(columns: list[Cells]) -> int:
+    """The width that is left for one more."""
+    return max(stdout.width - sum((column.width or 0) + 2 for column, _ in columns) - 2, 4)

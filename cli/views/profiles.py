@@ -8,6 +8,7 @@ from rich.text import Text
 from autobatch.core.flags import SCAN_JUMP
 
 from .columns import figures, joined, texts
+from .groups import note
 from .terminal import say, stdout
 
 if TYPE_CHECKING:
@@ -32,8 +33,7 @@ def show_profiles(profiles: "Profiles") -> None:
     if profiles.count > len(shown):
         say(f"and {profiles.count - len(shown):,} more; --summary lists them all", stdout)
     if any(SCAN_JUMP in point.cautions for profile in shown for point in profile.points):
-        note = "the profile passes into another valley there, over a ridge that it does not show."
-        say(Text(f"{SCAN_JUMP}: {note}", "dim"), stdout)
+        note(f"{SCAN_JUMP}: the profile crosses an unseen ridge there, into another valley.")
 
 
 def _show_points(profile: "Profile") -> None:
@@ -49,8 +49,9 @@ def _show_points(profile: "Profile") -> None:
     ]
     stdout.print(joined(columns))
     if profile.is_lower_bound:
-        note = f"Height {profile.stated_height} kcal/mol: only a lower bound of the barrier."
-        say(Text(note, "yellow"), stdout)
+        note(
+            f"Height {profile.stated_height} kcal/mol: only a lower bound of the barrier.", "yellow"
+        )
 
 
 def _show_lines(profiles: list["Profile"]) -> None:
@@ -63,15 +64,11 @@ def _show_lines(profiles: list["Profile"]) -> None:
         texts("Profile", [_sparkline(_shares(profile)) for profile in profiles]),
     ]
     stdout.print(joined(columns))
-    note = "Height: kcal/mol from the lowest point to the highest."
+    note("Height: kcal/mol from the lowest point to the highest.")
     if any(profile.is_lower_bound for profile in profiles):
-        note += " With ≥ it is only a lower bound of the barrier."
-    say(Text(note, "dim"), stdout)
+        note("With ≥ it is only a lower bound of the barrier.")
     for profile in (profile for profile in profiles if profile.cautions):
-        say(
-            Text(f"{profile.name}, {profile.label}: {'; '.join(profile.cautions)}", "yellow"),
-            stdout,
-        )
+        note(f"{profile.name}, {profile.label}: {'; '.join(profile.cautions)}", "yellow")
 
 
 def _shares(profile: "Profile") -> list[float]:

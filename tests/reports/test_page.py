@@ -90,7 +90,7 @@ def test_the_page_shows_outcomes_causes_passes_and_ladders(opened):
         ["2", "rejected", "atoms 1 and 7 are 0.1 Å apart"],
         ["1", "failed", "the SCF diverged"],
     ]
-    assert rows(page, "#flags") == [["1", "charge_ignored", "index 4"]]
+    assert rows(page, "#flags") == [["1", "charge_ignored", "the 5th structure"]]
     expect(page.locator("#evaluations p")).to_contain_text("Median 10; nine in ten took 90")
     bars = ["10–12: 6 converged, 0 not", "88–90: 0 converged, 1 not"]
     assert page.locator("#evaluations title").all_text_contents() == bars
@@ -107,8 +107,8 @@ def test_the_page_shows_outcomes_causes_passes_and_ladders(opened):
     expect(page.locator("#molecules")).to_contain_text("--keep charge_ignored")
     card = page.locator("article").first
     card.scroll_into_view_if_needed()
-    assert rows(card, "table")[0] == ["1", "0.00", "68.3%", "2", "2", "index 1"]
-    assert rows(card, "table")[1][-1] == "at 0.5 index 0"
+    assert rows(card, "table")[0] == ["1", "0.00", "68.3%", "2", "2", "2nd structure"]
+    assert rows(card, "table")[1][-1] == "at 0.5, 1st structure"
     assert card.locator(".drawing").evaluate("svg => svg.getBBox().width") > 50
     assert sorted(card.locator(".drawing text").all_text_contents()) == ["H", "O"]
     top, middle, bottom = (each.bounding_box() for each in card.locator(".ladder path").all()[1:])
@@ -234,7 +234,9 @@ def test_a_long_page_builds_its_tables_as_they_come_into_view(opened, browser):
     expect(first.locator("tbody tr")).to_have_count(502, timeout=60_000)
     assert last.locator("tr").count() == 0
     last.scroll_into_view_if_needed()
-    expect(last.locator("tbody tr").last).to_contain_text(f"{name} index 523", timeout=60_000)
+    expect(last.locator("tbody tr").last).to_contain_text(
+        f"{name}, 524th structure", timeout=60_000
+    )
     with browser.new_context(java_script_enabled=False) as context:
         (plain := context.new_page()).goto(page.url)
         assert (plain.locator("tr[data-positions]").count(), plain.locator("img").count()) == (

@@ -74,7 +74,7 @@ def test_rotated_copies_agree_on_a_float32_network(aimnet2):
 
 def test_a_later_job_drops_what_no_longer_holds(relax):
     relax("run", small_molecules(), *XTB, "--thermo", "-o", "first.db")
-    assert relax("run", "first.db", *XTB, "--single-point", "-o", "second.xyz").returncode == 0
+    assert relax("run", "first.db", *XTB, "-o", "second.xyz").returncode == 0
     assert not {"relax_frequencies", *KEYS} & ase.io.read("second.xyz").info.keys()
     done = relax("rank", "first.db", "second.xyz", "--by", "gibbs")
     assert done.returncode == 2

@@ -229,7 +229,11 @@ def test_another_level_keeps_the_profile_for_as_long_as_the_values_hold(relax):
     assert (kept["free"], kept["moved"]) == ([None] * 4, [None, 110] * 2)
     assert relax("report", "point.xyz").returncode == 0
     page = Path("report.html").read_text()
-    assert page.count("<circle") == 4 and "water, index 0" in page and "water, index 1" in page
+    assert (
+        page.count("<circle") == 4
+        and "water, 1st structure" in page
+        and "water, 2nd structure" in page
+    )
 
     stretched = scanned(
         relax, ase.io.read("held.xyz"), "--along", "1,2", "--from", 1, "--to", 1, "--overwrite"

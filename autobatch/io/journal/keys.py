@@ -48,6 +48,8 @@ def input_digest(structure: Structure, every_key: bool) -> str:
         described += [(name, _as_text(name, keys[name])) for name in sorted(names, key=str)]
     if structure.constraints or structure.fixed is not None or structure.table:
         described.append(as_json([structure.constraints, structure.fixed, structure.table]))
+    if structure.earlier:
+        described.append(as_json(structure.earlier))
     digest = hashlib.sha256(repr(described).encode())
     for values in (structure.numbers, structure.positions, structure.cell, structure.pbc):
         digest.update(np.asarray(values, "<f8").tobytes())

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,13 @@ from autobatch.chem.constraints.ase_constraints import fixes_cartesians
 from autobatch.chem.names import ranked_title
 from autobatch.core.errors import one_line
 from autobatch.core.keys import add_keys
+from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import (
+    CHANGES,
     COPIES,
+    FLAGS,
+    FREQUENCIES_MODEL,
+    GIBBS,
     GROUP,
     JOB,
     LOWER_BOUND,
@@ -35,6 +41,7 @@ from autobatch.core.result_keys import (
     SCAN,
     SCAN_VALUE,
     STATUS,
+    THERMO_KEYS,
 )
 from autobatch.core.results import Status
 from autobatch.core.stated_job import StatedJob, solvent_in
@@ -85,6 +92,8 @@ def retire_results(structure: Structure) -> Structure:
     kept = _for_next_level(keys)
     if PREVIOUS_ENERGY in kept and isinstance(minimum := keys.get(MINIMUM), str):
         structure.earlier_minimum = EarlierMinimum(kept[PREVIOUS_ENERGY], minimum != "free")
+    if GIBBS in keys or SCAN in keys:
+        structure.earlier = _for_single_point(keys)
     for values in (structure.info, structure.arrays, structure.data):
         for name in [name for name in values if name in RESULTS or name in RESULT_KEYS]:
             stale = values.pop(name)
@@ -109,6 +118,13 @@ def _for_next_level(keys: dict[str, Any]) -> dict[str, Any]:
         if SCAN in kept and LOWER_BOUND in keys:
             kept[LOWER_BOUND] = keys[LOWER_BOUND]
     return kept
+
+
+def _for_single_point(keys: dict[str, Any]) -> dict[str, Any]:
+    job = Provenance.parse(keys[JOB], Path("the input"))
+    kept = {FREQUENCIES_MODEL: job.level} if job else {}
+    names = "energy", FLAGS, CHANGES, SCAN, *THERMO_KEYS
+    return kept | {name: keys[name] for name in names if name in keys}
 
 
 def drop_results(structure: Structure) -> None:
