@@ -9,7 +9,7 @@ import typer
 
 from autobatch.core.errors import RelaxError, one_line
 
-from . import doctor, export, merge, rank, run, scan, search, status, warm
+from . import doctor, export, merge, rank, reaction, run, scan, search, status, warm
 from .command import Commands, Quiet, switch
 from .process import garbage
 from .process.signals import Interrupted, interruptions
@@ -43,7 +43,7 @@ def about(
     be_quiet(bool(quiet))
 
 
-for family in (run, search, scan, rank, export, warm, merge, status, doctor):
+for family in (run, search, scan, rank, reaction, export, warm, merge, status, doctor):
     app.add_typer(family.app)
 
 
