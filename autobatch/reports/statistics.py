@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autobatch.chem.names import mention
+from autobatch.chem.names import name_of
+from autobatch.core.errors import ordinal
 from autobatch.core.result_keys import CHANGES, JOB, MODEL
 from autobatch.core.results import Record, Status
 
@@ -20,7 +21,8 @@ _FIGURE = re.compile(r"[-+]?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'")
 
 class Example(NamedTuple):
     file: str
-    structure: str
+    name: str
+    ordinal: str
     detail: str
 
 
@@ -35,7 +37,8 @@ class Occurrences:
     def add(self, source: Path, record: Record, detail: object) -> None:
         self.count += 1
         if len(self.examples) < MAX_EXAMPLES:
-            self.examples.append(Example(str(source), mention(record.structure), str(detail or "")))
+            which = name_of(record.structure), ordinal(record.structure.index + 1)
+            self.examples.append(Example(str(source), *which, str(detail or "")))
 
 
 class Bar(NamedTuple):
