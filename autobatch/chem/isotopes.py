@@ -23,14 +23,14 @@ def mass_numbers(structure: Structure) -> Ints:
 
 
 def set_isotopes(structure: Structure, isotopes: Ints) -> None:
-    """From a mass number for each atom. An atom with 0 keeps the mass that it has."""
+    """Set masses from a mass number for each atom. An atom with 0 keeps the mass that it has."""
     if isotopes.any():
         labelled = isotope_masses(structure.numbers, isotopes)
         structure.arrays[MASSES] = np.where(isotopes, labelled, structure.masses)
 
 
 def isotope_masses(numbers: Ints, isotopes: Ints) -> Floats:
-    """u. An isotope that the tables lack weighs its mass number."""
+    """Return masses in u. An isotope that the tables lack weighs its mass number."""
     from rdkit.Chem import GetPeriodicTable
 
     masses, mass_of = atomic_masses[numbers], GetPeriodicTable().GetMassForIsotope

@@ -12,7 +12,7 @@ NAME_KEYS = "name", "title", "comment"
 
 
 def name_of(structure: Structure) -> str:
-    """What its input called it, if anything."""
+    """Return what its input called it, if anything."""
     given = (structure.info.get(key) for key in NAME_KEYS)
     return next((str(name) for name in given if name is not None), "")
 
@@ -31,8 +31,12 @@ def mention(structure: Structure, file: object = None) -> str:
 
 
 def atom_label(numbers: Ints, atom: int) -> str:
-    """Such as `C1` for atom 0."""
+    """Name an atom as chemists do, such as `C1` for the first if it is a carbon."""
     return f"{chemical_symbols[numbers[atom]]}{atom + 1}"
+
+
+def atom_labels(numbers: Ints, first: int, second: int) -> str:
+    return f"{atom_label(numbers, first)} and {atom_label(numbers, second)}"
 
 
 def on_one_line(text: str) -> str:
@@ -40,18 +44,18 @@ def on_one_line(text: str) -> str:
 
 
 def title_of(name: str) -> str:
-    """As the first line of an SDF record can hold it."""
+    """Fit a name to the first line of an SDF record."""
     return on_one_line(name)[:80].lstrip("$")
 
 
 def ranked_title(name: str, group: object, rank: object) -> str:
-    """Such as `aspirin_g2_r1`, which no other conformer of its ranking has."""
+    """Make a title such as `aspirin_g2_r1`, which no other conformer of its ranking has."""
     place = title_of(f"_g{group}_r{rank}")
     return title_of(name)[: 80 - len(place)] + place
 
 
 def formula_of(structure: Structure) -> str:
-    """In Hill's order."""
+    """Write the formula in Hill's order."""
     return _formula(np.bincount(structure.numbers).tobytes())
 
 
@@ -61,9 +65,7 @@ def _formula(packed_counts: bytes) -> str:
     counts = {chemical_symbols[number]: count for number, count in by_number if count}
     first = ("C", "H") if "C" in counts else ()
     symbols = sorted(counts, key=lambda symbol: (symbol not in first, symbol))
-    return "".join(
-        symbol + (str(counts[symbol]) if counts[symbol] > 1 else "") for symbol in symbols
-    )
+    return "".join(each if counts[each] == 1 else f"{each}{counts[each]}" for each in symbols)
 
 
 def formula_with_state(structure: Structure) -> str:
@@ -71,11 +73,7 @@ def formula_with_state(structure: Structure) -> str:
 
 
 def with_state(formula: str, charge: int, spin: int) -> str:
-    """Such as `C2H3O2 −1` or `O2 triplet`."""
+    """Add charge and spin, as in `C2H3O2 −1` or `O2 triplet`."""
     spins = {1: "", 2: "doublet", 3: "triplet"}
-    parts = (
-        formula,
-        f"{charge:+}".replace("-", "−") if charge else "",
-        spins.get(spin, f"spin {spin}"),
-    )
-    return " ".join(filter(None, parts))
+    signed = f"{charge:+}".replace("-", "−") if charge else ""
+    return " ".join(filter(None, (formula, signed, spins.get(spin, f"spin {spin}"))))

@@ -20,6 +20,7 @@ from autobatch.chem.graph.bonds import (
     bonded_pairs,
     find_bonds,
     fragments,
+    is_among,
     reach_of,
     shared_hydrogens,
     stretches,
@@ -106,7 +107,7 @@ def _lost_molecule(record: Record) -> str | None:
 
 
 def _flag_isolating_faults(records: Sequence[Record]) -> None:
-    """Halves the records until one that raises is alone. Flagging the others twice is harmless."""
+    """Halve the records until one that raises is alone. Flagging the others twice is harmless."""
     try:
         _flag_together(records)
     except Exception as error:
@@ -139,7 +140,7 @@ def _lasting_contacts(record: Record) -> Ints | None:
 
 
 def _suspects(records: Sequence[Record], contacts: Sequence[Ints]) -> list[Record]:
-    """Those with several fragments, a shared hydrogen, or a site that turned over.
+    """Return those with several fragments, a shared hydrogen, or a site that turned over.
 
     All are taken as one graph, since NumPy's cost is in its calls.
     """
@@ -158,7 +159,7 @@ def _suspects(records: Sequence[Record], contacts: Sequence[Ints]) -> list[Recor
 
 
 def _turned(numbers: Ints, isotopes: Ints, start: BondedGeometry, end: BondedGeometry) -> Ints:
-    """An atom of each site that points another way, be it stereogenic or not."""
+    """Return an atom of each site that points another way, be it stereogenic or not."""
     sites = Sites.of(numbers, start.bonds, isotopes > 0)
     pairs = np.vstack([sites.double_bonds, sites.axes])[:, :2].T
     spans, doubles = stretches(numbers, end.positions, pairs, end.lattice), len(sites.double_bonds)
@@ -172,7 +173,7 @@ def _turned(numbers: Ints, isotopes: Ints, start: BondedGeometry, end: BondedGeo
 
 
 def flag_one(record: Record, twisted: Sequence[int] = ()) -> int:
-    """Returns the number of changes. A bond that is `twisted` on purpose has no configuration."""
+    """Flag and count the changes. A bond that is `twisted` on purpose has no configuration."""
     structure, outcome = record
     numbers = structure.numbers
     if not 0 < np.abs(record.positions - structure.positions).max() < np.inf:
@@ -207,14 +208,13 @@ def _named(numbers: Ints, sites: list[list[int]], joint: str) -> str:
 def _changed_bonds(numbers: Ints, start: BondedGeometry, end: BondedGeometry) -> tuple[Ints, Ints]:
     broken, _ = _only_in(numbers, start, end)
     formed, gaps = _only_in(numbers, end, start)
-    handed_over = np.isin(formed, broken).any(axis=0)
-    return broken, formed[:, handed_over | (gaps > STRETCHED)]
+    is_transfer = np.isin(formed, broken).any(axis=0)
+    return broken, formed[:, is_transfer | (gaps > STRETCHED)]
 
 
 def _only_in(numbers: Ints, here: BondedGeometry, there: BondedGeometry) -> tuple[Ints, Floats]:
-    """The bonds `here` that are clearly none `there`, and their length there beyond the radii."""
-    code = np.array([len(numbers), 1])
-    pairs = here.bonds[:, ~np.isin(code @ here.bonds, code @ there.bonds)]
+    """Return the bonds `here` that are clearly none `there`, and their stretch there."""
+    pairs = here.bonds[:, ~is_among(here.bonds, there.bonds)]
     near, far = (stretches(numbers, each.positions, pairs, each.lattice) for each in (here, there))
     least = np.where(METAL[numbers[pairs]].any(axis=0), LEAST_CHANGE_AT_METAL, LEAST_CHANGE)
     clear: Bools = far - near > least
@@ -222,7 +222,7 @@ def _only_in(numbers: Ints, here: BondedGeometry, there: BondedGeometry) -> tupl
 
 
 def _drifted(numbers: Ints, start: BondedGeometry, end: BondedGeometry) -> Iterator[list[int]]:
-    """For each piece that has left the largest, its closest atoms to the rest at the start."""
+    """Yield, for each piece that left the largest, the closest atoms of the two at the start."""
     if not fragments(end.bonds, len(numbers)).any():
         return
     touching = bonded_pairs(reach_of(numbers, slack=APART), end.positions, end.lattice)
@@ -247,7 +247,7 @@ def _closest(geometry: BondedGeometry, inside: Bools) -> tuple[float, list[int]]
 def _inverted(
     structure: Structure, start: BondedGeometry, end: BondedGeometry, reacted: set[int]
 ) -> dict[tuple[str, str], list[list[int]]]:
-    """The sites that made it another stereoisomer, bar any that reacted, by their wording."""
+    """Group by their wording the sites that made it another stereoisomer, bar any that reacted."""
     numbers, isotopes = structure.numbers, mass_numbers(structure)
     if reacted.issuperset(_turned(numbers, isotopes, start, end).tolist()):
         return {}

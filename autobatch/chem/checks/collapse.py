@@ -8,6 +8,7 @@ import numpy as np
 from ase.data import covalent_radii
 
 from autobatch.chem.elements import HYPERVALENT, METAL
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import find_bonds, squared_distances, stretches
 from autobatch.core.structures import Bools, Floats, Ints
 
@@ -37,9 +38,8 @@ def opened(numbers: Ints, positions: Floats, stated: Ints | None) -> Floats | No
     collapsed. All other bonds and angles stay as they are."""
     if not 5 < len(numbers) <= MAX_OPENED_ATOMS or not HYPERVALENT[numbers].any():
         return None
-    bonded = np.zeros((len(numbers), len(numbers)), bool)
     bonds = _without_clashes(numbers, positions) if stated is None else stated
-    bonded[*bonds] = bonded[*bonds[::-1]] = True
+    bonded = BondGraph.of(len(numbers), bonds).matrix()
     crowded = np.flatnonzero(HYPERVALENT[numbers] & (bonded.sum(axis=1) > 4)).tolist()
     centres = [atom for atom in crowded if _is_collapsed(atom, positions, bonded)]
     if not centres:
@@ -60,9 +60,8 @@ def lifted(numbers: Ints, positions: Floats) -> Floats | None:
     if METAL[numbers].any() or 5 in numbers or 6 not in numbers:
         return positions
     positions = _with_hydrogens_drawn_in(numbers, positions)
-    bonded, bonds = np.zeros((len(numbers), len(numbers))), find_bonds(numbers, positions)
-    bonded[*bonds] = bonded[*bonds[::-1]] = 1
-    degree = bonded.sum(axis=1)
+    graph = BondGraph.of(len(numbers), find_bonds(numbers, positions))
+    bonded, degree = graph.matrix().astype(float), graph.degree
     if np.count_nonzero(degree[numbers == 1] == 0) > MAX_LOOSE_HYDROGENS:
         return None
     centres = np.flatnonzero(np.isin(numbers, (6, 7)) & (degree == 4))

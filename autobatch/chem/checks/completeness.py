@@ -18,13 +18,14 @@ from autobatch.chem.checks.stated_bonds import (
 )
 from autobatch.chem.elements import USUAL_VALENCE
 from autobatch.chem.geometry.periodic import lattice_of
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import find_bonds
 from autobatch.core.settings import Settings
 from autobatch.core.structures import ConnectionTable, Floats, Structure
 
 
 def incomplete(structure: Structure, settings: Settings) -> str | None:
-    """Why it cannot be the molecule that is meant, with the remedy."""
+    """Say why it cannot be the molecule that is meant, with the remedy."""
     if (table := structure.table) is None or not geometry.is_sound(structure):
         return None
     structure = _out_of_its_box(structure)
@@ -46,13 +47,13 @@ def incomplete(structure: Structure, settings: Settings) -> str | None:
 
 
 def states_full_valences(structure: Structure) -> bool:
-    """Whether its file's bond orders leave no room for a hydrogen, however long the bonds are."""
+    """Say whether the stated bond orders leave no room for a hydrogen, whatever the lengths."""
     table = structure.table or table_of_molblock(structure)
     return table is not None and _complete_orders(structure, table) is not None
 
 
 def open_shell(structure: Structure, table: ConnectionTable, charge: int) -> str | None:
-    """Why the bonds allow no closed shell with this total charge, if that is certain.
+    """Say why the bonds allow no closed shell with this total charge, if that is certain.
 
     The geometry has the first word, and the table mends a bond that it stretches or a clash.
     """
@@ -96,7 +97,7 @@ def _lacking(structure: Structure) -> str:
 
 
 def _complete_orders(structure: Structure, table: ConnectionTable) -> Floats | None:
-    """If they fill every valence. Some programs list no multiple bonds as such, or only a part."""
+    """Return them if they fill every valence. Some programs list few multiple bonds, or none."""
     numbers, (bonds, orders, charges) = structure.numbers, table
     found = find_bonds(numbers, structure.positions)
     if orders is None or not np.array_equal(np.unique(found, axis=1), np.unique(bonds, axis=1)):
@@ -109,7 +110,7 @@ def _unmarked(structure: Structure, table: ConnectionTable) -> str | None:
     if not (cause := open_shell(structure, table, int(table.charges.sum()))):
         return None
     numbers = structure.numbers
-    degree = np.bincount(find_bonds(numbers, structure.positions).ravel(), minlength=len(numbers))
+    degree = BondGraph.of_structure(structure).degree
     for atom in np.flatnonzero((numbers == 7) & (degree == 4) & (table.charges == 0))[:1]:
         cause = f"N{atom + 1} has 4 bonds and no charge"
     return f"{UNSTATED_CHARGE}: {cause}; mark the formal charges"

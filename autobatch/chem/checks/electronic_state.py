@@ -80,7 +80,7 @@ def unseen_state(structure: Structure, model: ModelScope, settings: Settings) ->
 
 
 def _is_learnt(structure: Structure, spin: int) -> bool:
-    """Whether a model without spin has this state. An earlier result did not ask for its own."""
+    """Say whether a model without spin has this state. An earlier result did not ask for it."""
     if (known := _known_spin(structure) or 1) > 2:
         return spin == known and PREVIOUS_MODEL in structure.info
     return spin <= 2
@@ -103,7 +103,7 @@ def unclear_state(structure: Structure, settings: Settings) -> str | None:
 
 
 def unstated_radical(structure: Structure, model: ModelScope, settings: Settings) -> str | None:
-    """Far more often an ion that lost its charge on the way, or a lost hydrogen."""
+    """Refuse an odd electron that nothing states: far more often a charge or hydrogen was lost."""
     if structure.periodic or (model.sees_charge and not model.molecular):
         return None
     if (structure.charge, structure.spin, settings.charge, settings.spin) != (None,) * 4:
@@ -113,7 +113,7 @@ def unstated_radical(structure: Structure, model: ModelScope, settings: Settings
         return None
     if not model.molecular and _is_atom_or_metallic(structure):
         return None
-    count = f"{electrons}{' outside its f shells' * bool(in_core)}"
+    count = f"{electrons} outside its f shells" if in_core else electrons
     odd = f"as a neutral molecule it has an odd number of electrons, {count}"
     # One open valence may be the ion or the radical itself.
     if geometry.is_sound(structure) and lacks_hydrogens(structure, 0, 2):
@@ -141,7 +141,7 @@ def _known_spin(structure: Structure) -> int | None:
 
 
 def _is_atom_or_metallic(structure: Structure) -> bool:
-    """Whether it is one of the neutral open shells that models of materials are used for."""
+    """Say whether it is one of the neutral open shells that models of materials are used for."""
     numbers = structure.numbers.clip(0, len(METAL) - 1)
     return len(numbers) == 1 or bool(METAL[numbers].all() or (METAL & ~IONIC)[numbers].any())
 
@@ -179,7 +179,7 @@ def _of_atom(number: int, charge: int) -> int | None:
 
 
 def _valence_electrons(number: int) -> int:
-    """Of a non-metal, counted back from the next noble gas."""
+    """Count a non-metal's back from the next noble gas."""
     return 1 if number == 1 else 8 - min(z - number for z in _CLOSED_SHELLS if z >= number)
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from ase.units import Bohr
 
 from autobatch.chem.elements import METAL, NOBLE_GAS
-from autobatch.chem.geometry.periodic import images_within, lattice_of
+from autobatch.chem.geometry.periodic import lattice_of
 from autobatch.chem.graph.bonds import MAX_ALL_PAIRS_ATOMS, bond_vectors, bonded_pairs, reach_of
+from autobatch.chem.names import atom_labels
 from autobatch.core.flags import CONVERTED
 from autobatch.core.result_keys import SCAN
 from autobatch.core.structures import MOST_ATOMS, Bools, Floats, Structure
@@ -39,10 +40,10 @@ def is_sound(structure: Structure) -> bool:
 
 
 def fault(structure: Structure) -> str | None:
-    return bad_geometry(structure) or too_dense(structure) or contact(structure)
+    return _bad_geometry(structure) or _too_dense(structure) or _contact(structure)
 
 
-def bad_geometry(structure: Structure) -> str | None:
+def _bad_geometry(structure: Structure) -> str | None:
     if not len(structure):
         return "it has no atoms; remove it from the input"
     if len(structure) > MOST_ATOMS:
@@ -58,14 +59,14 @@ def bad_geometry(structure: Structure) -> str | None:
 
 
 def thinnest(vectors: Floats) -> float:
-    """The least distance between opposite faces of a cell of one to three vectors."""
+    """Return the least distance between opposite faces of a cell of one to three vectors."""
     if not np.abs(vectors).max() < FARTHEST or np.linalg.matrix_rank(vectors, 1e-6) < len(vectors):
         return 0.0
     return float(1 / np.linalg.norm(np.linalg.pinv(vectors), axis=0).max())
 
 
-def too_dense(structure: Structure) -> str | None:
-    """From the fullest box of a grid, since a search for neighbours is what must be spared."""
+def _too_dense(structure: Structure) -> str | None:
+    """Judge by the fullest box of a grid, since a search for neighbours is what must be spared."""
     if len(structure) < MAX_ALL_PAIRS_ATOMS and not structure.periodic:
         return None
     from ase.geometry import complete_cell
@@ -85,26 +86,20 @@ def too_dense(structure: Structure) -> str | None:
     )
 
 
-def contact(structure: Structure) -> str | None:
-    if len(structure) == 1 and not structure.periodic:
+def _contact(structure: Structure) -> str | None:
+    reach, lattice = np.full(len(structure), CLOSEST / 2), lattice_of(structure.cell, structure.pbc)
+    first, second, vectors = bond_vectors(reach, structure.positions, lattice)
+    if not len(distances := np.linalg.norm(vectors, axis=1)):
         return None
-    from scipy.spatial import KDTree
-
-    lattice = lattice_of(structure.cell, structure.pbc)
-    atoms, _, positions = images_within(CLOSEST, structure.positions, lattice)
-    distances, nearest = KDTree(positions).query(positions, k=2, distance_upper_bound=CLOSEST)
-    closest = distances[:, 1].argmin()
-    if distances[closest, 1] >= CLOSEST:
-        return None
-    first, second = sorted(atoms[nearest[closest]] + 1)
+    one, other = sorted(atoms[distances.argmin()] for atoms in (first, second))
     return (
-        f"atoms {first} and {second} are {distances[closest, 1]:.2f} Å apart, "
-        f"closer than {CLOSEST} Å; correct the geometry"
+        f"atoms {one + 1} and {other + 1} are {distances.min():.2f} Å apart, closer than "
+        f"{CLOSEST} Å; correct the positions of {atom_labels(structure.numbers, one, other)}"
     )
 
 
 def unit_is_in_doubt(structure: Structure, shortest: float) -> bool:
-    """Whether its key says bohr, or nothing is bonded as it stands although it ought to be.
+    """Say whether its key says bohr, or nothing is bonded as it stands although it ought to be.
 
     `shortest` is its least distance, or 0 if that is not known.
     """
@@ -144,14 +139,14 @@ def _stated_unit(structure: Structure) -> str:
 
 
 def _bonded(structure: Structure, scale: float, among: Bools | bool = True) -> Bools:
-    """The atoms that have a neighbour within this many sums of covalent radii."""
+    """Mark the atoms that have a neighbour within this many sums of covalent radii."""
     reach = reach_of(structure.numbers, scale=scale, among=among)
     atoms, *_ = bond_vectors(reach, structure.positions, lattice_of(structure.cell, structure.pbc))
     return np.bincount(atoms, minlength=len(structure)) > 0
 
 
 def _is_molecule_in_bohr(structure: Structure) -> bool:
-    """Whether it would have bonds of usual lengths, and no loose hydrogen or carbon."""
+    """Say whether it would have bonds of usual lengths, and no loose hydrogen or carbon."""
     numbers, positions = structure.numbers, structure.positions * Bohr
     bonds = bonded_pairs(reach_of(numbers, scale=LONGEST), positions)
     overlaps = bonded_pairs(reach_of(numbers, scale=SHORTEST, among=~METAL[numbers]), positions)

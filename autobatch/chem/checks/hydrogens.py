@@ -63,7 +63,7 @@ class MeasuredBonds(BondGraph):
 
 
 def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
-    """Whether it has more open valences than its charge and its unpaired electrons explain."""
+    """Say whether it has more open valences than its charge and its unpaired electrons explain."""
     numbers = structure.numbers
     if str(structure.info.get(KEY)).lower() == "complete":
         return False
@@ -97,7 +97,7 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
 
 
 def _is_reacting(structure: Structure, bonds: MeasuredBonds) -> bool:
-    """Whether it has a loose hydrogen or half a bond, as a transition state does."""
+    """Say whether it has a loose hydrogen or half a bond, as a transition state does."""
     numbers, positions = structure.numbers, structure.positions
     whole, near = (
         bonded_pairs(reach_of(numbers, slack=slack, among=~METAL[numbers]), positions)
@@ -112,7 +112,7 @@ def _is_rough(numbers: Ints, bonds: MeasuredBonds) -> bool:
 
 
 def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
-    """For each atom: it is no anion and not crowded, and if it is C, N, O or S it has its usual
+    """Mark the atoms that are neither anions nor crowded. C, N, O and S must also have their usual
     neighbours, or one fewer and a π bond. The pairs, (2, P), include every bond once."""
 
     def counted(pairs: Ints) -> Ints:
@@ -130,14 +130,14 @@ def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
 
 
 def _is_small_carbene(numbers: Ints) -> bool:
-    """CH, CH₂ or CCl₂, whose bonds are no shorter than in methane."""
+    """Recognise CH, CH₂ or CCl₂, whose bonds are no shorter than in methane."""
     if len(numbers) == 3:
         return bool(np.isin(numbers, (1, 9, 17, 35, 53)).sum() == 2)
     return len(numbers) == 2 and 1 in numbers
 
 
 def _is_like_carbon_dioxide(structure: Structure) -> bool:
-    """Straight, unlike the rest of formic acid. MMFF gives it the lengths of single bonds."""
+    """It is straight, unlike the rest of formic acid. MMFF gives it the lengths of single bonds."""
     numbers = structure.numbers
     if len(numbers) != 3 or sorted(numbers.tolist()) not in ([6, 8, 8], [6, 8, 16], [6, 16, 16]):
         return False
@@ -146,7 +146,7 @@ def _is_like_carbon_dioxide(structure: Structure) -> bool:
 
 
 def _crystal_lacks_hydrogens(structure: Structure) -> bool:
-    """Only an organic one without any. Carbon and its carbides have bare surfaces and edges."""
+    """Only an organic one without any counts. Carbon and carbides have bare surfaces and edges."""
     elements = set(structure.numbers.tolist())
     if 1 in elements or 6 not in elements or elements.isdisjoint((7, 8)):
         return False
@@ -189,7 +189,7 @@ def _vacant(structure: Structure, sites: Floats) -> Bools:
 
 
 def _open_polar_groups(numbers: Ints, bonds: MeasuredBonds) -> int:
-    """Those that are anions if complete: lone oxygens, acids, alcohols, amines and thiols."""
+    """Count those that are anions if complete: lone oxygens, acids, alcohols, amines and thiols."""
     degree, others = bonds.degree, bonds.second
     at_end = np.where(degree == 1, numbers, 0)[others]
     oxygens = bonds.total(at_end == 8)

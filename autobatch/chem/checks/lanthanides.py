@@ -9,17 +9,17 @@ _LANTHANUM, _FULL_SHELL = 57, 14
 
 
 def f_electrons(numbers: Ints) -> Ints:
-    """Of each lanthanide among the atoms."""
+    """Return those of each lanthanide among the atoms."""
     return numbers[(numbers > _LANTHANUM) & (numbers <= _LANTHANUM + _FULL_SHELL)] - _LANTHANUM
 
 
 def unpaired_f_electrons(numbers: Ints) -> int:
-    """By Hund's rule."""
+    """Count them by Hund's rule."""
     return sum(min(count, _FULL_SHELL - count) for count in f_electrons(numbers).tolist())
 
 
 def valence_multiplicity(numbers: Ints, charge: int, spin: int) -> int:
-    """What is left of the multiplicity once the f shells have taken all the spin that they can."""
+    """Return what is left of the multiplicity once the f shells have taken all that they can."""
     if not (in_core := unpaired_f_electrons(numbers)):
         return spin
     lowest = 1 + int(numbers.sum() - f_electrons(numbers).sum() - charge) % 2

@@ -118,7 +118,7 @@ def cell_beyond_model(structure: Structure, model: ModelScope) -> str | None:
 
 
 def _is_endless(structure: Structure, slack: float) -> bool:
-    """Whether atoms within reach of each other lead from one to its own image in the next cell."""
+    """Say whether atoms within reach of each other lead from one to its image in the next cell."""
     count, positions = len(structure), structure.positions
     lattice = structure.cell * structure.pbc[:, None]
     reach = reach_of(structure.numbers, slack=slack) + METALLIC * METAL[structure.numbers]

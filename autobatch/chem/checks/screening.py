@@ -35,7 +35,7 @@ class Screening(NamedTuple):
 
 
 def screen(structures: Sequence[Structure]) -> list[Screening]:
-    """They need not have passed any check."""
+    """The structures need not have passed any check."""
     alike, found = defaultdict(list), [Screening()] * len(structures)
     for row, structure in enumerate(structures):
         if 1 < (size := len(structure)) < MAX_ALL_PAIRS_ATOMS and not structure.periodic:
@@ -64,6 +64,4 @@ def _together(molecules: list[Structure]) -> list[Screening]:
     usual = has_usual_bonds(numbers.ravel(), pairs, lengths).reshape(real.shape).all(axis=1)
     centred = (positions - (positions.sum(axis=1) / sizes[:, None])[:, None]) * real[..., None]
     flat = np.linalg.eigvalsh(centred.mT @ centred)[:, 0] < sizes * FLAT**2
-    return list(
-        map(Screening, shortest.tolist(), (usual & sound).tolist(), (flat & sound).tolist())
-    )
+    return list(map(Screening, *(x.tolist() for x in (shortest, usual & sound, flat & sound))))

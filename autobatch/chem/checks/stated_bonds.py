@@ -3,10 +3,10 @@
 import numpy as np
 
 from autobatch.chem.elements import IMPLIED_CHARGE, IONIC, METAL
-from autobatch.chem.graph.bonds import bonded_pairs, fragments, reach_of, stretches
-from autobatch.chem.names import atom_label
+from autobatch.chem.graph.bonds import bonded_pairs, fragments, is_among, reach_of, stretches
+from autobatch.chem.names import atom_label, atom_labels
 from autobatch.core.result_keys import PREVIOUS_MODEL
-from autobatch.core.structures import MOLBLOCK, ConnectionTable, Floats, Ints, Structure
+from autobatch.core.structures import MOLBLOCK, Bools, ConnectionTable, Floats, Ints, Structure
 
 NOT_AS_STATED = "its geometry contradicts its bonds"
 FELL_APART, ANOTHER_MOLECULE = "it fell apart", "it is no longer the molecule"
@@ -14,6 +14,8 @@ FELL_APART, ANOTHER_MOLECULE = "it fell apart", "it is no longer the molecule"
 REBUILD = "correct one of them, or give its SMILES to `relax search`"
 TORN = 0.9
 """Å beyond covalent radii from which a stated bond may not form again: 2.4 Å for C–C."""
+_BONDS_ARE_DRAWN = np.isin(np.arange(len(METAL)), (1, 6, 9))
+"""An overlap with H, C or F counts. Other atoms have bonds that need not be drawn."""
 
 UNSTATED_CHARGE = "its bonds imply a charge that it does not state"
 """How the reason begins. Stored outputs rely on the words."""
@@ -42,7 +44,7 @@ def table_of_molblock(structure: Structure) -> ConnectionTable | None:
         return None
     from rdkit import Chem, rdBase
 
-    from autobatch.chem.graph.rdkit_atoms import bonds_of, numbers_of
+    from autobatch.chem.graph.rdkit_atoms import bonds_of, charges_of, numbers_of
 
     with rdBase.BlockLogs():
         molecule = Chem.MolFromMolBlock(block, sanitize=False, removeHs=False)
@@ -51,24 +53,19 @@ def table_of_molblock(structure: Structure) -> ConnectionTable | None:
     bonds, orders = bonds_of(molecule)
     if not len(orders):
         return None
-    charges = np.array([atom.GetFormalCharge() for atom in molecule.GetAtoms()])
+    charges = charges_of(molecule)
     return ConnectionTable(np.sort(bonds[:, orders > 0], axis=0), orders[orders > 0], charges)
 
 
 def contradiction(structure: Structure, bonds: Ints) -> str | None:
-    """Say why a relaxation from here may well end as another molecule, with the remedy.
-
-    Only an overlap with H, C or F counts, since other atoms have bonds that need not be drawn.
-    """
+    """Say why a relaxation from here may well end as another molecule, with the remedy."""
     numbers, positions = structure.numbers, structure.positions
     near = bonded_pairs(reach_of(numbers, among=~METAL[numbers]), positions)
-    code = np.array([len(numbers), 1])
-    is_telling = np.isin(numbers[near], (1, 6, 9)).any(axis=0)
-    overlapping = is_telling & ~np.isin(code @ near, code @ bonds)
+    overlapping = _BONDS_ARE_DRAWN[numbers[near]].any(axis=0) & ~is_among(near, bonds)
     torn = stretches(numbers, positions, bonds, None) > TORN
     for pairs, stated in (near[:, overlapping], "not bonded"), (bonds[:, torn], "bonded"):
         for first, second in pairs.T[:1].tolist():
-            atoms = f"{atom_label(numbers, first)} and {atom_label(numbers, second)}"
+            atoms = atom_labels(numbers, first, second)
             distance = np.linalg.norm(positions[first] - positions[second])
             return f"{NOT_AS_STATED}: {atoms} are {stated}, and {distance:.2f} Å apart; {REBUILD}"
     return None
@@ -77,7 +74,7 @@ def contradiction(structure: Structure, bonds: Ints) -> str | None:
 def unstated_charge(
     numbers: Ints, bonds: Ints, orders: Floats, charges: Ints, open_shell: bool = False
 ) -> str | None:
-    """Why a table with these formal charges cannot be meant, with the remedy.
+    """Say why a table with these formal charges cannot be meant, with the remedy.
 
     `bonds` is (2, B). An order is 1.5 if aromatic or unknown, and 0 for a dative bond. The
     hydrogens must be complete. A stated `open_shell` may have any valences.
@@ -97,10 +94,10 @@ def _ionic_valence(numbers: Ints, bonds: Ints, orders: Floats, charges: Ints) ->
     implied = np.array([IMPLIED_CHARGE.get(atom, 0) for atom in atoms], int)
     if charges.sum() < 0:  # a salt whose anion alone is marked
         implied = implied + (IONIC[numbers] & (valences == 0))
-    implied = implied * (charges == 0)
+    implied[charges != 0] = 0
     if not implied.any():
         return None
-    implied *= _follows_valence_rules(numbers, bonds, valences)
+    implied[_breaks_valence_rules(numbers, bonds, valences)] = 0
     if not implied.sum():
         return None
     atom = np.flatnonzero(implied * implied.sum() > 0)[0]
@@ -108,7 +105,7 @@ def _ionic_valence(numbers: Ints, bonds: Ints, orders: Floats, charges: Ints) ->
 
 
 def no_closed_shell(numbers: Ints, bonds: Ints, charge: int) -> str | None:
-    """As for a pyridinium ion or a carboxylate that is drawn with aromatic bonds."""
+    """Say so if electrons stay unpaired, as in a pyridinium ion drawn without its charge."""
     if METAL[numbers].any():
         return None
     from autobatch.chem.graph.lewis import is_closed_shell
@@ -120,9 +117,9 @@ def no_closed_shell(numbers: Ints, bonds: Ints, charge: int) -> str | None:
     return f"with a total charge of {charge}, no choice of double bonds pairs all its electrons"
 
 
-def _follows_valence_rules(numbers: Ints, bonds: Ints, valences: Ints) -> Ints:
-    """1 for each atom, unless its molecule is a metal complex or has bonds of three centres."""
+def _breaks_valence_rules(numbers: Ints, bonds: Ints, valences: Ints) -> Bools:
+    """Mark the atoms of each metal complex, and of each molecule with bonds of three centres."""
     bridging = ((numbers == 1) & (valences > 1)) | ((numbers == 5) & (valences > 4))
     bound = np.bincount(bonds.ravel(), minlength=len(numbers)) > 0
     fragment = fragments(bonds, len(numbers))
-    return np.isin(fragment, fragment[bridging | (METAL[numbers] & bound)], invert=True).astype(int)
+    return np.isin(fragment, fragment[bridging | (METAL[numbers] & bound)])

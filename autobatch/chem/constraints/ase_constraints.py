@@ -42,7 +42,7 @@ def stated_by(constraint: Any, structure: Structure) -> Iterator[FixedInternal]:
 
 
 def _entries(constraint: Any, kind: str) -> Iterator[tuple[int, Any, Any]]:
-    """How many atoms each entry must have, its value in Å or degrees, and its atoms."""
+    """Yield how many atoms each entry must have, its value in Å or degrees, and its atoms."""
     if kind == "FixBondLengths":
         pairs, lengths = constraint.pairs, constraint.bondlengths
         for value, pair in zip(
@@ -79,7 +79,7 @@ def _require_nearest_images(atoms: AtomList, structure: Structure) -> None:
 
 
 def restated(constraint: Any, structure: Structure, without: Set[AtomList]) -> Iterator[Any]:
-    """In a form that ASE can write, unless nothing of it is left `without` these coordinates."""
+    """Yield what is left of it `without` these coordinates, in a form that ASE can write."""
     kind = type(constraint).__name__
     stated = list(stated_by(constraint, structure))
     kept = [internal for internal in stated if either_way(internal.atoms) not in without]

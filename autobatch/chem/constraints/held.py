@@ -26,6 +26,7 @@ from autobatch.chem.constraints.internal_coordinates import (
     unit_of,
     with_start_values,
 )
+from autobatch.chem.names import mention
 from autobatch.core.errors import InputError
 from autobatch.core.result_keys import LOWER_BOUND, PARENT, SCAN, SCAN_VALUE
 from autobatch.core.settings import Settings
@@ -38,7 +39,7 @@ UNSUPPORTED = "unsupported_constraint"
 
 
 def constrain(structure: Structure, settings: Settings) -> str | None:
-    """Settle what is held. Returns why that cannot be done, with the remedy."""
+    """Settle what is held, or return why that cannot be done, with the remedy."""
     structure.came_constrained = carries_constraints(structure)
     if settings.release:
         release(structure)
@@ -60,7 +61,7 @@ def constrain(structure: Structure, settings: Settings) -> str | None:
 
 
 def _keeps_scan_value(structure: Structure) -> bool:
-    """Whether the point of an earlier scan is still held where its keys say."""
+    """Say whether the point of an earlier scan is still held where its keys say."""
     for atoms, value in structure.fixed_internals:
         names = {",".join(str(atom + 1) for atom in way) for way in (atoms, atoms[::-1])}
         stated = structure.info.get(SCAN_VALUE)
@@ -83,12 +84,12 @@ def release(structure: Structure) -> None:
 
 
 def constrained(structure: Structure) -> Structure:
-    """For one that may not have been through the checks: a copy that has, if that matters."""
+    """Settle the constraints of a structure that may not have been checked, in a copy if needed."""
     unsettled = KEY in structure.info or not all(map(fixes_cartesians, structure.constraints))
     if not unsettled or structure.fixed_internals or structure.came_constrained:
         return structure
     if reason := constrain(settled := deepcopy(structure), Settings()):
-        raise InputError(f"structure {structure.index}: {reason}")
+        raise InputError(f"{mention(structure)}: {reason}")
     return settled
 
 
@@ -119,7 +120,7 @@ def _settle(structure: Structure, settings: Settings) -> None:
 
 
 def _named(source: str, entries: Sequence[Frozen], structure: Structure) -> list[FixedInternal]:
-    """Single atoms too."""
+    """Convert entries to internals, single atoms too, and refuse an atom that does not exist."""
     if (last := max((max(entry.atoms) for entry in entries), default=0)) > len(structure):
         raise ConstraintError(
             f"{source} names atom {last}, but it has only {len(structure)}; correct the number"
@@ -158,7 +159,7 @@ def _of_elements(structure: Structure, names: Sequence[str]) -> Bools:
 
 
 def _distinct(wanted: list[FixedInternal]) -> list[FixedInternal]:
-    """Each coordinate once, with the value that is stated for it if any is."""
+    """Keep each coordinate once, with the value that is stated for it if any is."""
     found: dict[AtomList, FixedInternal] = {}
     for internal in wanted:
         first = found.setdefault(either_way(internal.atoms), internal)
@@ -173,8 +174,8 @@ def _distinct(wanted: list[FixedInternal]) -> list[FixedInternal]:
 
 
 def _state_internals(structure: Structure, known: Set[AtomList], valued: Set[AtomList]) -> None:
-    """With a value only where one was stated. The written geometry has the others, so editing it
-    cannot contradict them.
+    """Add ASE constraints, with a value only where one was stated. The written geometry has the
+    others, so editing it cannot contradict them.
 
     A straight angle goes into the key, since ASE raises on one as soon as it is asked for forces.
     """

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autobatch.chem.geometry.dihedrals import dihedrals_of_links
-from autobatch.chem.geometry.periodic import lattice_of, minimum_image, minimum_image_shifts
+from autobatch.chem.geometry.periodic import lattice_of, minimum_image
 from autobatch.core.flags import DIHEDRAL_UNDEFINED, IMAGE_CHANGED
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Bools, FixedInternal, Floats, Ints, Structure
@@ -37,7 +37,8 @@ class ScanKind(NamedTuple):
     most: float
 
     def shown(self, value: float) -> str:
-        return f"{value:g}{' ' * self.unit.isalpha()}{self.unit}".replace("-", "−")
+        unit = f" {self.unit}" if self.unit.isalpha() else self.unit
+        return f"{value:g}{unit}".replace("-", "−")
 
 
 KINDS = {
@@ -53,17 +54,16 @@ class ConstraintError(Exception):
 
 
 def coordinate_name(atoms: Sequence[int]) -> str:
-    kind = ("distance", "angle", "dihedral")[len(atoms) - 2]
-    return f"the {kind} {','.join(str(atom + 1) for atom in atoms)}"
+    return f"the {KINDS[len(atoms)].noun} {','.join(str(atom + 1) for atom in atoms)}"
 
 
 def unit_of(atoms: Sequence[int]) -> float:
-    """An ångström or a degree, in Å or rad."""
+    """Return an ångström or a degree, in Å or rad."""
     return 1.0 if len(atoms) == 2 else math.radians(1)
 
 
 def either_way(atoms: tuple[int, ...]) -> tuple[int, ...]:
-    """The same for a coordinate whose atoms are listed backwards."""
+    """Return the same for a coordinate whose atoms are listed backwards."""
     return min(atoms, atoms[::-1])
 
 
@@ -72,15 +72,18 @@ def is_straight(internal: FixedInternal) -> bool:
 
 
 def minimum_images(structure: Structure, atoms: Sequence[int]) -> Ints:
-    """(k − 1, 3) The cell vectors to add to each link between the atoms to make it shortest."""
+    """(k − 1, 3) Return the cell vectors that make each link between the atoms shortest."""
     links = np.diff(structure.positions[list(atoms)], axis=0)
-    return minimum_image_shifts(links, lattice_of(structure.cell, structure.pbc))
+    if (lattice := lattice_of(structure.cell, structure.pbc)) is None:
+        return np.zeros(links.shape, np.int64)
+    added = minimum_image(links, lattice) - links
+    return np.rint(added @ np.linalg.pinv(lattice)).astype(np.int64)
 
 
 def with_start_values(
     wanted: Sequence[FixedInternal], structure: Structure, fixed: Bools
 ) -> tuple[FixedInternal, ...]:
-    """The same, with starting values in place of NaN. Raises unless all can be met at once."""
+    """Put starting values in place of NaN, and raise unless all values can be met at once."""
     coordinates = [InternalCoordinate(internal, structure) for internal in wanted]
     for coordinate in coordinates:
         coordinate.require_defined(structure.positions)
@@ -163,7 +166,7 @@ def _value(links: Floats) -> float:
 def _sharing_atoms(
     seeds: list[InternalCoordinate], coordinates: list[InternalCoordinate]
 ) -> Iterator[list[InternalCoordinate]]:
-    """The groups of coordinates, joined by common atoms, that have one of the seeds in them."""
+    """Yield each group of coordinates, joined by common atoms, that has a seed in it."""
     while seeds:
         group, atoms = seeds[:1], set(seeds[0].atoms)
         while len(wider := [c for c in coordinates if atoms.intersection(c.atoms)]) > len(group):
@@ -173,7 +176,7 @@ def _sharing_atoms(
 
 
 def _require_reachable(group: list[InternalCoordinate], start: Floats, fixed: Bools) -> None:
-    """By a search for any geometry with these values, whatever its energy."""
+    """Search for any geometry with these values, whatever its energy."""
     free = np.zeros_like(fixed)
     free[[atom for coordinate in group for atom in coordinate.atoms]] = True
     if len(group) == 1 and not (free & fixed).any():
@@ -190,9 +193,7 @@ def _require_reachable(group: list[InternalCoordinate], start: Floats, fixed: Bo
     # A symmetric start can be a stationary point of the search.
     nudged = start[free] + np.random.default_rng(0).normal(0, 0.02, free.sum())
     if not free.any() or np.abs(least_squares(shortfalls, nudged, max_nfev=200).fun).max() > MET:
-        names = ", ".join(coordinate.name for coordinate in group[:4]) + (
-            ", ..." if group[4:] else ""
-        )
+        names = ", ".join([c.name for c in group[:4]] + (["..."] if group[4:] else []))
         raise ConstraintError(
             f"no geometry has the values asked of {names} with the frozen atoms in place; "
             "correct a value or remove a constraint"

@@ -25,7 +25,7 @@ MAX_TURNED_ATOMS = 1230
 
 
 def rotated_to_targets(structure: Structure) -> Floats:
-    """The structure's own positions stay as they are."""
+    """Return positions with each held dihedral turned as far towards its value as it can be."""
     positions = structure.positions
     if not structure.fixed_internals or structure.periodic or len(structure) > MAX_TURNED_ATOMS:
         return positions
@@ -38,7 +38,7 @@ def rotated_to_targets(structure: Structure) -> Floats:
 
 
 def turned_about(positions: Floats, side: Bools, base: int, pivot: int, angle: float) -> Floats:
-    """With one side turned clockwise, seen along the bond from the base to the pivot."""
+    """Turn one side clockwise, as seen along the bond from the base to the pivot."""
     axis, moved = positions[pivot] - positions[base], positions.copy()
     moved[side] = rotated(positions[side], positions[pivot], axis, angle)
     return moved
@@ -47,7 +47,7 @@ def turned_about(positions: Floats, side: Bools, base: int, pivot: int, angle: f
 def _turns(
     structure: Structure, positions: Floats, dihedral: InternalCoordinate
 ) -> Iterator[Floats]:
-    """Those without a clash, the fullest first."""
+    """Yield those without a clash, the fullest first."""
     whole, sides = dihedral.shortfall(positions), _sides(structure, dihedral.atoms)
     for angle in math.copysign(1, whole) * np.arange(abs(whole), 0, -BACKING_OFF):
         for side, base, pivot in sides:
@@ -57,7 +57,7 @@ def _turns(
 
 
 def _sides(structure: Structure, atoms: list[int]) -> list[tuple[Bools, int, int]]:
-    """The atoms that may turn, the fewer first, each with the bond that points at them."""
+    """List the atoms that may turn, the fewer first, each with the bond that points at them."""
     first, near, far, last = atoms
     pairs = bonded_pairs(reach_of(structure.numbers, scale=BONDED), structure.positions)
     graph, sides = BondGraph.of(len(structure), pairs), []

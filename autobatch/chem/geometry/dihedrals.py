@@ -6,12 +6,12 @@ from autobatch.core.structures import Floats, Ints
 
 
 def dihedrals(positions: Floats, atoms: Ints) -> Floats:
-    """(..., T) in rad, from (..., N, 3) and (T, 4)."""
+    """(..., T) Measure in rad the (T, 4) dihedrals of (..., N, 3) positions."""
     return dihedrals_of_links(positions[..., atoms[:, 1:], :] - positions[..., atoms[:, :3], :])
 
 
 def dihedrals_of_links(links: Floats) -> Floats:
-    """(...) in rad, from the (..., 3, 3) vectors that lead from each atom to the next."""
+    """Measure in rad those whose (..., 3, 3) links lead from each atom to the next."""
     first, axis, last = links[..., 0, :], links[..., 1, :], links[..., 2, :]
     near, far = np.cross(first, axis), np.cross(axis, last)
     sines = np.vecdot(first, far) * np.linalg.norm(axis, axis=-1)
@@ -19,7 +19,7 @@ def dihedrals_of_links(links: Floats) -> Floats:
 
 
 def largest_turns(angles: Floats, others: Floats) -> Floats:
-    """(..., K) The largest difference in rad between (..., T) angles and each of (K, T)."""
+    """(..., K) Return the largest difference between (..., T) angles and each of (K, T)."""
     turns = np.abs(angles[..., None, :] - others)
     return np.asarray(np.minimum(turns, 2 * np.pi - turns).max(axis=-1, initial=0))
 

@@ -11,6 +11,7 @@ import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDistGeom
 
+from autobatch.chem.graph.rdkit_atoms import graph_of
 from autobatch.core.structures import Floats
 
 ATTEMPTS, FEWEST_ATTEMPTS = 50, 10
@@ -39,8 +40,8 @@ def is_hypervalent(atom: Chem.Atom) -> bool:
 
 
 def embedded(molecule: Chem.Mol, count: int, seed: int, plain: bool = False) -> list[Floats]:
-    """Up to `count`, by ETKDGv3. A `plain` one does without its torsions and its tests of the
-    centres, which strained rings defy."""
+    """Make up to `count` geometries by ETKDGv3. A `plain` one does without its torsions and its
+    tests of the centres, which strained rings defy."""
     centres = [
         atom
         for atom in molecule.GetAtoms()
@@ -77,28 +78,23 @@ def _embedded(
 
 
 def _may_be_inverted(atom: Chem.Atom) -> bool:
-    """As in a propellane or a fenestrane, with all four bonds to one side."""
+    """Say whether all four bonds may point to one side, as in a propellane or a fenestrane."""
     return sum(bond.IsInRing() for bond in atom.GetBonds()) == atom.GetDegree() == 4
 
 
 def _bounds(molecule: Chem.Mol, shapes: dict[int, Floats], loose: list[int]) -> Floats:
-    """RDKit's, with the upper ones above the diagonal. `shapes` has the directions of some atoms'
-    bonds, and the angles at the `loose` atoms are left open."""
+    """Return RDKit's bounds, with the upper ones above the diagonal. `shapes` has the directions of
+    some atoms' bonds, and the angles at the `loose` atoms are left open."""
     bounds: Floats = rdDistGeom.GetMoleculeBoundsMatrix(molecule, doTriangleSmoothing=False)
     upper, lower = np.triu(bounds) + np.triu(bounds).T, np.tril(bounds) + np.tril(bounds).T
     steps = Chem.GetDistanceMatrix(molecule)
     for centre in [*shapes, *loose]:
         across = (steps > 1) & (steps[centre, :, None] + steps[centre] == steps)
         across[centre], across[:, centre] = False, False
-        upper[across], lower[across] = (
-            1000,
-            np.minimum(lower, np.where(steps > 2, 2.4, 1.8))[across],
-        )
+        upper[across] = 1000
+        lower[across] = np.minimum(lower, np.where(steps > 2, 2.4, 1.8))[across]
     for centre, directions in shapes.items():
-        atoms = [
-            centre,
-            *(atom.GetIdx() for atom in molecule.GetAtomWithIdx(centre).GetNeighbors()),
-        ]
+        atoms = [centre, *graph_of(molecule).neighbours[centre]]
         lengths = (upper + lower)[centre, atoms[1:]] / 2 + LONGER_IF_AXIAL * _are_axial(directions)
         points = np.vstack([np.zeros(3), lengths[:, None] * directions])
         ideal = np.linalg.norm(points[:, None] - points, axis=2)
@@ -107,14 +103,14 @@ def _bounds(molecule: Chem.Mol, shapes: dict[int, Floats], loose: list[int]) -> 
 
 
 def _corners(atom: Chem.Atom) -> int:
-    """Its ligands and lone pairs."""
+    """Count its ligands and lone pairs."""
     outer = Chem.GetPeriodicTable().GetNOuterElecs(atom.GetAtomicNum())
     unshared = outer - atom.GetFormalCharge() - atom.GetTotalValence()
     return int(atom.GetDegree() + max(unshared, 0) // 2)
 
 
 def _arrangements(atom: Chem.Atom) -> list[Floats]:
-    """The likeliest directions of its bonds: a small ring spans a right angle, and the most
+    """List the likeliest directions of its bonds: a small ring spans a right angle, and the most
     electronegative ligands lie opposite each other."""
     molecule, ligands = atom.GetOwningMol(), list(atom.GetNeighbors())
     rings = [set(ring) for ring in molecule.GetRingInfo().AtomRings() if len(ring) < 7]

@@ -26,7 +26,7 @@ def lattice_of(cell: Floats, pbc: Bools) -> Floats | None:
 
 
 def images_within(margin: float, positions: Floats, lattice: Floats | None) -> Images:
-    """Up to `margin` Å outside the cell."""
+    """List the atoms and their images up to `margin` Å outside the cell."""
     if lattice is None:
         return Images(np.arange(len(positions)), np.zeros_like(positions), positions)
     reciprocal = np.linalg.pinv(lattice) * lattice.any(axis=1)
@@ -40,18 +40,10 @@ def images_within(margin: float, positions: Floats, lattice: Floats | None) -> I
 
 
 def minimum_image(vectors: Floats, lattice: Floats | None) -> Floats:
-    """Each of (..., 3) vectors, to the nearest image of its end."""
+    """Redirect each of (..., 3) vectors to the nearest image of its end."""
     if lattice is None or not vectors.size:
         return vectors
     from ase.geometry import find_mic
 
     nearest, _ = find_mic(vectors.reshape(-1, 3), lattice, lattice.any(axis=1))
     return np.reshape(nearest, vectors.shape)
-
-
-def minimum_image_shifts(vectors: Floats, lattice: Floats | None) -> Ints:
-    """The whole cell vectors that `minimum_image` adds to each."""
-    if lattice is None:
-        return np.zeros(vectors.shape, np.int64)
-    added = minimum_image(vectors, lattice) - vectors
-    return np.rint(added @ np.linalg.pinv(lattice)).astype(np.int64)

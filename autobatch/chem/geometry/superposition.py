@@ -35,7 +35,7 @@ class AtomMatcher:
         self._weights = np.where(hydrogens, 0.5, 1.0)
 
     def oriented(self, shape: Floats) -> Floats:
-        """In its own frame: the first anchor along x, and the second towards y."""
+        """Put a shape in its own frame: the first anchor along x, and the second towards y."""
         first = shape[(self._weights * _lengths(shape)).argmax()]
         second = shape[(self._weights * _lengths(_cross(shape, first))).argmax()]
         return shape @ _axes(first, second).T
@@ -43,7 +43,7 @@ class AtomMatcher:
     def orders(
         self, shape: Floats, others: Floats, tolerance: float, mirrors: bool
     ) -> Iterator[tuple[int, Ints]]:
-        """Each of the `oriented` others that may fit, with the orders of `shape` that may."""
+        """Yield each `oriented` other that may fit, with the orders of `shape` that may."""
         frames, heights = self._frames(shape, tolerance, mirrors)
         seconds = (others[..., 1] * self._weights).argmax(axis=1)
         own = others[np.arange(len(others)), seconds, :1]
@@ -66,12 +66,12 @@ class AtomMatcher:
                     yield k, orders
 
     def orders_for(self, shape: Floats, other: Floats, tolerance: float) -> Iterator[Ints]:
-        """Those that may lay a shape on one other, or on its mirror image."""
+        """Yield the orders that may lay a shape on one other, or on its mirror image."""
         found = self.orders(shape, self.oriented(other)[None], tolerance, mirrors=True)
         return (orders for _, orders in found)
 
     def _frames(self, shape: Floats, tolerance: float, mirrors: bool) -> tuple[Floats, Floats]:
-        """(·, 3, 3) All that would be its own after a small change, and x of each second anchor."""
+        """List the frames that a small change could give it, and x of each second anchor."""
         radii = _lengths(shape)
         firsts = np.flatnonzero(self._weights * radii >= (self._weights * radii).max() - tolerance)
         units = shape[firsts] / radii[firsts, None].clip(min=1e-12)
@@ -102,7 +102,7 @@ class Vicinity:
 def _screened(
     fitting: Bools, shape: Floats, others: Floats, hydrogens: Ints, frames: Floats, tolerance: float
 ) -> tuple[Ints, Ints]:
-    """Of (others, frames), the pairs that put every hydrogen near one of `shape`.
+    """Keep the pairs of another shape and a frame that put every hydrogen near one of `shape`.
 
     Isomers of a water cluster differ in nothing else, and most pairs fail at the first few.
     """
@@ -119,7 +119,7 @@ def _screened(
 
 
 def kabsch(covariances: Floats, mirrors: bool = False) -> Floats:
-    """(..., 3, 3) From Aᵀ B of two shapes, the rotation R that brings A R nearest to B."""
+    """(..., 3, 3) Given Aᵀ B of two shapes, return the rotation R that brings A R nearest to B."""
     left, _, right = np.linalg.svd(covariances)
     if not mirrors:
         right[..., 2, :] *= np.sign(np.linalg.det(left @ right))[..., None]
@@ -127,13 +127,13 @@ def kabsch(covariances: Floats, mirrors: bool = False) -> Floats:
 
 
 def deviations(shapes: Floats, other: Floats, mirrors: bool = False) -> Floats:
-    """(·, n) Squared, for each atom of (·, n, 3) shapes after Kabsch's superposition on `other`."""
+    """(·, n) Return each atom's squared distance from `other` after Kabsch's superposition."""
     gaps = shapes @ kabsch(shapes.mT @ other, mirrors) - other
     return np.asarray(np.vecdot(gaps, gaps))
 
 
 def near_orders(shapes: Floats, orders: Ints, others: Floats, rmsd: float) -> tuple[Ints, Ints]:
-    """The (·, n, 3) pairs and the orders in which a shape may lie within an RMSD of its other.
+    """Return the pairs of (·, n, 3) shapes, and the orders, that may agree within an RMSD.
 
     No rotation or mirror moves an atom towards the centre, which rules out most orders cheaply.
     """
@@ -143,7 +143,7 @@ def near_orders(shapes: Floats, orders: Ints, others: Floats, rmsd: float) -> tu
 
 
 def _axes(first: Floats, second: Floats) -> Floats:
-    """(..., 3, 3) Right-handed, along the first vector and with the second in the plane."""
+    """(..., 3, 3) Build right-handed axes along the first vector, with the second in the plane."""
     normal = _cross(first, second)
     axes = np.stack([first, _cross(normal, first), normal], axis=-2)
     return np.asarray(axes / _lengths(axes)[..., None].clip(min=1e-12))

@@ -23,7 +23,7 @@ class Symmetry(NamedTuple):
 
     @classmethod
     def among(cls, candidates: Iterable[Ints], shapes: Floats, rmsd: float) -> list[Self]:
-        """Of each centred shape, from (·, n) orders of the atoms that include its symmetries."""
+        """Find each centred shape's, from (·, n) orders of the atoms that include them all."""
         rotations: list[dict[tuple[int, ...], float]] = [{} for _ in shapes]
         chiral = np.ones(len(shapes), bool)
         for some in candidates:
@@ -39,7 +39,7 @@ class Symmetry(NamedTuple):
 
 
 def symmetry_number(numbers: Ints, positions: Floats, isotopes: Ints | int = 0) -> int:
-    """The rotational symmetry number of an atom or molecule, as thermochemistry needs it."""
+    """Return the rotational symmetry number of an atom or molecule, for thermochemistry."""
     shape = positions - positions.mean(axis=0)
     matcher = AtomMatcher(numbers + 1000 * isotopes, numbers == 1)
     orders = matcher.orders_for(shape, shape, STRAY * TOLERANCE)
@@ -47,13 +47,13 @@ def symmetry_number(numbers: Ints, positions: Floats, isotopes: Ints | int = 0) 
 
 
 def is_linear(positions: Floats) -> bool:
-    """An atom is, too."""
+    """A single atom counts as linear."""
     spreads = np.linalg.svd(positions - positions.mean(axis=0), compute_uv=False)
     return bool((spreads[1:] ** 2).sum() < len(positions) * (TOLERANCE / 2) ** 2)
 
 
 def _largest_group(orders: Ints) -> int:
-    """How many of the first make one. Near the tolerance, only part of a group may have passed."""
+    """Count the first orders that form a group. Near the tolerance only part of one may pass."""
     for count in range(len(orders), 1, -1):
         known = {order.tobytes() for order in orders[:count]}
         if all(a[b].tobytes() in known for a in orders[:count] for b in orders[:count]):

@@ -41,13 +41,13 @@ class BondGraph:
 
     @cached_property
     def pairs(self) -> Ints:
-        """(2, B) Each bond once, sorted, with the lower atom first."""
+        """(2, B) Each bond stands once, sorted, with the lower atom first."""
         pairs = np.array([self.first, self.second])[:, self.first < self.second]
         return pairs[:, np.lexsort(pairs[::-1])]
 
     @cached_property
     def table(self) -> Ints:
-        """(N, 4 or more) Each atom's neighbours, and then −1."""
+        """(N, 4 or more) A row has an atom's neighbours, and then −1."""
         filled = np.arange(self.degree.max(initial=4)) < self.degree[:, None]
         table = np.full(filled.shape, -1)
         table[filled] = self.second
@@ -57,8 +57,13 @@ class BondGraph:
     def neighbours(self) -> list[list[int]]:
         return [[atom for atom in row if atom >= 0] for row in self.table.tolist()]
 
+    def matrix(self) -> Bools:
+        bonded = np.zeros((self.size, self.size), bool)
+        bonded[self.first, self.second] = True
+        return bonded
+
     def around(self, atoms: Ints, width: int) -> Ints:
-        """(·, 1 + width) Each of these atoms and its neighbours, filled up with itself."""
+        """(·, 1 + width) List each of these atoms and its neighbours, filled up with itself."""
         found, own = self.table[atoms, :width].reshape(-1, width), atoms[:, None]
         return np.hstack([own, np.where(found < 0, own, found)])
 
@@ -80,9 +85,7 @@ class BondGraph:
 
     def farther_than(self, bonds: int) -> Bools:
         """(N, N) Mark the pairs of atoms that more than so many bonds part."""
-        near = np.eye(self.size)
-        near[self.first, self.second] = 1
-        return np.asarray(np.linalg.matrix_power(near, bonds) == 0)
+        return np.asarray(np.linalg.matrix_power(self.matrix() + np.eye(self.size), bonds) == 0)
 
     def _joined(self, atom: int, cut_bonds: Bools) -> Bools:
         parts = fragments(self.pairs[:, ~cut_bonds], self.size)

@@ -26,7 +26,7 @@ MAX_ALL_PAIRS_ATOMS = 200
 def reach_of(
     numbers: Ints, *, scale: float = 1.0, slack: float = 0.0, among: Bools | bool = True
 ) -> Floats:
-    """Å. Atoms not `among` those that bond, such as padding, get NaN and so reach nothing."""
+    """Return reaches in Å. Atoms not `among` those that bond, such as padding, get NaN."""
     return np.where(among, scale * covalent_radii[numbers] + slack / 2, np.nan)
 
 
@@ -35,13 +35,13 @@ CHEMICAL_REACH = reach_of(np.arange(len(IONIC)), slack=SLACK, among=~IONIC)
 
 
 def bond_matrix(reach: Floats, positions: Floats) -> Bools:
-    """(..., N, N) from reaches (..., N) and positions (..., N, 3), without periodic images."""
+    """(..., N, N) Mark the bonds of padded molecules, from reaches (..., N) and positions."""
     lower = lower_bond_matrix(reach, positions)
     return np.asarray(lower | lower.mT)
 
 
 def lower_bond_matrix(reach: Floats, positions: Floats) -> Bools:
-    """The same with each bond once, under the diagonal.
+    """Mark each bond once, under the diagonal.
 
     r² < (a + b)² expands into one product of matrices, with the reach as a fourth axis.
     """
@@ -66,19 +66,19 @@ def _small_bond_matrices(reach: Floats, *geometries: Floats) -> list[Bools]:
 
 
 def pairs_in(bonded: Bools) -> Ints:
-    """Of one (N, N) bond matrix."""
+    """List the pairs of one (N, N) bond matrix."""
     first, second = np.divmod(bonded.ravel().nonzero()[0], len(bonded))
     return np.array([first, second]).compress(first < second, axis=1)
 
 
 def unchanged_pairs(reach: Floats, start: Floats, end: Floats) -> Ints | None:
-    """A small molecule's bonded pairs, if both geometries have the same ones."""
+    """Return a small molecule's bonded pairs, if both geometries have the same ones."""
     before, after = _small_bond_matrices(reach, start, end)
     return pairs_in(after) if before.tobytes() == after.tobytes() else None
 
 
 def bonded_pairs(reach: Floats, positions: Floats, lattice: Floats | None = None) -> Ints:
-    """The same bonds for one structure of any size, through any periodic image."""
+    """List the pairs in reach in one structure of any size, through any periodic image."""
     count = len(reach)
     if lattice is None and count <= MAX_ALL_PAIRS_ATOMS:
         return pairs_in(*_small_bond_matrices(reach, positions))
@@ -109,7 +109,7 @@ def bond_vectors(
 
 
 def find_bonds(numbers: Ints, positions: Floats, lattice: Floats | None = None) -> Ints:
-    """Those that a chemist would draw.
+    """List the bonds that a chemist would draw.
 
     A hydrogen keeps only its tightest bond, so a clash or a short hydrogen bond is none.
     """
@@ -127,7 +127,7 @@ def find_bonds(numbers: Ints, positions: Floats, lattice: Floats | None = None) 
 
 
 def group_by_bonds(numbers: Ints, geometries: Floats) -> Iterator[tuple[Ints, Ints]]:
-    """What `find_bonds` gives for (·, N, 3) geometries, with the places of those that share it."""
+    """Yield each set of bonds among (·, N, 3) geometries, with the places of those that have it."""
     left, reach = np.arange(len(geometries)), CHEMICAL_REACH[numbers]
     if together := len(left) > 1 and len(numbers) <= MAX_ALL_PAIRS_ATOMS:
         contacts = lower_bond_matrix(reach[None].repeat(len(left), axis=0), geometries)
@@ -139,18 +139,24 @@ def group_by_bonds(numbers: Ints, geometries: Floats) -> Iterator[tuple[Ints, In
         left = left[~same]
 
 
+def is_among(pairs: Ints, others: Ints) -> Bools:
+    """Mark the pairs that are in both lists. On so few, a set is quicker than `np.isin`."""
+    known = set(zip(*others.tolist(), strict=True))
+    return np.array([pair in known for pair in zip(*pairs.tolist(), strict=True)], bool)
+
+
 def shared_hydrogens(numbers: Ints, pairs: Ints) -> Bools:
     return np.asarray((numbers == 1) & (np.bincount(pairs.ravel(), minlength=len(numbers)) > 1))
 
 
 def stretches(numbers: Ints, positions: Floats, pairs: Ints, lattice: Floats | None) -> Floats:
-    """Å by which each pair is farther apart than the sum of its covalent radii."""
+    """Return the Å by which each pair is farther apart than the sum of its covalent radii."""
     vectors = minimum_image(positions[pairs[1]] - positions[pairs[0]], lattice)
     return np.asarray(np.linalg.norm(vectors, axis=1) - covalent_radii[numbers[pairs]].sum(axis=0))
 
 
 def fragments(pairs: Ints, count: int) -> Ints:
-    """For each of `count` atoms, the lowest that it is connected to. Pairs may be in any order."""
+    """Label each atom with the lowest that it is connected to. Pairs may be in any order."""
     label = np.arange(count)
     while ((first := label[pairs[0]]) != (second := label[pairs[1]])).any():
         np.minimum.at(label, np.maximum(first, second), np.minimum(first, second))

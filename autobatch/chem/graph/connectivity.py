@@ -40,12 +40,12 @@ class Connectivity:
 
     @cached_property
     def classes(self) -> Ints:
-        """Equal for atoms that the graph's symmetry exchanges."""
+        """Atoms that the graph's symmetry exchanges share a class."""
         return np.array(Chem.CanonicalRankAtoms(self.skeleton, breakTies=False))
 
     @cached_property
     def rmsd_atoms(self) -> Ints:
-        """Those that tell conformers apart: all but the hydrogens on carbon.
+        """These atoms tell conformers apart: all but the hydrogens on carbon.
 
         A label among unlike hydrogens stays, since CH₂D has rotamers where CH₃ and CD₃ have none.
         """
@@ -63,7 +63,7 @@ class Connectivity:
 
 
 def self_matches(numbers: Ints, bonds: Ints, classes: Ints, atoms: Ints, most: int) -> Ints:
-    """(·, n) Up to `most` orders of some ascending atoms that keep their classes and bonds."""
+    """(·, n) List up to `most` orders of some ascending atoms that keep their classes and bonds."""
     among = atoms.searchsorted(bonds[:, np.isin(bonds, atoms).all(axis=0)])
     graph = skeleton(numbers[atoms], among, classes[atoms] + 1)
     orders = graph.GetSubstructMatches(graph, uniquify=False, maxMatches=most)
@@ -87,7 +87,7 @@ def skeleton(numbers: Ints, bonds: Ints, isotopes: Ints | None = None) -> Chem.M
 
 
 def is_network(numbers: Ints, bonds: Ints) -> bool:
-    """As in diamond or an oxide. It has no stereoisomers, and its smallest rings take minutes."""
+    """A network, such as diamond, has no stereoisomers, and its smallest rings take minutes."""
     return bonds.shape[1] - len(numbers) >= max(MIN_NETWORK_RINGS, len(numbers) // 5)
 
 

@@ -28,7 +28,7 @@ class BadDrawing(ValueError):
 
 
 def parse_smiles(text: str) -> Chem.Mol:
-    """Or CXSMILES. The atoms keep their order, and implied hydrogens follow them."""
+    """Read a SMILES or CXSMILES. The atoms keep their order, and implied hydrogens follow them."""
     if (raw := _parsed(text, sanitize=False)) is None:
         raise BadDrawing(f"{_misspelling(text)}; correct it")
     if any(map(_is_marked_allene, raw.GetAtoms())):
@@ -72,7 +72,7 @@ def from_table(
 
 
 def bare_molblock(molecule: Chem.Mol) -> str:
-    """Without stereo marks, so that the configurations are those of whatever coordinates it has."""
+    """Write it without stereo marks, so that its coordinates alone set the configurations."""
     bare = Chem.Mol(molecule)
     Chem.RemoveStereochemistry(bare)
     if not bare.GetNumConformers():
@@ -83,7 +83,7 @@ def bare_molblock(molecule: Chem.Mol) -> str:
 
 
 def smiles_of(molecule: Chem.Mol) -> str:
-    """Canonical, with an extension only for its groups of relative configurations."""
+    """Write a canonical SMILES, with an extension only for groups of relative configurations."""
     with rdBase.BlockLogs():
         lean, fields = Chem.RemoveHs(molecule), Chem.CXSmilesFields.CX_ENHANCEDSTEREO
         Chem.AssignStereochemistry(lean, cleanIt=True, force=True)
@@ -116,13 +116,13 @@ def _is_marked_allene(atom: Chem.Atom) -> bool:
 
 
 def _is_trans(raw: Chem.Mol, chain: tuple[int, ...]) -> bool:
-    """Asked of the molecule as written, since RDKit drops such marks in rings under eight."""
+    """Ask the molecule as written, since RDKit drops such marks in rings under eight."""
     Chem.SetBondStereoFromDirections(raw)
     return side_of(raw.GetBondBetweenAtoms(*chain[1:3]), {chain[0], chain[3]}) < 0
 
 
 def side_of(bond: Chem.Bond | None, ligands: set[int]) -> int:
-    """1 if these two, one at each end, are cis; -1 if they are trans; 0 if that is open."""
+    """Return 1 if these two, one at each end, are cis; -1 if they are trans; 0 if that is open."""
     if bond is None or bond.GetStereo() not in _SIDES:
         return 0
     return _SIDES[bond.GetStereo()] * (-1 if len(ligands - set(bond.GetStereoAtoms())) == 1 else 1)

@@ -48,12 +48,12 @@ class ValenceState(NamedTuple):
 
 
 def lewis_structure(skeleton: Chem.Mol, charge: int) -> Chem.Mol:
-    """From single bonds and explicit hydrogens. Ligands are ions or neutral donors to a metal."""
+    """Assign orders and charges to single bonds. Ligands are ions or neutral donors to a metal."""
     return _by_rdkit(skeleton, charge) or _by_least_cost(skeleton, charge)
 
 
 def resonance_form(skeleton: Chem.Mol, charge: int, stretches: Floats) -> Chem.Mol:
-    """Among equally good structures, the one whose π bonds are the shortest.
+    """Choose, among equally good structures, the one whose π bonds are the shortest.
 
     `stretches` has each bond's length beyond the covalent radii, in Å.
     """
@@ -61,7 +61,7 @@ def resonance_form(skeleton: Chem.Mol, charge: int, stretches: Floats) -> Chem.M
 
 
 def is_closed_shell(lewis: Chem.Mol, charge: int) -> bool:
-    """Whether every electron that the charge leaves has found a pair."""
+    """Say whether every electron that the charge leaves has found a pair."""
     return not unpaired_electrons(lewis) and Chem.GetFormalCharge(lewis) == charge
 
 
@@ -125,16 +125,13 @@ def _states(number: int, degree: int, has_oxo: bool) -> tuple[ValenceState, ...]
     for charge, cost in charges.items():
         usual = _usual_valence(number, outer - charge)
         for valence in range(usual, outer - charge + 1, 2) if expands else [usual]:
-            states.append(
-                ValenceState(cost + 0.02 * (valence - degree) ** 2, valence - degree, charge)
-            )
+            pi_bonds = valence - degree
+            states.append(ValenceState(cost + 0.02 * pi_bonds**2, pi_bonds, charge))
         for unpaired in range(1, 2 if charge else 5):
             pi_bonds = usual - unpaired - degree
             states.append(ValenceState(cost + unpaired * _RADICAL_COST, pi_bonds, charge, unpaired))
     possible = tuple(state for state in states if 0 <= state.pi_bonds <= 2 * degree)
-    return (
-        possible if any(not state.pi_bonds for state in possible) else (*possible, ValenceState(10))
-    )
+    return possible if any(not s.pi_bonds for s in possible) else (*possible, ValenceState(10))
 
 
 def _usual_valence(number: int, outer_electrons: int) -> int:
@@ -142,8 +139,8 @@ def _usual_valence(number: int, outer_electrons: int) -> int:
 
 
 def _bond_cost(bond: Chem.Bond) -> float:
-    """Of two resonance forms, the one that chemists draw: aromatic and not quinoid, an N-oxide
-    and not N⁺=O, a sulfonamide's charge on nitrogen, and an amidinium ion's on NH₂."""
+    """Prefer the resonance form that chemists draw: aromatic and not quinoid, an N-oxide and not
+    N⁺=O, a sulfonamide's charge on nitrogen, and an amidinium ion's on NH₂."""
     ends = bond.GetBeginAtom(), bond.GetEndAtom()
     elements = {atom.GetAtomicNum() for atom in ends}
     nitrogens = [atom for atom in ends if atom.GetAtomicNum() == 7]
@@ -161,7 +158,7 @@ def _cheapest(
     bond_costs: list[float],
     charge: int,
 ) -> tuple[list[int], list[ValenceState]]:
-    """The π bonds of each bond, and a state for each atom.
+    """Choose the π bonds of each bond, and a state for each atom.
 
     The columns are the bonds, the states, and charge left over either way. The rows say that an
     atom's π bonds suit its state, that it has one state, and that the charges add up.

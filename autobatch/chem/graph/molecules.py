@@ -72,16 +72,16 @@ class Constitution(Connectivity):
         return self._isomers[known]
 
     def identity(self, signs: Ints) -> bytes:
-        """Equal for two sets of signs if they make the same stereoisomer."""
+        """Return a digest that two sets of signs share if they make the same stereoisomer."""
         code = canonical_code(self.classes, self.bonds, self.sites, signs) if signs.any() else b""
         return hashlib.blake2b(b"/".join([*self._packed, code]), digest_size=16).digest()
 
     def configured_lewis(self, positions: Floats) -> Chem.RWMol:
-        """A copy of the Lewis structure, with the configurations of this geometry."""
+        """Copy the Lewis structure, with the configurations of this geometry."""
         return self._configured(self.lewis, tuple(self.sites.signs(positions).tolist()))
 
     def _smiles(self, signs: Signs) -> str:
-        """With bond orders, and without hydrogens."""
+        """Write it with bond orders, and without hydrogens."""
         molecule = self._configured(self.lewis, signs)
         for bond in np.flatnonzero(METAL[self.numbers[self.bonds]].sum(axis=0) == 1).tolist():
             molecule.GetBondWithIdx(bond).SetBondType(Chem.BondType.DATIVE)
@@ -94,7 +94,7 @@ class Constitution(Connectivity):
             return str(Chem.MolToSmiles(bare))
 
     def _configured(self, plain: Chem.Mol, signs: Signs) -> Chem.RWMol:
-        """With the configurations that SMILES has a common notation for."""
+        """Mark the configurations that SMILES has a common notation for."""
         molecule = Chem.RWMol(plain)
         centres, chains = self.sites.centres, self.sites.double_bonds
         for (centre, *ligands), sign in zip(centres.tolist(), signs, strict=False):
@@ -129,7 +129,7 @@ class Molecule(NamedTuple):
 
 
 def automorphisms(constitution: Constitution, most: int) -> Ints | None:
-    """Every order of the RMSD atoms that leaves the bonds as they are; None if over `most`."""
+    """List the orders of the RMSD atoms that keep the bonds, or return None if over `most`."""
     atoms = constitution.rmsd_atoms
     classes = constitution.classes[atoms]
     if len(set(classes.tolist())) == len(atoms):
@@ -146,7 +146,7 @@ def _packed(values: Ints) -> bytes:
 
 
 def _unpacked(packed: bytes) -> Ints:
-    """(2, ·) The two ends of each bond, or each atom's number and isotope."""
+    """(2, ·) Return the two ends of each bond, or each atom's number and isotope."""
     return np.frombuffer(packed, np.int32).astype(np.int64).reshape(2, -1)
 
 

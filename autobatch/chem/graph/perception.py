@@ -17,6 +17,7 @@ from autobatch.chem.graph.connectivity import is_network, skeleton
 from autobatch.chem.graph.lewis import resonance_form
 from autobatch.chem.graph.molecules import MAX_CACHED_MOLECULES, Constitution, Molecule
 from autobatch.chem.graph.rdkit_atoms import unpaired_electrons
+from autobatch.chem.names import atom_labels
 from autobatch.core.structures import Floats, Ints
 
 NO_STRUCTURE = "no Lewis structure"
@@ -47,7 +48,7 @@ class Perceived(NamedTuple):
 def perceive(
     numbers: Ints, positions: Floats, charge: int = 0, spin: int = 1, isotopes: Ints | None = None
 ) -> Perceived:
-    """Of a molecule or a complex of several, without a periodic cell."""
+    """Find the Lewis structure of a molecule or a complex of several, without a periodic cell."""
     bonds = find_bonds(numbers, positions)
     if len(numbers) > MAX_PERCEIVED_ATOMS or is_network(numbers, bonds):
         molecule = with_single_bonds(numbers, positions, bonds, isotopes)
@@ -70,12 +71,12 @@ def perceive(
 def with_single_bonds(
     numbers: Ints, positions: Floats, bonds: Ints, isotopes: Ints | None
 ) -> Chem.Mol:
-    """For a structure whose bond orders are not known."""
+    """Return the molecule of a structure whose bond orders are not known."""
     return _placed(skeleton(numbers, bonds, isotopes), positions)
 
 
 def _redraw(molecule: Chem.RWMol, lewis: Chem.Mol) -> None:
-    """With another resonance form's orders and charges. Its centres stay as they are."""
+    """Give it another resonance form's orders and charges. Its centres stay as they are."""
     for atom, other in zip(molecule.GetAtoms(), lewis.GetAtoms(), strict=True):
         atom.SetFormalCharge(other.GetFormalCharge())
         atom.SetNumRadicalElectrons(other.GetNumRadicalElectrons())
@@ -118,7 +119,7 @@ def _sanitise(molecule: Chem.Mol) -> str | None:
 
 
 def _doubtful_shape(constitution: Constitution, lewis: Chem.Mol, positions: Floats) -> str | None:
-    """As when lost hydrogens or a wrong charge make a quinone of a hydroquinone."""
+    """Notice when lost hydrogens or a wrong charge make, say, a quinone of a hydroquinone."""
     pairs, (least, most) = _expected_lengths(lewis)
     found = stretches(constitution.numbers, positions, pairs, None)
     if not ((least < found) & (found < most)).all():
@@ -132,7 +133,7 @@ def _doubtful_shape(constitution: Constitution, lewis: Chem.Mol, positions: Floa
 
 @lru_cache(maxsize=MAX_CACHED_MOLECULES)
 def _expected_lengths(lewis: Chem.Mol) -> tuple[Ints, Floats]:
-    """(2, B) each. Aromatic bonds are left out, since a Kekulé form says nothing of them."""
+    """Return pairs and limits, (2, B) each. A Kekulé form says nothing of aromatic bonds."""
     molecule = Chem.Mol(lewis)
     _sanitise(molecule)
     found = [
@@ -145,7 +146,7 @@ def _expected_lengths(lewis: Chem.Mol) -> tuple[Ints, Floats]:
 
 
 def _doubtful_contacts(numbers: Ints, positions: Floats, bonds: Ints) -> str | None:
-    """Two heavy atoms that just miss a bond, other than across a small ring."""
+    """Name two heavy atoms that just miss a bond, other than across a small ring."""
     reach = reach_of(numbers, slack=NEARLY_BONDED, among=(numbers > 1) & ~METAL[numbers])
     near = bonded_pairs(reach, positions)
     if near.shape[1] == np.count_nonzero(reach[bonds].sum(axis=0) > 0):
@@ -153,5 +154,5 @@ def _doubtful_contacts(numbers: Ints, positions: Floats, bonds: Ints) -> str | N
     around = BondGraph.of(len(numbers), bonds).neighbours
     for first, second in near.T.tolist():
         if {first, *around[first]}.isdisjoint(around[second]):
-            return f"atoms {first + 1} and {second + 1} may or may not be bonded"
+            return f"{atom_labels(numbers, first, second)} may or may not be bonded"
     return None

@@ -1,5 +1,7 @@
 """What the atoms and bonds of an RDKit molecule are, in the form that a `Structure` has it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from rdkit import Chem
 
@@ -11,16 +13,20 @@ _ORDERS |= dict.fromkeys((Chem.BondType.AROMATIC, Chem.BondType.UNSPECIFIED), 1.
 
 
 def numbers_of(molecule: Chem.Mol) -> Ints:
-    return np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()], np.int64)
+    return np.array([atom.GetAtomicNum() for atom in _atoms(molecule)], np.int64)
 
 
 def isotopes_of(molecule: Chem.Mol) -> Ints:
-    """Mass numbers, or 0 for the element as it occurs in nature."""
-    return np.array([atom.GetIsotope() for atom in molecule.GetAtoms()], np.int64)
+    """Return mass numbers, or 0 for the element as it occurs in nature."""
+    return np.array([atom.GetIsotope() for atom in _atoms(molecule)], np.int64)
+
+
+def charges_of(molecule: Chem.Mol) -> Ints:
+    return np.array([atom.GetFormalCharge() for atom in _atoms(molecule)], np.int64)
 
 
 def bonds_of(molecule: Chem.Mol) -> tuple[Ints, Floats]:
-    """The pairs, (2, B), and their orders."""
+    """Return the pairs, (2, B), and their orders."""
     bonds = [molecule.GetBondWithIdx(index) for index in range(molecule.GetNumBonds())]
     pairs = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in bonds], np.int64)
     orders = [_ORDERS.get(bond.GetBondType(), 0) for bond in bonds]
@@ -33,4 +39,9 @@ def graph_of(molecule: Chem.Mol) -> BondGraph:
 
 
 def unpaired_electrons(molecule: Chem.Mol) -> int:
-    return sum(atom.GetNumRadicalElectrons() for atom in molecule.GetAtoms())
+    return sum(atom.GetNumRadicalElectrons() for atom in _atoms(molecule))
+
+
+def _atoms(molecule: Chem.Mol) -> Iterator[Chem.Atom]:
+    """RDKit's own `GetAtoms` takes about twice as long."""
+    return map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))

@@ -35,11 +35,11 @@ class Top(NamedTuple):
         return [atom for arm in self.arms for atom in arm]
 
     def symmetry(self, masses: Floats) -> int:
-        """3, or 1 if isotopes tell the arms apart."""
+        """Return 3, or 1 if isotopes tell the arms apart."""
         return 3 if np.ptp([masses[arm].sum() for arm in self.arms]) < 0.1 else 1
 
     def turns(self, positions: Floats, moves: Floats) -> Floats:
-        """(n,) rad. How far each of the (n, N, 3) moves turns it, to first order."""
+        """(n,) Return how far each of the (n, N, 3) moves turns it, in rad and to first order."""
         chains = product([arm[0] for arm in self.arms], [self.pivot], [self.base], self.frame)
         atoms, step = np.array(list(chains)), 1e-5
         change = dihedrals(positions + step * moves, atoms) - dihedrals(positions, atoms)
@@ -47,7 +47,7 @@ class Top(NamedTuple):
 
 
 def find_tops(numbers: Ints, positions: Floats) -> list[Top]:
-    """One for each axis, since the two ends of ethane make a single rotor."""
+    """List one top for each axis, since the two ends of ethane make a single rotor."""
     around = BondGraph.of(len(numbers), find_bonds(numbers, positions)).neighbours
     tops: dict[frozenset[int], Top] = {}
     candidates = sorted(_like_arms(numbers, around), key=lambda top: len(top[2][0]))
@@ -68,7 +68,7 @@ def find_tops(numbers: Ints, positions: Floats) -> list[Top]:
 
 
 def on_their_axes(tops: list[Top], geometries: Floats) -> Floats:
-    """(B, N, 3) With the atoms of these tops at their mean places over a turn."""
+    """(B, N, 3) Move the atoms of these tops to their mean places over a turn."""
     geometries = geometries.copy()
     for top in tops:
         pivots = geometries[:, [top.pivot]]
@@ -80,7 +80,7 @@ def on_their_axes(tops: list[Top], geometries: Floats) -> Floats:
 def _like_arms(
     numbers: Ints, around: list[list[int]]
 ) -> Iterator[tuple[int, int, list[list[int]]]]:
-    """Each atom, its fourth neighbour, and three like arms that are atoms or groups like CH₃."""
+    """Yield each atom with three like arms, atoms or groups like CH₃, and its fourth neighbour."""
     for pivot in (atom for atom, neighbours in enumerate(around) if len(neighbours) == 4):
         arms = {a: [a, *(b for b in around[a] if b != pivot)] for a in around[pivot]}
         for base in arms:
@@ -94,7 +94,7 @@ def _like_arms(
 def _frame(
     positions: Floats, around: list[list[int]], pivot: int, base: int
 ) -> tuple[int, list[int]]:
-    """The first atom along a bond that has neighbours off its line, and those; or else none."""
+    """Follow a bond to the first atom with neighbours off its line. Return it and any of those."""
     axis, last = positions[base] - positions[pivot], pivot
     while True:
         onward = [atom for atom in around[base] if atom != last]
@@ -110,9 +110,8 @@ def _off_axis(positions: Floats, centre: int, atoms: list[int], axis: Floats) ->
 
 
 def _across(vectors: Floats, axis: Floats) -> Floats:
-    return np.asarray(
-        vectors - (np.vecdot(vectors, axis) / np.vecdot(axis, axis))[..., None] * axis
-    )
+    along = np.vecdot(vectors, axis) / np.vecdot(axis, axis)
+    return np.asarray(vectors - along[..., None] * axis)
 
 
 def _is_even(bonds: Floats, axis: Floats) -> bool:

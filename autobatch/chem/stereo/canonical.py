@@ -54,7 +54,7 @@ def canonical_code(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> byt
 
 
 def canonical_colours(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> Colours:
-    """Another for each atom. If two numberings get the same set, that matches up their atoms."""
+    """Give each atom a colour of its own. Two numberings with the same set match atom by atom."""
     views = _all_views(sites, signs)
     colours = _refined(_mixed(classes.astype(np.uint64)), bonds, views)
     while len(tied := np.flatnonzero(np.diff(np.sort(colours)) == 0)):
@@ -79,7 +79,7 @@ def _views(kind: int, rows: Ints, signs: Ints) -> Views:
 
 @cache
 def _rotations(kind: str) -> Ints:
-    """The orders of a polyhedron's corners that keep its distances and its hand."""
+    """List the orders of a polyhedron's corners that keep its distances and its hand."""
     corners = np.array(_POLYHEDRA[kind])
     orders = np.array([*permutations(range(len(corners)))])
     moved = corners[orders]
@@ -108,7 +108,7 @@ def _tied(colours: Colours, views: Views) -> Ints:
 
 
 def _mixed(values: Colours) -> Colours:
-    """Scrambled, so that a sum of them stands for the collection."""
+    """Scramble the values, so that their sum stands for the collection."""
     for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         values = (values + np.uint64(1)) * np.uint64(factor)
         values ^= values >> np.uint64(31)

@@ -44,7 +44,7 @@ class Compound(NamedTuple):
 
 
 def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
-    """One of each pair of mirror images, in the same order every time."""
+    """List one of each pair of mirror images, in the same order every time."""
     if structure.periodic:
         raise Unsuitable("it is periodic; turn periodicity off, or relax it with `relax run`")
     if carries_constraints(structure) and not settings.release:
@@ -65,7 +65,8 @@ def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
             f"its {error} unstated configurations make more than {MAX_ISOMERS} stereoisomers; "
             "state some of them, with @ and / in a SMILES or with wedges in a drawing"
         ) from None
-    structure.flags += (STEREO_ENUMERATED,) * is_open
+    if is_open:
+        structure.flags += (STEREO_ENUMERATED,)
     # Where there was no choice, the marks at a cage's corners would only clutter the SMILES.
     names = map(drawings.smiles_of, isomers if is_open else [molecule])
     return [
@@ -75,7 +76,7 @@ def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
 
 
 def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
-    """With its hydrogens, and a conformer unless it is drawn."""
+    """Return the molecule with its hydrogens, and with a conformer unless it is drawn."""
     block = structure.data.get(MOLBLOCK)
     if structure.smiles:  # the table has the user's own order of atoms
         return drawings.parse_molblock(block) if block else drawings.parse_smiles(structure.smiles)
@@ -104,13 +105,12 @@ def _perceived(structure: Structure) -> Chem.Mol:
 
 
 def _with_hydrogens(structure: Structure, block: object) -> Chem.Mol:
-    """Of a geometry that lacks them. They follow from its bond orders, if it states those."""
+    """Add the hydrogens that a geometry lacks. They follow from bond orders, if it states those."""
     numbers, positions, table = structure.numbers, structure.positions, structure.table
     if table is not None and table.orders is not None:
-        is_whole = np.array_equal(find_bonds(numbers, positions), table.bonds)
-        molecule = (
-            drawings.from_table(numbers, positions, table, table.orders) if is_whole else None
-        )
+        if not np.array_equal(find_bonds(numbers, positions), table.bonds):
+            raise Unsuitable(structure.rejection)
+        molecule = drawings.from_table(numbers, positions, table, table.orders)
     else:
         molecule = drawings.parse_molblock(block) if isinstance(block, str) else None
     if molecule is None or structure.charge not in (None, Chem.GetFormalCharge(molecule)):
@@ -125,9 +125,7 @@ def _require_one_molecule(molecule: Chem.Mol) -> None:
     numbers = numbers_of(molecule)
     if not numbers.all() or molecule.HasQuery():
         raise Unsuitable("it has a wildcard, a query or an R group; draw one whole molecule")
-    if any(
-        group.GetProp("TYPE") in ("SRU", "COP") for group in Chem.GetMolSubstanceGroups(molecule)
-    ):
+    if {group.GetProp("TYPE") for group in Chem.GetMolSubstanceGroups(molecule)} & {"SRU", "COP"}:
         raise Unsuitable("it is a polymer's repeating unit; draw one whole molecule")
     _require_one_fragment(len(Chem.GetMolFrags(molecule)))
     _require_small_and_organic(numbers)

@@ -19,6 +19,7 @@ from autobatch.chem.geometry.embedding import embedded
 from autobatch.chem.graph.bonds import fragments
 from autobatch.chem.graph.drawings import side_of
 from autobatch.chem.graph.molecules import Molecule
+from autobatch.chem.graph.rdkit_atoms import bonds_of
 from autobatch.core.structures import Floats, Ints
 
 MAX_ISOMERS = 32
@@ -51,7 +52,7 @@ class StereoChoice(NamedTuple):
 
 
 def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
-    """One of each pair of mirror images, and whether the drawing allows more than one molecule."""
+    """List one of each pair of mirror images, and say whether the drawing left a choice."""
     graph, first = Molecule.of_rdkit(drawn), Chem.RWMol(drawn)
     choices = _assign_open(first, graph)
     if len(choices) > MAX_CHOICES:
@@ -77,7 +78,7 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
 def _impossible(
     molecule: Chem.Mol, graph: Molecule, cage: set[int], choices: list[StereoChoice]
 ) -> list[dict[int, bool]]:
-    """The combinations of a cage's choices that have no geometry: whether each is inverted."""
+    """List the combinations of a cage's choices, each inverted or not, that have no geometry."""
     own = [k for k, choice in enumerate(choices) if cage.intersection(choice.atoms)]
     stated = {a for a in cage if molecule.GetAtomWithIdx(a).GetChiralTag() in (_CW, _CCW)}
     stated.difference_update(*(choice.atoms for choice in choices))
@@ -88,20 +89,16 @@ def _impossible(
     for inverted in product((False, True), repeat=len(own)):
         isomer = _with_inverted(molecule, [choices[k] for k in compress(own, inverted)])
         wanted = stated_signs(isomer, graph)[corners]
-        strains[inverted] = min(
-            (
-                energy
-                for positions, energy in _tidied_geometries(isomer)
-                if abs(sites.signs(positions[graph.order])[corners] @ wanted) == wanted @ wanted
-            ),
-            default=inf,
-        )
+        strains[inverted] = inf
+        for positions, energy in _tidied_geometries(isomer):
+            if abs(sites.signs(positions[graph.order])[corners] @ wanted) == wanted @ wanted:
+                strains[inverted] = min(strains[inverted], energy)
     limit = min(strains.values()) + MAX_CAGE_STRAIN
     return [dict(zip(own, ways, strict=True)) for ways, e in strains.items() if e > limit]
 
 
 def _assign_open(molecule: Chem.RWMol, graph: Molecule) -> list[StereoChoice]:
-    """Give each open element some configuration. Returns the ways to change them."""
+    """Give each open element some configuration, and return the ways to change them."""
     sites, order = graph.constitution.sites, graph.order
     centres = set(order[sites.centres[:, 0]].tolist())
     rigid = set(map(frozenset, order[sites.double_bonds[:, :2]].tolist()))
@@ -146,7 +143,7 @@ def _assign_centres(molecule: Chem.RWMol, unassigned: set[int]) -> list[StereoCh
 def _spread(
     molecule: Chem.RWMol, atoms: list[int], unassigned: set[int], bridgeheads: Bridgeheads
 ) -> list[int]:
-    """Assign the bridgeheads that these centres decide. Returns them with those centres.
+    """Assign the bridgeheads that these centres decide, and return them with those centres.
 
     Seen from outside the cage, the three bridges go round one bridgehead in the opposite sense
     to the other.
@@ -178,7 +175,7 @@ def _bridgeheads(molecule: Chem.Mol) -> Bridgeheads:
 
 
 def _is_tight(*bridges: int) -> bool:
-    """Whether a bicycle with so many atoms in its bridges has no trans or in,out form.
+    """Say whether a bicycle with so many atoms in its bridges has no trans or in,out form.
 
     Trans-fused bicyclo[3.2.0]heptanes are known, and so are in,out-bicyclo[4.4.1]undecanes.
     """
@@ -189,8 +186,8 @@ def _is_tight(*bridges: int) -> bool:
 def _is_edge_of_cage(
     ends: list[tuple[int, list[int]]], one: int, two: int, rings: list[set[int]]
 ) -> bool:
-    """Whether a third ring closes a corner over two fused ones of these sizes, and so bends them
-    to one side. Perhydrophenalene's three rings of six lie flat, and have several isomers."""
+    """Say whether a third ring closes a corner over two fused ones of these sizes, and so bends
+    them to one side. Perhydrophenalene's three rings of six lie flat, and have several isomers."""
     thirds = [
         min((len(ring) for ring in rings if ring >= {atom, *bridges[1:]}), default=inf)
         for atom, bridges in ends
@@ -199,7 +196,7 @@ def _is_edge_of_cage(
 
 
 def _partings(molecule: Chem.Mol, bridges: list[set[int]]) -> Iterator[tuple[int, list[int]]]:
-    """The atoms of the first bridge that have one neighbour in each, with those neighbours."""
+    """Yield each atom of the first bridge that has one neighbour in each, with those neighbours."""
     for atom in sorted(bridges[0]):
         around = {other.GetIdx() for other in molecule.GetAtomWithIdx(atom).GetNeighbors()}
         if all(len(around & bridge) == 1 for bridge in bridges):
@@ -207,7 +204,7 @@ def _partings(molecule: Chem.Mol, bridges: list[set[int]]) -> Iterator[tuple[int
 
 
 def _hand(atom: Chem.Atom, ligands: list[int]) -> int:
-    """1 if three ligands, and then the fourth or the lone pair, are as `@` has them; 0 if open."""
+    """Return 1 if three ligands, then the fourth or a lone pair, are as `@` has them; 0 if open."""
     own = [bond.GetOtherAtomIdx(atom.GetIdx()) for bond in atom.GetBonds()]
     places = [own.index(ligand) for ligand in ligands]
     places += set(range(4)).difference(places)
@@ -216,7 +213,7 @@ def _hand(atom: Chem.Atom, ligands: list[int]) -> int:
 
 
 def stated_signs(molecule: Chem.Mol, graph: Molecule) -> Ints:
-    """As `Sites.signs` would find them in a geometry."""
+    """Return the signs that `Sites.signs` would find in a geometry."""
     sites, order = graph.constitution.sites, graph.order
     centres, doubles = order[sites.centres].tolist(), order[sites.double_bonds].tolist()
     signs = [_hand(molecule.GetAtomWithIdx(atom), ligands[:3]) for atom, *ligands in centres]
@@ -238,13 +235,12 @@ def _with_inverted(molecule: Chem.Mol, choices: list[StereoChoice]) -> Chem.Mol:
 
 
 def _cages(molecule: Chem.Mol) -> list[set[int]]:
-    """The atoms with three ring bonds or more, for each bridged system of at least three rings."""
+    """List the atoms with three ring bonds or more, in each bridged system of three rings up."""
     rings = list(map(set, molecule.GetRingInfo().AtomRings()))
     bridged = {min(a & b) for a in rings for b in rings if a is not b and len(a & b) > 2}
     if not bridged:
         return []
-    in_rings = [bond for bond in molecule.GetBonds() if bond.IsInRing()]
-    pairs = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in in_rings]).T
+    pairs = bonds_of(molecule)[0][:, [bond.IsInRing() for bond in molecule.GetBonds()]]
     system = fragments(pairs, molecule.GetNumAtoms())
     ring_bonds = np.bincount(pairs.ravel(), minlength=len(system))
     systems = (system == label for label in sorted(set(system[list(bridged)].tolist())))
@@ -256,7 +252,7 @@ def _cages(molecule: Chem.Mol) -> list[set[int]]:
 
 
 def _tidied_geometries(molecule: Chem.Mol) -> list[tuple[Floats, float]]:
-    """A few, with UFF's energy in kcal/mol. An impossible centre inverts, or is very strained."""
+    """Embed a few, with UFF energies in kcal/mol. An impossible centre inverts or is strained."""
     found, copy = [], Chem.Mol(molecule)
     copy.AddConformer(Chem.Conformer(copy.GetNumAtoms()))
     for positions in embedded(molecule, CAGE_EMBEDDINGS, 1, plain=True):

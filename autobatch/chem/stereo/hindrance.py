@@ -26,7 +26,7 @@ class Hindrance(NamedTuple):
 
 
 def hindrance(skeleton: Chem.Mol, axis: Sequence[int]) -> Hindrance:
-    """Of a row of `Sites.axes` whose ends are bonded."""
+    """Rate a row of `Sites.axes` whose ends are bonded."""
     ends = (axis[0], *axis[2:4]), (axis[1], *axis[4:6])
     rings = [_ring_through(skeleton, end) for end in ends]
     if not any(rings):
@@ -40,7 +40,7 @@ def hindrance(skeleton: Chem.Mol, axis: Sequence[int]) -> Hindrance:
 
 
 def _ring_through(skeleton: Chem.Mol, atoms: Sequence[int]) -> dict[int, int]:
-    """The smallest, as the numbers of the rings that hold them all, each with its size."""
+    """Return the small rings that hold all of these atoms, each by its number and with its size."""
     info = skeleton.GetRingInfo()
     held = (dict(zip(info.AtomMembers(a), info.AtomRingSizes(a), strict=True)) for a in atoms)
     shared = set.intersection(*(set(rings.items()) for rings in held))
@@ -54,7 +54,7 @@ def _ring_end(ring: dict[int, int], ipso: Chem.Atom, *orthos: Chem.Atom) -> Hind
         groups = (a for a in ortho.GetNeighbors() if not ring.keys() & info.AtomMembers(a.GetIdx()))
         points += max((_size(group, ortho, small) for group in groups), default=0)
     amine = ipso.GetAtomicNum() == 7 and all(ortho.GetDegree() == 4 for ortho in orthos)
-    return Hindrance(points + FIVE_RING * small, points > 0 and not amine)
+    return Hindrance(points + FIVE_RING if small else points, points > 0 and not amine)
 
 
 def _size(group: Chem.Atom, ortho: Chem.Atom, on_five_ring: bool) -> float:
@@ -78,7 +78,7 @@ def _open_end(atom: Chem.Atom, *ligands: Chem.Atom) -> Hindrance:
 
 
 def _is_acyl(atom: Chem.Atom) -> bool:
-    """Or sulfonyl, thioacyl and the like."""
+    """Sulfonyl, thioacyl and the like count too."""
     return any(a.GetAtomicNum() in (8, 16) and a.GetDegree() == 1 for a in atom.GetNeighbors())
 
 

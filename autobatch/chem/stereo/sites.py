@@ -76,7 +76,7 @@ class Sites(NamedTuple):
         )
 
     def signs(self, positions: Floats, lattice: Floats | None = None) -> Ints:
-        """One for each site, kind after kind; 0 where it has none of the arrangements.
+        """Return one sign for each site, kind after kind; 0 where it has no such arrangement.
 
         1 is a centre that is anticlockwise from its first ligand, a double bond whose first
         ligands are cis, or an axis on which they make a positive dihedral; −1 is the other way.
@@ -91,7 +91,7 @@ class Sites(NamedTuple):
         return np.concatenate([sides, *map(_trans, complexes)], axis=-1)
 
     def _twists(self, positions: Floats, lattice: Floats | None) -> Floats:
-        """Of the angle between two ends' planes: a double bond's cosine, and an axis's sine."""
+        """Measure the angle between two ends: a double bond's cosine, and an axis's sine."""
         rows, doubles = np.concatenate([self.double_bonds, self.axes]), len(self.double_bonds)
         links = positions.take(rows[:, [1, 2, 4]], -2) - positions.take(rows[:, [0, 3, 5]], -2)
         links = _unit(minimum_image(links, lattice))
@@ -103,11 +103,11 @@ class Sites(NamedTuple):
         return np.split(signs, np.cumsum([len(rows) for rows in self])[:-1])
 
     def mirrored(self, signs: Ints) -> Ints:
-        """The signs of the mirror image. A double bond and a square are flat."""
+        """Return the signs of the mirror image. A double bond and a square are flat."""
         return signs * np.repeat([-1, 1, -1, 1, -1], [len(rows) for rows in self])
 
     def atoms(self) -> list[list[int]]:
-        """Of each site without its ligands, in the order of the signs."""
+        """List each site's atoms without its ligands, in the order of the signs."""
         return [row for rows in self for row in split(rows)[0].tolist()]
 
 
@@ -122,13 +122,13 @@ def _chains(graph: BondGraph, ends: Bools, straight: Bools) -> tuple[Ints, Ints]
 
 
 def split(rows: Ints) -> tuple[Ints, Ints]:
-    """The sites' own atoms, and their ligands."""
+    """Return the sites' own atoms, and their ligands."""
     own = 2 if rows.shape[1] == 6 else 1
     return rows[:, :own], rows[:, own:]
 
 
 def arranged(ligands: Ints, signs: Ints) -> Ints:
-    """In an order in which the sign of each site would be 1."""
+    """Put the ligands in an order in which the sign of each site would be 1."""
     orders = PAIRINGS[ligands.shape[1]][np.abs(signs) - 1]
     orders[signs < 0, :2] = orders[signs < 0, 1::-1]
     return np.take_along_axis(ligands, orders, axis=1)
@@ -140,7 +140,7 @@ def _arms(rows: Ints, positions: Floats, lattice: Floats | None) -> Floats:
 
 
 def _trans(arms: Floats) -> Ints:
-    """Which pairing has all its pairs opposite, with an octahedron's hand for a sign."""
+    """Say which pairing has all its pairs opposite, with an octahedron's hand for a sign."""
     paired = arms.take(PAIRINGS[arms.shape[-2]], -2)
     ends, opposite = paired[..., ::2, :], paired[..., 1::2, :]
     narrowest = np.vecdot(ends, opposite).max(axis=-1)

@@ -45,7 +45,7 @@ _TWO_AXES = Chem.MolFromSmarts(f"[$([!R](-{_SHIELDED})-{_SHIELDED})]")
 
 
 def stereogenic_sites(molecule: Connectivity) -> Sites:
-    """Without those that plainly have no configuration, such as an amide or a CF₃ group."""
+    """Drop the sites that plainly have no configuration, such as an amide or a CF₃ group."""
     found = molecule.candidate_sites
     doubles, axes = found.double_bonds, found.axes
     return found._replace(
@@ -67,21 +67,21 @@ def _stable(molecule: Connectivity) -> Bools:
 
 
 def _locked_nitrogens(molecule: Connectivity) -> Ints:
-    """As rows of `Sites.centres`."""
+    """Return those that cannot invert, as rows of `Sites.centres`."""
     caged = (atom for atom in _matching(molecule, _CAGED) if _is_bridgehead(molecule, atom))
     atoms = sorted({*caged, *_matching(molecule, _OXAZIRIDINE)})
     return molecule.graph.around(np.array(atoms, np.int64), 4)
 
 
 def _is_bridgehead(molecule: Connectivity, atom: int) -> bool:
-    """As in Tröger's base: two small rings part there, after sharing more than one bond."""
+    """Say whether two small rings part here after sharing several bonds, as in Tröger's base."""
     around = set(molecule.graph.neighbours[atom])
     rings = (ring for ring in molecule.rings if atom in ring and len(ring) <= LARGEST_FLAT_RING)
     return any(len(a & b) > 2 and around <= a | b for a, b in combinations(rings, 2))
 
 
 def _rigid(molecule: Connectivity, chains: Ints) -> Bools:
-    """Double, outside small rings, and so are all the bonds that symmetry makes its equals."""
+    """Mark the double bonds outside small rings whose equals by symmetry are all such too."""
     open_chain = [
         not 0 < _ring_size(molecule, row) < SMALLEST_TRANS_RING for row in chains.tolist()
     ]
@@ -108,25 +108,25 @@ def _does_not_turn(molecule: Connectivity, axis: list[int]) -> bool:
 
 
 def _has_even_end(molecule: Connectivity, axis: list[int]) -> bool:
-    """Such as a phenyl group, which is the same after half a turn."""
+    """Say whether one end is the same after half a turn, as a phenyl group is."""
     a, b, c, d = molecule.classes[axis[2:]].tolist()
     return bool(a == b or c == d)
 
 
 def _is_double(molecule: Connectivity, chain: list[int]) -> bool:
-    """Every bond from one end to the other."""
+    """Say whether every bond from one end to the other is double."""
     bonds = (molecule.lewis.GetBondBetweenAtoms(*ends) for ends in pairwise(_path(molecule, chain)))
     return all(bond.GetBondType() == Chem.BondType.DOUBLE for bond in bonds)
 
 
 def _ring_size(molecule: Connectivity, chain: list[int]) -> int:
-    """Of the smallest that it is part of; 0 for none."""
+    """Return the size of the smallest ring that it is part of, or 0."""
     bond = molecule.skeleton.GetBondBetweenAtoms(*_path(molecule, chain)[:2])
     return int(molecule.skeleton.GetRingInfo().MinBondRingSize(bond.GetIdx()))
 
 
 def _path(molecule: Connectivity, chain: list[int]) -> list[int]:
-    """The atoms from one end to the other."""
+    """List the atoms from one end to the other."""
     path, around = chain[:1], molecule.graph.neighbours
     while chain[1] not in around[path[-1]]:
         path.append(min(set(around[path[-1]]).difference(chain[2:4], path)))
@@ -134,12 +134,12 @@ def _path(molecule: Connectivity, chain: list[int]) -> list[int]:
 
 
 def _matching(molecule: Connectivity, pattern: Chem.Mol) -> list[int]:
-    """The first atom of each match in the skeleton."""
+    """List the first atom of each match in the skeleton."""
     return [match[0] for match in _matches(molecule.skeleton, pattern)]
 
 
 def _matches(molecule: Chem.Mol, pattern: Chem.Mol) -> tuple[tuple[int, ...], ...]:
-    """All of them. RDKit stops at a thousand unless told otherwise."""
+    """List all of them. RDKit stops at a thousand unless told otherwise."""
     most = 6 * molecule.GetNumAtoms()
     return tuple(molecule.GetSubstructMatches(pattern, uniquify=False, maxMatches=most))
 
