@@ -1,14 +1,16 @@
-"""Bonds, fragments and periodic images, against ASE and SciPy."""
+"""Bonds, torsions, fragments and periodic images, against ASE, RDKit and SciPy."""
 
 import numpy as np
 import pytest
 from ase import Atoms
 from ase.data import covalent_radii
 from ase.neighborlist import neighbor_list
+from rdkit import Chem
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from autobatch.chem.geometry.periodic import images_within, lattice_of
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import (
     bond_matrix,
     bonded_pairs,
@@ -16,6 +18,8 @@ from autobatch.chem.graph.bonds import (
     group_by_bonds,
     reach_of,
 )
+from autobatch.chem.graph.rdkit_atoms import graph_of
+from autobatch.chem.graph.torsions import Axes
 
 
 def scattered(count, pbc=False):
@@ -70,3 +74,25 @@ def test_geometries_share_bonds_only_if_a_shared_hydrogen_has_the_same_tightest_
     assert [members.tolist() for _, members in groups] == [[0, 4], [1], [2, 6], [3], [5]]
     for bonds, members in groups:
         assert bonds.T.tolist() == [[0, 1] if places[members[0]] < 1.15 else [1, 2]]
+
+
+@pytest.mark.parametrize("smiles", ["CC1CC1C(=O)Nc1ccccc1", "C12CC(C1)C2.OO", "FS(F)(F)(F)(F)CC"])
+def test_the_graph_has_the_neighbours_rings_and_torsions_of_rdkit(smiles):
+    molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
+    graph = graph_of(molecule)
+    assert graph.neighbours == [[b.GetIdx() for b in a.GetNeighbors()] for a in molecule.GetAtoms()]
+    assert (graph.farther_than(3) == (Chem.GetDistanceMatrix(molecule) > 3)).all()
+    for one, other in graph.pairs.T.tolist():
+        assert graph.branch(one, other)[one] == molecule.GetBondBetweenAtoms(one, other).IsInRing()
+    chains = molecule.GetSubstructMatches(Chem.MolFromSmarts("*~*~*~*"), uniquify=False)
+    found = Axes.of(graph, graph.degree > 1, graph.degree < 0).dihedrals(graph)
+    assert sorted(found.tolist()) == sorted(list(row) for row in chains if row[1] < row[2])
+
+
+def test_an_axis_runs_through_a_straight_chain_in_each_molecule_of_a_batch():
+    bonded = Chem.GetAdjacencyMatrix(Chem.MolFromSmiles("FC=C=C(F)Cl")) > 0
+    graph = BondGraph.of_matrices(np.array([bonded, bonded]))
+    axes = Axes.of(graph, graph.degree > 1, np.arange(12) % 6 == 2)
+    assert axes.length.tolist() == [2, 2]
+    first = np.array([[0, 1, 3, 4], [0, 1, 3, 5]])
+    assert axes.dihedrals(graph).tolist() == [*first.tolist(), *(first + 6).tolist()]

@@ -14,6 +14,7 @@ from ase.cluster import Icosahedron
 from ase.neighborlist import neighbor_list
 from ase.spacegroup import crystal
 from ase.units import Bohr
+from chemistry import structure_of
 from rdkit import Chem
 from samples import ROOT, SMALL_ORB, copper, structures
 
@@ -171,6 +172,26 @@ def test_gfn2_refuses_a_lanthanide_that_is_not_trivalent():
         atoms = Atoms(formula, corners[: 1 + int(formula[-1])], info={"spin": spin})
         assert "only trivalent" in checked(atoms, model="gfn2-xtb").rejection
         assert checked(atoms, model="orbmol-v2").rejection is None
+
+
+@pytest.mark.parametrize(
+    ("metal", "ligand", "valence"),
+    [
+        *(("Yb", ligand, 2) for ligand in ("[I-]", "CC(=O)[O-]", "[cH-]1cccc1")),
+        *(("Ce", ligand, 4) for ligand in ("[F-]", "[O-][N+](=O)[O-]")),
+        ("Eu", "[Cl-]", 2),
+    ],
+)
+def test_gfn2_refuses_two_such_ions_although_their_electrons_pair(metal, ligand, valence):
+    def salt(count):
+        atoms, anion = Atoms(metal * 2, [(0, 0, 0), (0, 4, 0)]), structure_of(ligand)
+        for place in range(1, 2 * count + 1):
+            atoms += Atoms(anion.numbers, anion.positions + np.array([8 * place, 0, 0]))
+        atoms.info.update(charge=0, spin=1, length_unit="angstrom", hydrogens="complete")
+        return checked(atoms, model="gfn2-xtb")
+
+    assert "only trivalent" in salt(valence).rejection
+    assert salt(3).rejection is None
 
 
 def test_a_part_of_an_inorganic_cell_is_no_molecule():

@@ -3,13 +3,12 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-import numpy as np
 from ase.data import chemical_symbols
 
 from autobatch.chem.checks.geometry import thinnest
-from autobatch.chem.checks.lanthanides import unpaired_f_electrons, valence_multiplicity
+from autobatch.chem.checks.lanthanides import is_trivalent
 from autobatch.chem.elements import METAL, RADON
-from autobatch.chem.graph.bonds import SLACK, bond_vectors, fragments, reach_of
+from autobatch.chem.graph.bonds import SLACK, reach_of, unwrapped
 from autobatch.core.structures import MOST_ATOMS, Structure
 
 WIDE_CELL = 10.0
@@ -90,12 +89,10 @@ def state_beyond_model(structure: Structure, model: ModelScope) -> str | None:
         )
     if not model.ions and structure.charge:
         return f"this checkpoint of {model.name} has no ions; use another"
-    numbers, charge, spin = structure.numbers, structure.charge or 0, structure.spin or 1
-    has_f_shell = model.f_in_core and unpaired_f_electrons(numbers)
-    if has_f_shell and valence_multiplicity(numbers, charge, spin) > 1:
+    if model.f_in_core and not is_trivalent(structure):
         return (
-            f"{model.name} has only trivalent lanthanides, which with this charge and spin would "
-            "leave electrons unpaired elsewhere; correct those, or use --model orbmol-v2"
+            f"{model.name} has only trivalent lanthanides, which do not fit its ligands, charge "
+            "and spin; correct those, or use --model orbmol-v2"
         )
     return None
 
@@ -119,17 +116,9 @@ def cell_beyond_model(structure: Structure, model: ModelScope) -> str | None:
 
 def _is_endless(structure: Structure, slack: float) -> bool:
     """Say whether atoms within reach of each other lead from one to its image in the next cell."""
-    count, positions = len(structure), structure.positions
-    lattice = structure.cell * structure.pbc[:, None]
     reach = reach_of(structure.numbers, slack=slack) + METALLIC * METAL[structure.numbers]
-    first, second, vectors = bond_vectors(reach, positions, lattice)
-    shifts = np.rint((vectors + positions[first] - positions[second]) @ np.linalg.pinv(lattice))
-    for crosses in shifts.T.astype(int) % 2:  # in a cell doubled along this axis
-        pairs = np.array([first, second + count * crosses])
-        pieces = fragments(np.hstack([pairs, (pairs + count) % (2 * count)]), 2 * count)
-        if (pieces[:count] == pieces[count:]).any():
-            return True
-    return False
+    _, endless = unwrapped(reach, structure.positions, structure.cell * structure.pbc[:, None])
+    return bool(endless.any())
 
 
 def _symbols(numbers: Set[int]) -> str:

@@ -108,6 +108,21 @@ def bond_vectors(
     return near["i"], atoms[near["j"]], points[near["j"]] - points[near["i"]]
 
 
+def unwrapped(reach: Floats, positions: Floats, lattice: Floats) -> tuple[Floats, Bools]:
+    """Move atoms by cell vectors until each molecule is whole.
+
+    Also mark the atoms of any endless part, whose bonds lead from an atom to its own image.
+    """
+    first, second, vectors = bond_vectors(reach, positions, lattice)
+    parts, whole = fragments(np.array([first, second]), len(reach)), positions.copy()
+    placed = parts == np.arange(len(reach))
+    while (onward := placed[first] & ~placed[second]).any():
+        whole[second[onward]] = whole[first[onward]] + vectors[onward]
+        placed[second[onward]] = True
+    unclosed = ~np.isclose(whole[first] + vectors, whole[second], atol=1e-3).all(axis=1)
+    return whole, np.isin(parts, parts[first[unclosed]])
+
+
 def find_bonds(numbers: Ints, positions: Floats, lattice: Floats | None = None) -> Ints:
     """List the bonds that a chemist would draw.
 

@@ -107,12 +107,12 @@ def _perceived(structure: Structure) -> Chem.Mol:
 def _with_hydrogens(structure: Structure, block: object) -> Chem.Mol:
     """Add the hydrogens that a geometry lacks. They follow from bond orders, if it states those."""
     numbers, positions, table = structure.numbers, structure.positions, structure.table
+    molecule = None
     if table is not None and table.orders is not None:
-        if not np.array_equal(find_bonds(numbers, positions), table.bonds):
-            raise Unsuitable(structure.rejection)
-        molecule = drawings.from_table(numbers, positions, table, table.orders)
-    else:
-        molecule = drawings.parse_molblock(block) if isinstance(block, str) else None
+        if np.array_equal(find_bonds(numbers, positions), table.bonds):
+            molecule = drawings.from_table(numbers, positions, table, table.orders)
+    elif isinstance(block, str):
+        molecule = drawings.parse_molblock(block)
     if molecule is None or structure.charge not in (None, Chem.GetFormalCharge(molecule)):
         raise Unsuitable(structure.rejection)
     for atom, isotope in zip(molecule.GetAtoms(), mass_numbers(structure).tolist(), strict=False):
