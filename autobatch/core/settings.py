@@ -135,7 +135,7 @@ class Settings:
         (),
         valid.frozen,
         "Fix an atom (5), distance (1,2), angle or dihedral, as it is or at a value "
-        "(1,2,3,4=90); from 1; repeatable.",
+        f"(1,2,3,4=90); from 1; or {valid.ROTATABLE}: every such dihedral. Repeatable.",
         "ATOMS",
         changes=RESULTS | MEMORY,
     )

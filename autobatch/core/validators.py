@@ -16,19 +16,21 @@ type AtomList = tuple[int, ...]
 
 HEAVY = "heavy"
 """Every element but hydrogen."""
+ROTATABLE = "rotatable"
+"""One dihedral for each rotatable bond."""
 
 
 class Frozen(NamedTuple):
     """One entry of `--freeze`, or of the key of that name."""
 
     atoms: AtomList
-    """From 1."""
+    """From 1. There are none for `rotatable`, since each structure has its own."""
     value: float | None = None
     """Å or degrees. None keeps the one at the start."""
 
     def __str__(self) -> str:
         stated = "" if self.value is None else f"={self.value:.12g}"
-        return ",".join(map(str, self.atoms)) + stated
+        return ",".join(map(str, self.atoms)) + stated or ROTATABLE
 
 
 def matching(pattern: str, wanted: str) -> Validator:
@@ -86,7 +88,7 @@ def frozen(value: Any) -> tuple[AtomList | str, ...]:
     if isinstance(value, list | tuple) and len(value) > 1 and _are_numbers(value):
         raise ValueError("a list of lists, such as [[1, 2]] for a distance or [[1], [2]] for atoms")
     entries = sorted(set(frozen_in(value)), key=lambda each: (each.atoms, str(each)))
-    return tuple(each.atoms if each.value is None else str(each) for each in entries)
+    return tuple(each.atoms if each.atoms and each.value is None else str(each) for each in entries)
 
 
 def elements(value: Any) -> tuple[str, ...]:
@@ -134,12 +136,16 @@ def frozen_in(value: Any) -> tuple[Frozen, ...]:
 
 
 def _entry(text: str) -> Frozen:
+    if text.strip().lower() == ROTATABLE:
+        return Frozen(())
     listed, has_value, value = (part.strip() for part in text.partition("="))
     if "," in listed and re.search(r"\d\s+\d", listed):
         raise ValueError("atoms joined by commas, and sets of them by semicolons, such as 1,2;3,4")
     atoms = tuple(int(word) if word.isdecimal() else 0 for word in re.split(r"\s*,\s*|\s+", listed))
     if min(atoms) < 1 or len(atoms) > 4 or len(set(atoms)) < len(atoms):
-        raise ValueError("one to four different atoms, counted from 1, such as 5 or 1,2,3,4")
+        raise ValueError(
+            f"one to four different atoms, counted from 1, such as 5 or 1,2,3,4, or {ROTATABLE}"
+        )
     if not has_value:
         return Frozen(atoms)
     number = value.removesuffix("Å" if len(atoms) == 2 else "°").strip().replace("−", "-")

@@ -39,6 +39,7 @@ from autobatch.core.flags import (
 from autobatch.core.result_keys import PREVIOUS_MODEL
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure, in_passes
+from autobatch.core.validators import ROTATABLE
 
 ATOMS_AT_ONCE = 8000
 MAX_HESSIAN_ATOMS = 1000
@@ -125,7 +126,8 @@ def _mend(structure: Structure, screening: Screening, settings: Settings) -> str
     if settings.keeps_geometry or structure.periodic:
         return None
     bonds = stated_bonds(structure)
-    is_held = settings.freeze or settings.freeze_element or carries_constraints(structure)
+    named = set(settings.freeze) - {ROTATABLE}  # those are measured on the mended geometry
+    is_held = named or settings.freeze_element or carries_constraints(structure)
     if (positions := opened(structure.numbers, structure.positions, bonds)) is not None:
         if is_held and not settings.release:
             return "the ligands of an atom lie on one another; relax it without constraints first"

@@ -20,12 +20,15 @@ from autobatch.chem.constraints.ase_constraints import (
 from autobatch.chem.constraints.internal_coordinates import (
     MET,
     ConstraintError,
+    axis_of,
     coordinate_name,
     either_way,
     is_straight,
     unit_of,
     with_start_values,
 )
+from autobatch.chem.geometry.periodic import lattice_of
+from autobatch.chem.graph.bonds import CHEMICAL_REACH, unwrapped
 from autobatch.chem.names import mention
 from autobatch.core.errors import InputError
 from autobatch.core.result_keys import LOWER_BOUND, PARENT, SCAN, SCAN_VALUE
@@ -103,8 +106,8 @@ def drop(structure: Structure, coordinates: Set[AtomList]) -> None:
 
 
 def _settle(structure: Structure, settings: Settings) -> None:
-    options = _named("--freeze", frozen_in(settings.freeze or ()), structure)
-    options += structure.fixed_internals
+    asked = frozen_in(settings.freeze)
+    options = _named("--freeze", asked, structure) + list(structure.fixed_internals)
     drop(structure, _with_values(options))  # what is asked now wins over what the input says
     stated = [internal for c in structure.constraints for internal in stated_by(c, structure)]
     named = _named(f"its {KEY} key", _keyed(structure), structure) + options
@@ -113,6 +116,11 @@ def _settle(structure: Structure, settings: Settings) -> None:
     fixed = atoms[:, None] | (np.zeros(3, bool) if structure.fixed is None else structure.fixed)
 
     wanted = stated + [each for each in named if len(each.atoms) > 1]
+    # A study's start comes with those that it holds, which were found on its input.
+    if Frozen(()) in (*asked, *_keyed(structure)) and not structure.fixed_internals:
+        taken = {axis_of(each.atoms) for each in wanted if len(each.atoms) == 4}
+        free = (a for a in _rotatable(structure) if axis_of(a) not in taken)
+        wanted += [FixedInternal(a, math.nan) for a in free if not fixed[list(a)].all()]
     structure.fixed_internals = with_start_values(_distinct(wanted), structure, fixed)
     _state_internals(structure, {either_way(each.atoms) for each in stated}, _with_values(named))
     _state_atoms(structure, atoms)
@@ -121,11 +129,32 @@ def _settle(structure: Structure, settings: Settings) -> None:
 
 def _named(source: str, entries: Sequence[Frozen], structure: Structure) -> list[FixedInternal]:
     """Convert entries to internals, single atoms too, and refuse an atom that does not exist."""
-    if (last := max((max(entry.atoms) for entry in entries), default=0)) > len(structure):
+    if (last := max((atom for entry in entries for atom in entry.atoms), default=0)) > len(
+        structure
+    ):
         raise ConstraintError(
             f"{source} names atom {last}, but it has only {len(structure)}; correct the number"
         )
-    return list(map(_internal, entries))
+    return [_internal(entry) for entry in entries if entry.atoms]
+
+
+def _rotatable(structure: Structure) -> list[AtomList]:
+    """List the dihedrals that `scan --along rotatable` would; in a crystal, of its molecules."""
+    from autobatch.chem.graph.rotatable import rotatable_dihedrals  # RDKit
+
+    numbers, positions, atoms = structure.numbers, structure.positions, np.arange(len(structure))
+    if (lattice := lattice_of(structure.cell, structure.pbc)) is not None:
+        positions, endless = unwrapped(CHEMICAL_REACH[numbers], positions, lattice)
+        if 6 in numbers[endless] and 1 in numbers[endless]:
+            raise ConstraintError(
+                "it has an organic part that is bonded on through its cell, where rotatable bonds "
+                "are not sought; give --freeze the atoms of each dihedral"
+            )
+        if not len(atoms := atoms[~endless]):
+            return []
+    state = structure.charge or 0, structure.spin or 1
+    found = rotatable_dihedrals(numbers[atoms], positions[atoms], *state)
+    return [tuple(atoms[list(row)].tolist()) for row in found]
 
 
 def _internal(entry: Frozen) -> FixedInternal:

@@ -67,6 +67,11 @@ def either_way(atoms: tuple[int, ...]) -> tuple[int, ...]:
     return min(atoms, atoms[::-1])
 
 
+def axis_of(atoms: tuple[int, ...]) -> tuple[int, ...]:
+    """Return what all dihedrals about one bond have in common."""
+    return either_way(atoms[1:3] if len(atoms) == 4 else atoms)
+
+
 def is_straight(internal: FixedInternal) -> bool:
     return len(internal.atoms) == 3 and internal.value > math.pi - STRAIGHT
 
