@@ -1,8 +1,9 @@
 """All that the manual says of a card, in under eight minutes: `make gpu-check`.
 
 It runs the doctor, times the main command from file to file in each precision, compiled or not,
-times orb-models' own forward pass, and profiles the loop by kernel. Each part has a process of its
-own, so that one that fails or hangs costs no other. Logs and reports stay in the folder.
+times orb-models' own forward pass, profiles the loop by kernel, and takes memory from a job.
+Each part has a process of its own, so that one that fails or hangs costs no other.
+Logs and reports stay in the folder.
 """
 
 import argparse
@@ -106,6 +107,25 @@ class Check:
         assert found["precision"] == precision
         return found
 
+    def crowded(self) -> str:
+        """Take all but 2 GiB of the card in mid-run, as another program might."""
+        step, taken = Optimizer.step, []
+
+        def crowding(*arguments: Any) -> Any:
+            if not taken:
+                torch.cuda.empty_cache()
+                size = max(torch.cuda.mem_get_info()[0] - 2**31, 0)
+                taken.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+            return step(*arguments)
+
+        def relax(*arguments: Any, real: Any = LocalEngine.relax) -> Any:
+            Optimizer.step = crowding
+            return real(*arguments)
+
+        LocalEngine.relax = relax
+        report = self.command("crowded-job", "mixed", False, 0.05)
+        return f"With all but 2 GiB taken, the batch shrank {report['out_of_memory']} times."
+
     def stock(self) -> float:
         """Evaluations a second, in TF32 as it is by default, on a batch that is built already."""
         count = min(torch.cuda.mem_get_info()[0] // (2 * STOCK_BYTES) + 1, self.molecules)
@@ -201,6 +221,10 @@ def main() -> None:
             shutil.rmtree(check.folder / "inductor", ignore_errors=True)
         elif precision == "mixed":
             profiles[name] = check.apart(f"profile-{index}", check.kernels, compiled)
+    print(crowded := check.apart("crowded", check.crowded))
+    for probe in (probe for report in reports.values() for probe in report["probes"]):
+        before, after = (probe[f"reserved_bytes_{when}"] / 2**20 for when in ("before", "after"))
+        print(f"A probe found {before:,.0f} MiB reserved, and left {after:,.0f}.")
     print_speeds(reports, stock)
     print_passes(reports)
     for name, profile in profiles.items():
@@ -208,7 +232,7 @@ def main() -> None:
         heading(f"Kernel, in {name}, with {waits:g} waits a step", "Share")
         for kernel, share in kernels:
             row(f"`{kernel[:80]}`", f"{share:.0%}")
-    sys.exit(not all([status == 0, stock, len(reports) == len(ROWS), *profiles.values()]))
+    sys.exit(not all([status == 0, crowded, stock, len(reports) == len(ROWS), *profiles.values()]))
 
 
 if __name__ == "__main__":

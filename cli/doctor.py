@@ -49,7 +49,7 @@ def doctor(settings: Settings, report: ReportPath = None, overwrite: Overwrite =
 
 
 def _table(rows: list[Mapping[str, Any]]) -> Iterator[Text]:
-    """Wrapped between words only, so that a path or an address can be copied."""
+    """Lines wrap between words only, so that a path or an address can be copied."""
     names = max(len(row["check"]) for row in rows) + 2
     indent = names + max(map(len, _STYLES)) + 2
     wrapper = textwrap.TextWrapper(

@@ -258,7 +258,7 @@ class LocalEngine:
         """One evaluation and one step."""
         task = Optimizer.of(replace(settings, max_steps=None), self.device)
         task.admit([structure] * copies, range(copies))
-        prediction = (self._ready.without_solvent or self._ready.potential)(task.batch)
+        prediction = (self._ready.on_device or self._ready.potential)(task.batch)
         if not torch.isfinite(prediction.energies.sum() + prediction.forces.sum()):
             raise FloatingPointError("an energy or force is not finite")
         task.step(prediction.energies, prediction.forces, prediction.stresses)
@@ -291,7 +291,7 @@ class LocalEngine:
 
     def _measured_round(self, plan: Plan, kind: Kind) -> float:
         """The time to evaluate and step every structure of a kind once."""
-        if self.model.adds_solvent:  # the probe leaves it out, and a full batch does not speed it
+        if self.model.keeps_host_busy:  # the probe leaves that out, and no batch speeds it up
             return self._sampled_round(plan, kind, copies=1)
         # A remembered probe's times are those of another day's load.
         if probed := _probed_round(plan.probes, kind):
@@ -329,8 +329,8 @@ class LocalEngine:
 
 
 def evaluates_unattended(model: Model, device: torch.device) -> bool:
-    """Whether the host is free during an evaluation. An added solvent is computed there."""
-    return model.batched and device != CPU and not model.adds_solvent
+    """Whether the host is free during an evaluation."""
+    return device != CPU and not model.keeps_host_busy
 
 
 def _holds_a_twist(structure: Structure) -> bool:

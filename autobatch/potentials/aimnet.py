@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ from autobatch.potentials.terms import mean_over_atoms
 
 GROWTH = 1.25
 """From one padded size to the next."""
-HOST_PAIRS = 12_000
-"""Evaluated at once on a CPU, whose caches more would leave."""
+MAX_HOST_PAIRS = 12_000
+"""So many pairs of atoms are evaluated at once on a CPU, since more would leave its caches."""
 _LAYERS = re.compile(r"(aimnet\.(models|modules)(\.\w+)?|torch\.nn)\.[A-Z]\w*|torch\.nn\.init\.\w+")
 """The maker's builder calls whatever a checkpoint's description names."""
 
@@ -36,9 +37,9 @@ def load(model: Model, settings: Settings, meter: Meter) -> Loaded:
 
 def as_trained(model: Model) -> Model:
     assert model.weights
-    content = read_checkpoint(model.weights)
     try:
-        channels = _description(content, model.weights)["kwargs"].get("num_charge_channels", 1)
+        content, description = _checkpoint(model.weights, model.weights.stat().st_ctime_ns)
+        channels = description["kwargs"].get("num_charge_channels", 1)
         own = Damping(**{"s6": 1.0} | content["d3_params"]) if content["needs_dispersion"] else None
         return replace(
             model,
@@ -57,11 +58,13 @@ def as_trained(model: Model) -> Model:
 
 class AimNet:
     def __init__(self, path: Path, meter: Meter) -> None:
-        content, self._meter = read_checkpoint(path), meter
+        content, description = _checkpoint(path, path.stat().st_ctime_ns)
+        _checkpoint.cache_clear()  # the maker's builder changes the description
+        self._meter = meter
         kernels.warp()  # quietly, before the maker's package starts it
         try:
             with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
-                network = _build(_description(content, path), content)
+                network = _build(description, content)
         except Exception as error:
             raise ModelError(f"{path} does not load as AIMNet2 ({one_line(error)})") from error
         self._network = network.to(meter.device).eval().requires_grad_(False)
@@ -70,22 +73,23 @@ class AimNet:
         whole = Prediction.unknown(batch)
         with self._meter.span("model"):
             for rows in _groups(batch):
-                whole.fill(batch, rows, self._padded(batch.select(rows)))
+                whole.fill(batch, rows, self._evaluate(batch.select(rows)))
         return whole
 
-    def _padded(self, batch: Batch) -> Prediction:
+    def _evaluate(self, batch: Batch) -> Prediction:
         shape = len(batch), int(batch.sizes.max())
         slots = batch.upload(np.flatnonzero(np.arange(shape[1]) < batch.sizes[:, None]))
 
-        def padded(values: torch.Tensor) -> torch.Tensor:
+        def by_molecule(values: torch.Tensor) -> torch.Tensor:
+            """(B, N, ...) from (A, ...), on the device and open to differentiation."""
             rows = values.new_zeros(shape[0] * shape[1], *values.shape[1:])
             return rows.index_copy(0, slots, values).unflatten(0, shape)
 
         # Far from the origin, float32 would round the distances.
         centres = mean_over_atoms(batch, batch.positions)
         positions = (batch.positions - centres[batch.owner]).float().requires_grad_()
-        molecules = {"coord": padded(positions), "charge": batch.charge, "mult": batch.spin}
-        energies = self._network(molecules | _with_masks(padded(batch.numbers)))["energy"]
+        molecules = {"coord": by_molecule(positions), "charge": batch.charge, "mult": batch.spin}
+        energies = self._network(molecules | _with_masks(by_molecule(batch.numbers)))["energy"]
         (gradient,) = torch.autograd.grad(energies.sum(), positions)
         return Prediction(energies.detach().double(), -gradient.double())
 
@@ -104,18 +108,23 @@ def _groups(batch: Batch) -> Iterator[Ints]:
     """Rows of nearly one size. The network takes all pairs of a padded molecule."""
     classes = np.ceil(np.log(batch.sizes.clip(min=8)) / np.log(GROWTH))
     for rows in (np.flatnonzero(classes == each) for each in np.unique(classes)):
-        at_once = max(HOST_PAIRS // int(batch.sizes[rows].max()) ** 2, 1)
-        yield from np.split(rows, range(at_once, len(rows) * (batch.device.type == "cpu"), at_once))
+        at_once = len(rows)
+        if batch.device.type == "cpu":
+            at_once = max(MAX_HOST_PAIRS // int(batch.sizes[rows].max()) ** 2, 1)
+        yield from np.split(rows, range(at_once, len(rows), at_once))
 
 
-def _description(content: dict[str, Any], path: Path) -> dict[str, Any]:
+@lru_cache(maxsize=1)
+def _checkpoint(path: Path, changed_at: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Read its content and its description of the network, once for `as_trained` and `load`."""
+    content = read_checkpoint(path)
     description = yaml.safe_load(content["model_yaml"])
     for name in _texts(description):
         if "." in name and not _LAYERS.fullmatch(name):
             raise ModelError(
                 f"{path} names {name!r}, which is no layer of AIMNet2 and is never run"
             )
-    return dict(description)
+    return content, dict(description)
 
 
 def _texts(value: Any) -> Iterator[str]:

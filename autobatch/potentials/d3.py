@@ -7,12 +7,21 @@ from autobatch.core.batch import Batch, Prediction
 from autobatch.core.errors import ModelError
 from autobatch.device import kernels
 from autobatch.device.neighbours import Edges, all_pairs, edges_by_kind, needs_search
-from autobatch.potentials.models import PBE, Damping
+from autobatch.potentials.loading import trial_batch
+from autobatch.potentials.models import PBE, Damping, Model
 from autobatch.potentials.terms import D3_CUTOFF, stresses_from
 from autobatch.potentials.weights import package_folder
 
 FADE_FROM = 18.0
 """Å. A hard cutoff would leave a crystal's forces up to 2% off the gradient of its energy."""
+
+
+def load(model: Model, device: torch.device) -> "D3":
+    assert model.damping
+    kernels.require(device)
+    dispersion = D3(device, model.damping)
+    dispersion(trial_batch(device))  # its kernels compile on first use
+    return dispersion
 
 
 class D3:

@@ -15,9 +15,7 @@ from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Stage, Waiting
 from autobatch.core.settings import Precision, Settings
 from autobatch.core.structures import Structure
-from autobatch.device import kernels
 from autobatch.device.meter import Meter
-from autobatch.potentials.d3 import D3
 from autobatch.potentials.models import Model
 from autobatch.potentials.terms import Potential, Sum
 
@@ -34,12 +32,12 @@ class Loaded:
     """The registry's guess, for this code and precision."""
     compiled: bool | None = None
     """None until it has been tried."""
-    without_solvent: Potential | None = None
-    """For the probe, since an added solvent is slow and takes none of the device's memory."""
+    on_device: Potential | None = None
+    """The potential without the terms that the host computes, if it has any. The probe takes it."""
     products: tuple[str, str] | None = None
     """In mixed precision, the names of the rough and the precise matrix products."""
     rounding: Rounding | None = None
-    """Of the rough ones."""
+    """How far off the rough products leave the forces."""
 
     def compile_for(self, seconds: float) -> Iterator[Event]:
         """Spend time now on faster evaluations, if the model can and so much work repays it."""
@@ -54,20 +52,16 @@ def as_trained(model: Model) -> Model:
 def load(model: Model, settings: Settings, meter: Meter) -> Stage[Loaded]:
     """Run the model's loader, and add the terms that the job asks for."""
     yield Waiting(f"Loading {model.label}")
-    if model.d3:
-        kernels.require(meter.device)
     made = resolve_name(model.loader)(model, settings, meter)
     loaded: Loaded = made if isinstance(made, Loaded) else (yield from made)
-    if model.d3 and model.damping:
-        yield Waiting("Loading D3 (its kernels compile on first use)")
-        d3 = D3(meter.device, model.damping)
-        d3(trial_batch(meter.device))
-        loaded.potential = Sum(loaded.potential, {"d3": d3}, meter)
-    if model.solvent and model.adds_solvent:
-        from autobatch.potentials.solvation import Solvation
-
-        loaded.without_solvent = loaded.potential
-        loaded.potential = Sum(loaded.potential, {"solvent": Solvation(model.solvent)}, meter)
+    for term in sorted(model.terms, key=lambda term: term.on_host):
+        if term.loader is None:
+            continue
+        if term.on_host and loaded.on_device is None:
+            loaded.on_device = loaded.potential
+        yield Waiting(f"Loading {term.title}, which takes longest the first time")
+        added = resolve_name(term.loader)(model, meter.device)
+        loaded.potential = Sum(loaded.potential, term.name, added, meter)
     return loaded
 
 

@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from autobatch.chem.checks.scope import ModelScope
+from autobatch.chem.checks.scope import ModelScope, TermScope
+from autobatch.chem.elements import RADON
 from autobatch.core.errors import ModelError, SettingsError
 from autobatch.core.settings import Precision, Settings, suggestion
 from autobatch.potentials.solvents import solvent_named
 
 FLOAT32_FMAX = 1e-4
 """eV/Å. Below this, the rounding in a float32 network's forces could pass for convergence."""
-
-AGREEMENT = 2e-4
-"""eV and eV/Å. How closely a model's fast code must match its maker's on a new checkpoint."""
 
 
 class Damping(NamedTuple):
@@ -63,6 +61,46 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AddedTerm(TermScope):
+    """An energy that a job adds to its model's own."""
+
+    name: str
+    """Under this name it is timed."""
+    label: str
+    """Its part of `relax_model`."""
+    library: str
+    loader: str | None
+    """`(model, device)` to a `Term`, as MODULE:FUNCTION. None if the model has it built in."""
+    on_host: bool
+    """Whether the host computes it, so that it takes none of a card's memory."""
+
+
+_UP_TO_RADON = frozenset(range(1, RADON + 1))
+D3 = AddedTerm(
+    name="d3",
+    title="D3",
+    label="d3",
+    library="nvalchemi-toolkit-ops",
+    loader="autobatch.potentials.d3:load",
+    on_host=False,
+    elements=_UP_TO_RADON,  # beyond it, programs disagree by up to a third
+    sees_cells=True,
+    remedy="use --no-d3",
+)
+ALPB = AddedTerm(
+    name="solvent",
+    title="an implicit solvent",
+    label="alpb",
+    library="tblite",
+    loader="autobatch.potentials.solvation:load",
+    on_host=True,
+    elements=_UP_TO_RADON,
+    sees_cells=False,
+    remedy="leave out --solvent",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model(ModelScope):
     """Everything about a model. Its code is named as MODULE:FUNCTION, and imported when needed."""
 
@@ -83,7 +121,7 @@ class Model(ModelScope):
     """A generous guess at a float32 evaluation's memory, for the jobs too small to probe."""
     precisions: tuple[Precision, ...] = ()
     """What `--precision` may ask for, besides auto."""
-    least_run: int = 2000
+    min_host_edges: int = 2000
     """The edges that it takes at once on a CPU of few cores."""
     nearest: int | None = None
     """The most neighbours an atom sees."""
@@ -92,11 +130,9 @@ class Model(ModelScope):
     fine_tuning: str | None = None
     """`(model)` to that model with the cutoff and elements that its checkpoint states."""
     sha256: str | None = None
-    """Of the published checkpoint. ORB's are third parties' records, so no job relies on them."""
+    """The published checkpoint's digest. ORB's come from third parties, so only the doctor asks."""
     answers: tuple[Answer, ...] = ()
-    """With the published checkpoint."""
-    fast_code: str | None = None
-    """`(model, batch)` to how our own code for it differs from the maker's, or to None."""
+    """What the published checkpoint gives."""
 
     weights: Path | None = None
     """The job's checkpoint, once located."""
@@ -116,23 +152,31 @@ class Model(ModelScope):
 
     @property
     def files(self) -> dict[str, Path | None]:
-        """Those whose content is part of a job."""
+        """The files whose content is part of a job."""
         return {"weights": self.weights, "module": self.module}
 
     @property
-    def label(self) -> str:
-        solvation = f"+alpb-{self.solvent}" if self.solvent else ""
-        return self.name + ("+d3" if self.d3 else "") + solvation
+    def terms(self) -> list[AddedTerm]:
+        """The terms that the job asks for."""
+        terms = [D3] if self.d3 else []
+        if self.solvent:
+            loader = None if self.has_solvents else ALPB.loader
+            terms.append(replace(ALPB, label=f"{ALPB.label}-{self.solvent}", loader=loader))
+        return terms
 
     @property
-    def adds_solvent(self) -> bool:
-        return self.solvent is not None and not self.has_solvents
+    def label(self) -> str:
+        return "+".join([self.name, *(term.label for term in self.terms)])
+
+    @property
+    def keeps_host_busy(self) -> bool:
+        """Whether the host computes all or part of an evaluation, even beside a card."""
+        return not self.batched or any(term.on_host for term in self.terms)
 
     @property
     def packages(self) -> tuple[str, ...]:
         """The distributions whose versions decide the job's results, its terms' included."""
-        terms = ("nvalchemi-toolkit-ops",) * self.d3 + ("tblite",) * self.adds_solvent
-        return self.libraries + terms
+        return (*self.libraries, *(term.library for term in self.terms if term.loader))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,12 +226,11 @@ def _orb(name: str, file: str, data: str, electrostatics: bool = False) -> OrbMo
         batched=True,
         edge_bytes=ORB_EDGE_BYTES["stock" if direct else "fast"],
         precisions=(Precision.MIXED, Precision.FLOAT32, Precision.FLOAT64),
-        least_run=2000 if direct else 3200,  # with fewer, the atoms' products wait for memory
+        min_host_edges=2000 if direct else 3200,  # with fewer, the atoms' products wait for memory
         nearest=20 if "-20-" in name else 120,
         slabs=not electrostatics,
         sha256=_ORB_DIGESTS.get(name),
         answers=_ORB_ANSWERS.get(name, ()),
-        fast_code=None if direct else "autobatch.potentials.orb.loader:disagreement",
         direct=direct,
         electrostatics=electrostatics,
     )
@@ -354,7 +397,8 @@ def _check_precision(model: Model, settings: Settings) -> None:
         raise SettingsError(f"{model.name} does not offer --precision {precision}")
     float64 = has_float64 and precision in (Precision.AUTO, Precision.FLOAT64)
     if model.precisions and settings.fmax < FLOAT32_FMAX and not float64:
+        or_else = " or use --precision float64" if has_float64 else ""
         raise SettingsError(
             f"float32 forces are too coarse to judge --fmax {settings.fmax:g}; "
-            f"raise it to {FLOAT32_FMAX:g}{' or use --precision float64' * has_float64}"
+            f"raise it to {FLOAT32_FMAX:g}{or_else}"
         )

@@ -13,13 +13,19 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from autobatch.core.batch import Batch, Prediction
 from autobatch.core.structures import Floats, Ints, Structure
+from autobatch.potentials.models import Model
 from autobatch.potentials.xtb import ACCURACY, valence_spin
 
 type Answer = tuple[float, Floats]
 
 
+def load(model: Model, device: torch.device) -> "Solvation":
+    assert model.solvent
+    return Solvation(model.solvent)
+
+
 class SolventShift:
-    """Of one structure. Both calculations go on from their last wavefunctions."""
+    """What the solvent adds for one structure. Each calculation keeps its last wavefunction."""
 
     def __init__(
         self, numbers: Ints, positions: Floats, charge: int, spin: int, solvent: str
@@ -72,11 +78,9 @@ class Solvation:
         return Prediction(batch.upload(np.array(energies)), batch.upload(np.concatenate(forces)))
 
     def _shift(self, structure: Structure, ticket: int, positions: Floats) -> SolventShift:
-        kept, state = (
-            self._shifts.setdefault(structure, {}),
-            (structure.charge or 0, structure.spin or 1),
-        )
+        kept = self._shifts.setdefault(structure, {})
         if ticket not in kept:
+            state = structure.charge or 0, structure.spin or 1
             kept[ticket] = SolventShift(structure.numbers, positions, *state, self._solvent)
         return kept[ticket]
 

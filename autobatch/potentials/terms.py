@@ -61,31 +61,28 @@ def joined(parts: list[Prediction], edges: Edges) -> Prediction:
 
 @dataclass
 class Sum:
-    """A model's own potential plus further terms, such as D3, each timed under its name."""
+    """A model's own potential plus a further term, such as D3, which is timed under its name."""
 
     base: Potential
-    terms: dict[str, Term]
+    name: str
+    term: Term
     meter: Meter
 
     def __call__(self, batch: Batch, rough: Bools | bool = False) -> Prediction:
-        total = self.base(batch, rough)
-        for name, term in self.terms.items():
-            with self.meter.span(name):
-                total = _added(total, term(batch))
-        return total
-
-
-def _added(base: Prediction, extra: Prediction) -> Prediction:
-    total = Prediction(base.energies + extra.energies, base.forces + extra.forces, base.edges)
-    if base.stresses is None or extra.stresses is None:
-        return total
-    return total._replace(stresses=base.stresses + extra.stresses)
+        base = self.base(batch, rough)
+        with self.meter.span(self.name):
+            extra = self.term(batch)
+            stresses = None
+            if base.stresses is not None and extra.stresses is not None:
+                stresses = base.stresses + extra.stresses
+            energies, forces = base.energies + extra.energies, base.forces + extra.forces
+        return Prediction(energies, forces, base.edges, stresses)
 
 
 def host_run(model: Model) -> int:
-    """Edges evaluated at once on a CPU. Larger activations leave its caches, and are paged in
-    afresh on every call, which costs ORB a third more time."""
-    return min(max(1000 * torch.get_num_threads(), model.least_run), 8000)
+    """The edges that are evaluated at once on a CPU. Larger activations leave its caches, and are
+    paged in afresh on every call, which costs ORB a third more time."""
+    return min(max(1000 * torch.get_num_threads(), model.min_host_edges), 8000)
 
 
 def sum_by(index: Tensor, values: Tensor, count: int) -> Tensor:

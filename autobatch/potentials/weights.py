@@ -16,8 +16,8 @@ from autobatch.core.provenance import sha256_of
 from autobatch.core.settings import Settings
 from autobatch.potentials.models import Download, Model, Packaged
 
-PATIENCE = 8.0
-"""Seconds of silence after which a download is given up."""
+MAX_SILENT_SECONDS = 8.0
+"""After so long without an answer, a download is given up."""
 
 
 def locate(model: Model, settings: Settings) -> Stage[Model]:
@@ -59,7 +59,10 @@ def download(name: str, checkpoint: Download) -> Path:
     target = _cached(url := checkpoint.url)
     try:
         with new_entry(target) as partial:
-            with urllib.request.urlopen(url, timeout=PATIENCE) as reply, partial.open("wb") as sink:
+            with (
+                urllib.request.urlopen(url, timeout=MAX_SILENT_SECONDS) as reply,
+                partial.open("wb") as sink,
+            ):
                 shutil.copyfileobj(reply, sink)
                 if reply.length:
                     raise OSError("the connection closed early")

@@ -47,13 +47,8 @@ def xtb_calculator(atoms: Atoms, solvent: str | None) -> Any:
 def valence_spin(numbers: Ints, charge: int, spin: int) -> int:
     """The multiplicity to ask of tblite."""
     spin = valence_multiplicity(numbers, charge, spin)
-    _require_room(numbers, charge, spin)
-    return spin
-
-
-def _require_room(numbers: Ints, charge: int, spin: int) -> None:
-    """Asked for a state that its basis cannot hold, tblite computes another and may corrupt its
-    memory on the way, so this cannot be judged from the result."""
+    # Asked for a state that its basis cannot hold, tblite computes another and may corrupt its
+    # memory on the way, so this cannot be judged from the result.
     neutral, orbitals = valence_shell(numbers)
     electrons, unpaired = neutral - charge, spin - 1
     if not unpaired <= electrons <= 2 * orbitals - unpaired:
@@ -61,6 +56,7 @@ def _require_room(numbers: Ints, charge: int, spin: int) -> None:
             f"charge {charge} with multiplicity {spin} is beyond GFN2-xTB's valence shell "
             f"(electrons when neutral: {neutral}, orbitals: {orbitals})"
         )
+    return spin
 
 
 def valence_shell(numbers: Ints) -> tuple[int, int]:

@@ -43,7 +43,7 @@ def publish(monkeypatch, tmp_path):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(weights, "PATIENCE", 0.3)
+    monkeypatch.setattr(weights, "MAX_SILENT_SECONDS", 0.3)
     ase.io.write("in.xyz", conformers(1))
 
     def at(path):

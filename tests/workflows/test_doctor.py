@@ -9,22 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from contract import sevennet
-from dftd3.ase import DFTD3
 from machines import PASSED_OVER, RTX, blind_warp, imitate, imitate_warp
 from samples import CPU, SMALL_ORB, CappedMemory, springs
 from tblite.ase import TBLite
 
 from autobatch.core.events import drained
 from autobatch.core.settings import Precision, Settings
-from autobatch.device import neighbours
 from autobatch.engine import local
-from autobatch.potentials import d3, weights
+from autobatch.potentials import weights
 from autobatch.potentials.loading import Loaded
-from autobatch.potentials.models import ALIASES, MODELS, PBE, Answer, choose_model
-from autobatch.potentials.orb import geometry as orb_geometry
-from autobatch.workflows.doctor import answers, checks, engine, examination, specimens
+from autobatch.potentials.models import ALIASES, MODELS, Answer, choose_model
+from autobatch.workflows.doctor import answers, checks, examination, machine
 from autobatch.workflows.doctor.rows import Row
 from autobatch.workflows.doctor.specimens import batch_of, specimen
 from autobatch.workflows.doctor.subject import Subject
@@ -38,7 +34,7 @@ ALL_CHECKS = checks.CHECKS
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(engine, "TIMED_SECONDS", 0.0)
+    monkeypatch.setattr(machine, "TIMED_SECONDS", 0.0)
 
 
 @pytest.fixture
@@ -88,9 +84,9 @@ def test_a_sound_machine_without_a_card(relax, monkeypatch):
     imitate(monkeypatch)
     done = relax("doctor", "--weights", SMALL_ORB, "--report", "r.json")
     assert done.returncode == 0, done.stdout
-    passed = ["versions", "torch", "Warp", "weights", "model", "fast code", "edge counts", "D3"]
-    assert [k for k, v in verdicts().items() if v == "passed"] == [*passed, "probe", "speed"]
-    assert done.stdout.endswith("10 passed, 0 failed, 6 skipped\n")
+    passed = ["versions", "torch", "Warp", "weights", "model"]
+    assert [k for k, v in verdicts().items() if v == "passed"] == [*passed, "speed"]
+    assert done.stdout.endswith("6 passed, 0 failed, 4 skipped\n")
     assert max(map(len, done.stdout.splitlines())) <= 80 and "\x1b" not in done.stdout
     report = json.loads(Path("r.json").read_text())
     assert report["weights"]["sha256"] == SMALL_DIGEST and report["evaluations_per_second"] > 0
@@ -111,9 +107,7 @@ def test_serial_models(options, known, relax):
 
 
 def test_the_answers_on_record_are_the_makers_own(examine):
-    dispersion = DFTD3(method="PBE", damping="d3bj", params_tweaks={"method": "pbe", "atm": False})
     for calculator, recorded in (
-        (dispersion, answers.D3_ANSWERS),
         (TBLite(verbosity=0, accuracy=0.01), MODELS["gfn2-xtb"].answers),
         (sevennet()[1], MODELS["7net-0"].answers),
     ):
@@ -140,7 +134,7 @@ def test_a_failed_download_is_a_row_and_what_needs_it_is_skipped(relax, monkeypa
     assert rows["weights"]["remedy"].startswith(f"Fetch {MODELS[ORB].checkpoint.url}")
     assert MODELS[ORB].checkpoint.url in done.stdout
     assert rows["speed"]["finding"] == "needs weights, which failed"
-    assert rows["edge counts"]["verdict"] == "passed"
+    assert rows["Warp"]["verdict"] == "passed"
     quiet = relax("doctor", "--no-d3", "-q")
     assert (quiet.returncode, quiet.stdout) == (2, "")
     assert quiet.stderr.startswith("error: weights: cannot") and quiet.stderr.count("\n") == 1
@@ -224,23 +218,9 @@ def test_another_models_checkpoint_is_named(examine, monkeypatch):
     assert_fails(examine(subject, "weights", "digest"), f"--model {ORB}")
 
 
-def test_fast_code_can_fail_after_a_job_has_accepted_it(examine, monkeypatch):
-    subject = subject_of()
-    assert subject.loaded.code == "fast"
-    monkeypatch.setattr(orb_geometry, "CUTOFF", 5.5)
-    assert_fails(examine(subject, "fast code"), "is off by")
-
-
-def test_edge_counts_and_d3_can_fail(examine, monkeypatch):
-    monkeypatch.setattr(answers, "D3", lambda device: d3.D3(device, PBE._replace(s8=0.78)))
-    assert_fails(examine(subject_of(d3=True), "D3"), "energy of ethanol")
-    monkeypatch.setattr(answers, "count_edges", lambda batch, _: neighbours.count_edges(batch, 5.9))
-    assert_fails(examine(subject_of(), "edge counts"), "where ASE counts")
-
-
 def test_an_unexpected_exception_is_a_row(examine, monkeypatch):
-    monkeypatch.setattr(answers, "count_edges", lambda *_: [][0])
-    row = examine(subject_of(), "edge counts")
+    monkeypatch.setattr(answers, "sha256_of", lambda *_: [][0])
+    row = examine(subject_of(), "weights")
     assert row.verdict == "failed" and "IndexError" in row.finding and "answers.py" in row.traceback
 
 
@@ -253,9 +233,8 @@ def shifted(energy=0.0, rough_force=0.0):
     return potential
 
 
-@pytest.mark.parametrize("name", ["forces on card", "relaxations"])
-def test_the_card_against_the_cpu_can_fail(name, examine, monkeypatch):
-    monkeypatch.setattr(specimens, "SMALL_MOLECULES", ("H2O", "NH3"))
+def test_the_card_against_the_cpu_can_fail(examine, monkeypatch):
+    name = "forces on card"
     sound = on_a_card(monkeypatch, precision=Precision.MIXED)
     assert examine(sound, name).verdict == "passed"
     assert_fails(examine(on_a_card(monkeypatch, shifted(energy=0.01)), name), "1e-02")
@@ -264,42 +243,6 @@ def test_the_card_against_the_cpu_can_fail(name, examine, monkeypatch):
 def test_tf32_that_would_never_hand_over_fails(examine, monkeypatch):
     subject = on_a_card(monkeypatch, shifted(rough_force=0.2), precision=Precision.MIXED)
     assert_fails(examine(subject, "forces on card"), "--precision float32")
-
-
-def hungry(card, kept=None):
-    """Takes 60 MiB for each structure."""
-
-    def potential(batch, rough=False):
-        block = card.allocate(60 * MIB * len(batch))
-        if kept is not None:
-            kept.append(block)
-        return springs(batch)
-
-    return potential
-
-
-def test_the_probe_can_fail(examine, monkeypatch):
-    card = CappedMemory(600 * MIB)
-    row = examine(on_a_card(monkeypatch, hungry(card), card), "probe")
-    assert row.verdict == "passed" and "0 after; stopped by: out of memory" in row.finding
-    assert_fails(examine(on_a_card(monkeypatch, hungry(card, []), card), "probe"), "--max-scaler")
-
-
-@pytest.mark.parametrize("verdict", ["passed", "failed"])
-def test_a_crowded_card_can_fail(verdict, examine, monkeypatch):
-    card = CappedMemory(1700 * MIB)
-
-    def potential(batch, rough=False):
-        found = hungry(card)(batch)
-        return found._replace(energies=found.energies + (verdict == "failed") * len(batch))
-
-    def empty(*shape, real=torch.empty, **options):
-        is_ballast = options.get("dtype") is torch.uint8
-        return card.allocate(*shape) if is_ballast else real(*shape, **options)
-
-    monkeypatch.setattr(torch, "empty", empty)
-    row = examine(on_a_card(monkeypatch, potential, card), "crowded card")
-    assert (row.verdict, row.traceback, card.reserved()) == (verdict, None, 0)
 
 
 def test_speed_can_fail(examine, monkeypatch):

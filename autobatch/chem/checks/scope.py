@@ -1,13 +1,13 @@
 """What a model can treat, and why a structure lies beyond it."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from ase.data import chemical_symbols
 
 from autobatch.chem.checks.geometry import thinnest
 from autobatch.chem.checks.lanthanides import is_trivalent
-from autobatch.chem.elements import METAL, RADON
+from autobatch.chem.elements import METAL
 from autobatch.chem.graph.bonds import SLACK, reach_of, unwrapped
 from autobatch.core.structures import MOST_ATOMS, Structure
 
@@ -17,6 +17,17 @@ TOUCHING = 2.0
 """Å beyond covalent radii up to which the orbitals of two molecules overlap."""
 METALLIC = 0.25
 """Å by which a metallic radius may exceed the covalent one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TermScope:
+    """What a term that is added to a model can see, such as dispersion or a solvent."""
+
+    title: str
+    elements: frozenset[int]
+    sees_cells: bool
+    remedy: str
+    """How to do without it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +58,10 @@ class ModelScope:
     solvent: str | None = None
     """The job's implicit solvent, which is for molecules only."""
 
+    @property
+    def terms(self) -> Sequence[TermScope]:
+        return ()
+
 
 ANY_MOLECULE = ModelScope(
     name="any model",
@@ -63,16 +78,15 @@ def beyond_model(structure: Structure, model: ModelScope) -> str | None:
     elements = set(structure.numbers.tolist())
     if missing := elements - model.elements:
         return f"{model.name} does not cover {_symbols(missing)}; choose another --model"
-    if model.d3 and (missing := {z for z in elements if z > RADON}):
-        return f"D3 does not cover {_symbols(missing)}, as programs disagree past Rn; use --no-d3"
     if len(structure) > model.max_atoms:
         return f"{model.name} takes up to {model.max_atoms:,} atoms; choose another --model"
     if not model.crystals and structure.periodic:
         return f"{model.name} takes only molecules; turn periodicity off, or choose another --model"
-    if model.solvent and (missing := {z for z in elements if z > RADON}):
-        return f"the implicit solvent does not cover {_symbols(missing)}; leave out --solvent"
-    if model.solvent and structure.periodic:
-        return "an implicit solvent cannot surround a periodic structure; leave out --solvent"
+    for term in model.terms:
+        if missing := elements - term.elements:
+            return f"{term.title} does not cover {_symbols(missing)}; {term.remedy}"
+        if structure.periodic and not term.sees_cells:
+            return f"{term.title} cannot surround a periodic structure; {term.remedy}"
     if not model.slabs and structure.periodic and not structure.pbc.all():
         return (
             f"{model.name} cannot treat a cell that is periodic along only some axes; "

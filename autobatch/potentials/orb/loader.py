@@ -23,13 +23,15 @@ from autobatch.device.memory import unpin
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import find_edges
 from autobatch.potentials.loading import Loaded, trial_batch
-from autobatch.potentials.models import AGREEMENT, FLOAT32_FMAX, ORB_EDGE_BYTES, OrbModel
+from autobatch.potentials.models import FLOAT32_FMAX, ORB_EDGE_BYTES, OrbModel
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
 from autobatch.potentials.orb.rounding import Products, check_products
 from autobatch.potentials.orb.stock import StockOrb
 from autobatch.potentials.terms import GraphPotential, Network
 
+MAX_DISAGREEMENT = 2e-4
+"""eV and eV/Å. The fast code must match its maker's so closely on a new checkpoint."""
 COMPILE_ABOVE, LOAD_COMPILED_ABOVE = 900.0, 150.0
 """Seconds of precise evaluations that repay compiling, and loading what was compiled earlier."""
 
@@ -39,7 +41,7 @@ def load(model: OrbModel, settings: Settings, meter: Meter) -> Stage[Loaded]:
     precision = _precision(settings, device)
     dtype = torch.float64 if precision is Precision.FLOAT64 else torch.float32
     build: Callable[..., Network]
-    if model.fast_code and (yield from _fast_code_agrees(model, checkpoint)):
+    if not model.direct and (yield from _fast_code_agrees(model, checkpoint)):
         code, build = "fast", partial(FastOrb, checkpoint.on(device), device, dtype)
     else:
         stock = StockOrb(model, checkpoint, device, dtype)
@@ -74,7 +76,7 @@ def _fast_code_agrees(model: OrbModel, checkpoint: OrbCheckpoint) -> Stage[bool]
 
 
 def disagreement(model: OrbModel, batch: Batch) -> str | None:
-    """In float64, so that rounding can neither hide a difference nor pass for one."""
+    """Compare both in float64, so that rounding neither hides a difference nor passes for one."""
     checkpoint, edges = OrbCheckpoint.read(model), find_edges(batch, model.cutoff, model.nearest)
     stock = StockOrb(model, checkpoint, CPU, torch.float64)(edges)
     if not stock.forces.isfinite().all():
@@ -84,7 +86,7 @@ def disagreement(model: OrbModel, batch: Batch) -> str | None:
     except (KeyError, RuntimeError) as error:
         return f"cannot run this checkpoint ({one_line(error)})"
     gap = fast.largest_gap(stock)
-    return None if gap < AGREEMENT else f"is off by {gap:.1g} on this checkpoint"
+    return None if gap < MAX_DISAGREEMENT else f"is off by {gap:.1g} on this checkpoint"
 
 
 @dataclass(kw_only=True)

@@ -1,43 +1,19 @@
-"""The checkpoint, the model, edge counts and D3, each against a reference from elsewhere."""
+"""The checkpoint and the model, against their maker's digests and energies."""
 
-from pkgutil import resolve_name
-
-import torch
-from ase.neighborlist import neighbor_list
-
-from autobatch.core.batch import Batch, Prediction
-from autobatch.core.errors import ModelError
+from autobatch.core.batch import Batch
+from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Stage, Waiting
 from autobatch.core.provenance import sha256_of
-from autobatch.device.cards import CPU
-from autobatch.device.neighbours import count_edges
 from autobatch.engine.local import LocalEngine
-from autobatch.potentials.d3 import D3
-from autobatch.potentials.loading import trial_batch
-from autobatch.potentials.models import AGREEMENT, MODELS, Answer, Download, Packaged
-from autobatch.potentials.terms import Sum, Term
+from autobatch.potentials.models import MODELS, Download, Packaged
+from autobatch.potentials.terms import Sum
 from autobatch.potentials.weights import locate
 from autobatch.workflows.doctor.rows import Failed, Skipped, verify
-from autobatch.workflows.doctor.specimens import batch_of, specimen, structures
+from autobatch.workflows.doctor.specimens import batch_of, specimen
 from autobatch.workflows.doctor.subject import Subject
 
-PAIR = ("ethanol", "rattled copper")
-"""A molecule and a crystal."""
-
-type Deviations = tuple[float, float, float]
-"""Of an energy, a force and a stress."""
-
-KNOWN = (1e-3, 1e-3, 1e-4)
-"""eV, eV/Å and eV/Å³. Ten times orb-models' own bounds, which are for one CPU and one code."""
-D3_ANSWERS = {
-    Answer("ethanol", -0.1158746, (-0.0041771, 0.0017905, 0.0)): (1e-5, 1e-5, 0.0),
-    Answer("rattled copper", -2.405699, (-0.0022778, -0.0010284, 0.0030455), 0.0534388): (
-        0.01,
-        1e-4,
-        2e-4,
-    ),
-}
-"""From the dftd3 package, with their bounds. Our cutoff leaves out 2 meV of each copper atom."""
+TOLERANCES = {"energy": (1e-3, "eV"), "force": (1e-3, "eV/Å"), "stress": (1e-4, "eV/Å³")}
+"""They are ten times orb-models' own, which are for one CPU and one code."""
 
 
 def weights(subject: Subject) -> Stage[str]:
@@ -51,19 +27,21 @@ def weights(subject: Subject) -> Stage[str]:
 
 def model(subject: Subject) -> Stage[str]:
     yield Waiting(f"Loading {subject.model.label}, which takes longest the first time")
-    # A quantum-chemical method for molecules would take long over a metal.
-    names = PAIR[:1] if subject.model.molecular and not subject.model.batched else PAIR
-    records = subject.relaxed(structures(names), max_steps=0)
-    outcomes = {names[structure.index]: outcome for structure, outcome in records}
-    failed = {name: each.reason for name, each in outcomes.items() if each.energy is None}
+    failed = {}
+    for name, structure in subject.covered("ethanol", "rattled copper").items():
+        batch, potential = Batch.of([structure], subject.device), subject.loaded.potential
+        try:
+            verify(bool(potential(batch).forces.isfinite().all()), "its forces are not finite")
+            subject.evaluates.append(name)
+        except Exception as error:
+            failed[name] = one_line(error)
     # A calculator may well be for molecules alone, or for crystals.
-    if failed and (subject.model.batched or len(failed) == len(outcomes)):
+    if failed and (subject.model.batched or not subject.evaluates):
         raise Failed("; ".join(f"{name}: {reason}" for name, reason in failed.items()))
     loaded = subject.loaded
     precision = loaded.precision.value if subject.model.batched else None
     subject.facts |= {"device": str(subject.device), "code": loaded.code, "precision": precision}
     how = f" in {precision}" if precision else ""
-    subject.evaluates = [name for name in outcomes if name not in failed]
     done = " and ".join(subject.evaluates)
     refused = "".join(f", but not {name}" for name in failed)
     return f"{subject.model.label}{how} on {subject.device} evaluates {done}{refused}"
@@ -86,7 +64,7 @@ def digest(subject: Subject) -> str:
         raise Skipped(f"{differs}, but the known energies hold, and they count for more")
     if not _meant_as_published(subject):
         raise Skipped(f"{differs}, as expected of fine-tuned --weights")
-    doubt = "; if that changes nothing, the record may be wrong" * (not subject.model.answers)
+    doubt = "" if subject.model.answers else "; if that changes nothing, the record may be wrong"
     raise Failed(differs, _fetch_again(subject) + doubt)
 
 
@@ -103,7 +81,7 @@ def known_energies(subject: Subject) -> str:
 
 
 def _meant_as_published(subject: Subject) -> bool:
-    """Anything but a file of the user's under a name of the user's."""
+    """Only a file of the user's, under a name of the user's, is taken to be fine-tuned."""
     given, source = subject.settings.weights, subject.model.checkpoint
     if given is None or subject.sha256 == subject.model.sha256:
         return True
@@ -120,7 +98,7 @@ def _fetch_again(subject: Subject) -> str:
 
 
 def _gives_known_energies(subject: Subject) -> bool:
-    """On the CPU, so that a fault of the card cannot pass for another checkpoint."""
+    """This asks the CPU, so that a fault of the card cannot pass for another checkpoint."""
     try:
         return bool(subject.model.answers) and _against_the_maker(subject.host)[0]
     except ModelError:  # it does not load, which is another row's finding
@@ -128,79 +106,22 @@ def _gives_known_energies(subject: Subject) -> bool:
 
 
 def _against_the_maker(engine: LocalEngine) -> tuple[bool, str]:
+    """Say whether every answer is met, and either how closely or what is off."""
     assert engine.loaded
-    whole, answers = engine.loaded.potential, engine.model.answers
-    if any(set(specimen(a.specimen).numbers) - engine.model.elements for a in answers):
-        return False, "it lacks elements that the published model has"
+    whole, met, off = engine.loaded.potential, [], []
     bare = whole.base if isinstance(whole, Sum) else whole
-    return _compared(bare, engine.device, dict.fromkeys(answers, KNOWN))
-
-
-def _compared(
-    potential: Term, device: torch.device, bounds: dict[Answer, Deviations]
-) -> tuple[bool, str]:
-    """Whether every answer is met, and either the energies or what is off."""
-    met, off = [], []
-    for answer, allowed in bounds.items():
-        found = potential(batch_of([answer.specimen], device, stress=answer.stress is not None))
-        gaps = _gaps(found, answer)
-        met.append(f"{answer.specimen} within {gaps[0]:.0e} eV")
-        for what, unit, gap, most in zip(_WHAT, _UNITS, gaps, allowed, strict=True):
-            if not gap <= most:
-                off.append(f"the {what} of {answer.specimen} is off by {gap:.2g} {unit}")
+    for name, energy, force, stress in engine.model.answers:
+        if set(specimen(name).numbers) - engine.model.elements:
+            return False, "it lacks elements that the published model has"
+        found = bare(batch_of([name], engine.device, stress=stress is not None))
+        gaps = {"energy": abs(float(found.energies[0]) - energy)}
+        if force is not None:
+            gaps["force"] = float((found.forces[0] - found.forces.new_tensor(force)).abs().max())
+        if stress is not None and found.stresses is not None:
+            gaps["stress"] = abs(float(found.stresses[0, 0, 0]) - stress)
+        met.append(f"{name} within {gaps['energy']:.0e} eV")
+        for what, gap in gaps.items():
+            tolerance, unit = TOLERANCES[what]
+            if not gap <= tolerance:
+                off.append(f"the {what} of {name} is off by {gap:.2g} {unit}")
     return not off, "; ".join(off) or ", ".join(met)
-
-
-_WHAT, _UNITS = ("energy", "force", "stress"), ("eV", "eV/Å", "eV/Å³")
-
-
-def _gaps(found: Prediction, answer: Answer) -> Deviations:
-    force = stress = 0.0
-    if answer.force is not None:
-        force = float((found.forces[0] - found.forces.new_tensor(answer.force)).abs().max())
-    if answer.stress is not None:
-        assert found.stresses is not None
-        stress = abs(float(found.stresses[0, 0, 0]) - answer.stress)
-    return abs(float(found.energies[0]) - answer.energy), force, stress
-
-
-def fast_code(subject: Subject) -> str:
-    """Made anew, whatever an earlier job has noted about this checkpoint."""
-    if subject.model.fast_code is None:
-        raise Skipped(f"{subject.model.name} runs on its maker's code alone")
-    both = Batch.join([trial_batch(CPU), batch_of(PAIR[1:], CPU)])
-    if problem := resolve_name(subject.model.fast_code)(subject.model, both):
-        sound = subject.loaded.code == "stock"
-        raise Failed(
-            f"the fast code {problem}",
-            "jobs use orb-models' slower code and stay right; report this" if sound else None,
-        )
-    return f"equals orb-models' to {AGREEMENT:.0e} eV and eV/Å for a molecule and a crystal"
-
-
-def edge_counts(subject: Subject) -> str:
-    names, cutoff = ("lidocaine", "rattled copper"), subject.model.cutoff
-    expected = [len(neighbor_list("i", specimen(name), cutoff)) for name in names]
-    for device in _devices(subject):
-        found = count_edges(batch_of(names, device), cutoff).tolist()
-        verify(found == expected, f"{found} on {device}, where ASE counts {expected}")
-    counts = "{:,} in a molecule and {:,} in a crystal".format(*expected)
-    return f"{counts} on {' and '.join(map(str, _devices(subject)))}, as ASE counts"
-
-
-def dispersion(subject: Subject) -> str:
-    if not subject.model.d3:
-        raise Skipped(f"D3 is not added to {subject.model.name}")
-    results = []
-    for device in _devices(subject):
-        holds, finding = _compared(d3 := D3(device), device, D3_ANSWERS)
-        verify(holds, f"on {device}, against the dftd3 package: {finding}")
-        results.append(d3(batch_of(PAIR, device)))
-    if subject.no_card:
-        return f"against the dftd3 package: {finding}"
-    gap = results[0].largest_gap(results[-1])
-    return verify(gap < 1e-4, f"as the dftd3 package; card and CPU differ by {gap:.0e} eV or eV/Å")
-
-
-def _devices(subject: Subject) -> list[torch.device]:
-    return [CPU] if subject.no_card else [CPU, subject.device]

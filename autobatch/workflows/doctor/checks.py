@@ -4,12 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from autobatch.core.events import Stage
-from autobatch.workflows.doctor import answers, engine, machine
+from autobatch.workflows.doctor import answers, machine
 from autobatch.workflows.doctor.subject import Subject
 
 _REPORT = "report this, with the file that --report writes"
-_OFF_THE_CARD = f"give --device cpu, and {_REPORT}"
-_KERNELS = "delete Warp's kernel cache, ~/.cache/warp, and reinstall nvalchemi-toolkit-ops"
 
 
 class Check(NamedTuple):
@@ -19,7 +17,7 @@ class Check(NamedTuple):
     needs: tuple[str, ...]
     """The checks after whose failure this one is skipped."""
     remedy: str
-    """For a failure that names none."""
+    """It is given for a failure that names none."""
 
 
 CHECKS = (
@@ -31,18 +29,10 @@ CHECKS = (
         "model",
         answers.model,
         ("weights", "Warp"),
-        "check the checkpoint or the calculator, or choose another --model",
+        "check the checkpoint or the calculator, delete ~/.cache/warp, or choose another --model",
     ),
     Check("digest", answers.digest, ("weights",), _REPORT),
     Check("known energies", answers.known_energies, ("model",), f"try --device cpu, and {_REPORT}"),
-    Check("fast code", answers.fast_code, ("model",), f"choose another --model, and {_REPORT}"),
-    Check("edge counts", answers.edge_counts, ("Warp",), _KERNELS),
-    Check("D3", answers.dispersion, ("Warp",), f"{_KERNELS}; or give --no-d3"),
-    Check("forces on card", engine.forces, ("model",), _OFF_THE_CARD),
-    Check("relaxations", engine.relaxations, ("model",), f"try --precision float32, and {_REPORT}"),
-    Check("probe", engine.probe, ("model",), f"give jobs a --max-scaler, and {_REPORT}"),
-    Check(
-        "crowded card", engine.crowding, ("model",), f"give jobs a card to themselves; {_REPORT}"
-    ),
-    Check("speed", engine.speed, ("model",), f"try another --model or --device, and {_REPORT}"),
+    Check("forces on card", machine.forces_on_card, ("model",), f"try --device cpu, and {_REPORT}"),
+    Check("speed", machine.speed, ("model",), f"try another --model or --device, and {_REPORT}"),
 )

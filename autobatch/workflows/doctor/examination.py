@@ -1,6 +1,7 @@
 """Running the checks, so that whatever goes wrong becomes a row. Imports torch as one of them."""
 
-import importlib
+import importlib.metadata
+import shlex
 import time
 import traceback
 from collections import Counter
@@ -10,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from packaging.requirements import Requirement
+
 from autobatch.core.errors import RelaxError, one_line
 from autobatch.core.events import Done, Event, Stage, Waiting
 from autobatch.core.settings import Settings
@@ -18,31 +21,22 @@ from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import calculator_source
 from autobatch.reports import json_report
 from autobatch.workflows.doctor.rows import Failed, Row, Skipped, Verdict
-from autobatch.workflows.doctor.versions import versions
 
 if TYPE_CHECKING:
     from autobatch.workflows.doctor.subject import Subject
 
-_HEEDED = (
-    "model",
-    "weights",
-    "calculator",
-    "d3",
-    "solvent",
-    "precision",
-    "fmax",
-    "device",
-    "memory_limit",
-    "scales_with",
-)
+_MODEL_SETTINGS = ("model", "weights", "calculator", "d3", "solvent", "precision", "fmax")
+_MACHINE_SETTINGS = ("device", "memory_limit", "scales_with")
 """A config's other settings, such as frozen atoms, are about its own structures."""
 
 
 def examine(
     settings: Settings, path: Path | None = None, overwrite: bool = False
 ) -> Iterator[Event]:
-    """Ends with the report, which goes to `path` too."""
-    settings = Settings(**{name: getattr(settings, name) for name in _HEEDED})
+    """Run the checks, and end with the report, which goes to `path` too."""
+    settings = Settings(
+        **{name: getattr(settings, name) for name in _MODEL_SETTINGS + _MACHINE_SETTINGS}
+    )
     model = choose_model(settings)
     if path is not None:
         others = [settings.weights, calculator_source(settings.calculator)]
@@ -59,7 +53,7 @@ def examine(
 
 
 def _rows(model: Model, settings: Settings) -> Stage[tuple[list[Row], dict[str, Any]]]:
-    first = yield from _row("versions", versions, "reinstall relax")
+    first = yield from _row("versions", _versions, "reinstall relax")
     yield Waiting("Starting torch")
     started = yield from _row("torch", _import_checks, "reinstall torch, and then relax")
     if started.verdict is Verdict.FAILED:
@@ -68,6 +62,23 @@ def _rows(model: Model, settings: Settings) -> Stage[tuple[list[Row], dict[str, 
 
     subject = Subject(model, settings)
     return [first, *(yield from run_checks(subject))], subject.facts
+
+
+def _versions() -> str:
+    """Compare the installed packages with what `relax` asks for."""
+    unmet = {}
+    for wanted in map(Requirement, importlib.metadata.requires("relax") or ()):
+        if wanted.marker is not None:
+            continue
+        try:
+            version = importlib.metadata.version(wanted.name)
+            if not wanted.specifier.contains(version, prereleases=True):
+                unmet[str(wanted)] = f"{wanted.name} {version} is not {wanted.specifier}"
+        except importlib.metadata.PackageNotFoundError:
+            unmet[str(wanted)] = f"{wanted.name} is not installed"
+    if unmet:
+        raise Failed("; ".join(unmet.values()), f"pip install {shlex.join(unmet)}")
+    return ", ".join(f"{name} {version}" for name, version in json_report.versions().items())
 
 
 def _import_checks() -> str:

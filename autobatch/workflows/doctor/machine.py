@@ -1,14 +1,24 @@
-"""The driver, and the cards as torch and Warp see them."""
+"""The driver, the cards as torch and Warp see them, and whether the device computes rightly."""
 
-from dataclasses import asdict
+import time
+from dataclasses import asdict, replace
 
 import torch
 
+from autobatch.batching.kinds import Candidate
+from autobatch.core.batch import Batch
+from autobatch.core.events import drained
+from autobatch.core.results import Status
+from autobatch.core.settings import Precision, Settings
 from autobatch.device import cards, kernels
-from autobatch.workflows.doctor.rows import Failed, Skipped
+from autobatch.engine.plan import Plan
+from autobatch.workflows.doctor.rows import Failed, Skipped, verify
 from autobatch.workflows.doctor.subject import Subject
 
 NO_CARD = "this machine has no NVIDIA card"
+MAX_ROUNDING = 0.05
+"""eV/Å. With more, rough evaluations would save little."""
+TIMED_SECONDS = 3.0
 
 
 def driver(subject: Subject) -> str:
@@ -57,6 +67,49 @@ def warp_cards(subject: Subject) -> str:
         raise Failed(*obstacle)
     build = "built for CUDA {}.{}".format(*toolkit) if toolkit else "built without CUDA"
     return f"{build}; sees {'; '.join(listed) or 'the CPU and no card'}"
+
+
+def forces_on_card(subject: Subject) -> str:
+    """Compare the card with the CPU, which takes in its neighbour lists and D3 too."""
+    if subject.no_card or not subject.model.batched:
+        raise Skipped(subject.no_card or f"{subject.model.name} takes one structure at a time")
+    # In a small cell an atom's images tie for its nearest neighbours, and a card picks any of them.
+    inputs = list(subject.covered("ethanol", "lidocaine", "copper supercell").values())
+    loaded, on_card = subject.loaded, Batch.of(inputs, subject.device)
+    assert subject.host.loaded is not None
+    reference = subject.host.loaded.potential(Batch.of(inputs))
+    gap = loaded.potential(on_card).largest_gap(reference)
+    finding = verify(gap < 1e-3, f"{len(inputs)} structures differ by {gap:.0e} eV or eV/Å")
+    if loaded.precision is not Precision.MIXED:
+        return finding
+    errors = loaded.potential(on_card, rough=True).forces.cpu() - reference.forces
+    rough = float(errors[: len(inputs[0])].abs().max())  # only the first is near enough to rest
+    rough_kind, precise_kind = loaded.products or ("rough", "float32")
+    finding += f" in {precise_kind}; {rough_kind} forces by {rough:.0e} eV/Å"
+    return verify(rough < MAX_ROUNDING, finding, "give --precision float32")
+
+
+def speed(subject: Subject) -> str:
+    """Time the first steps of a small job, which also tries the optimiser on the device."""
+    name = "lidocaine" if subject.model.module is None else subject.evaluates[0]
+    engine, structure = subject.engine, subject.covered(name)[name]
+    # A tight --fmax has had its say in the precision, and would only make the check slow.
+    plan = Plan(engine.model, replace(subject.settings, fmax=Settings.fmax, max_steps=9))
+    copies = [replace(structure, index=index) for index in range(3 if subject.no_card else 200)]
+    work = [c for found, costs in plan.survey(copies, engine) for c in map(Candidate, found, costs)]
+    drained(engine.prepare(plan), subject.notices.append)
+    moments, evaluations = [], []
+    for step in engine.relax(plan, work):
+        for _, outcome in step.finished:
+            verify(outcome.status is not Status.FAILED, f"a relaxation failed: {outcome.reason}")
+        moments.append(time.perf_counter())
+        evaluations.append(step.evaluated)
+        if moments[-1] - moments[0] > TIMED_SECONDS:
+            break
+    rate = sum(evaluations[1:]) / (moments[-1] - moments[0])  # first calls are slow
+    subject.facts["evaluations_per_second"] = rate
+    shown = f"{rate:,.0f}" if rate >= 100 else f"{rate:.2g}"
+    return f"{shown} evaluations a second of {name}, {len(structure)} atoms, on {subject.device}"
 
 
 def _no_card_wanted(subject: Subject) -> str | None:

@@ -19,7 +19,7 @@ class Row:
     remedy: str | None = None
     seconds: float = 0.0
     traceback: str | None = None
-    """Of an exception that the check did not expect."""
+    """Where an exception that the check did not expect was raised."""
 
 
 class Failed(Exception):

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
-import numpy as np
 import torch
 from ase import Atoms
 from ase.build import bulk, molecule
@@ -16,15 +14,15 @@ from autobatch.core.batch import Batch
 from autobatch.core.structures import Structure
 from autobatch.io.atoms import from_atoms
 
-SMALL_MOLECULES = ("H2O", "NH3", "CH4", "H2CO", "CH3OH", "CH3CH2OH")
-
 
 def specimen(name: str) -> Atoms:
     """Known answers belong to these very geometries."""
     if name == "ethanol":
         return molecule("CH3CH2OH")
     if name == "lidocaine":
-        return _embedded("CCN(CC)CC(=O)Nc1c(C)cccc1C").copy()
+        graph = Chem.AddHs(Chem.MolFromSmiles("CCN(CC)CC(=O)Nc1c(C)cccc1C"))
+        rdDistGeom.EmbedMolecule(graph, randomSeed=1)
+        return Atoms(numbers=numbers_of(graph), positions=graph.GetConformer().GetPositions())
     copper = bulk("Cu", "fcc", a=3.58, cubic=True)
     if name == "copper supercell":
         copper = copper.repeat(2)
@@ -32,31 +30,10 @@ def specimen(name: str) -> Atoms:
     return copper
 
 
-@cache
-def _embedded(smiles: str) -> Atoms:
-    graph = Chem.AddHs(Chem.MolFromSmiles(smiles))
-    rdDistGeom.EmbedMolecule(graph, randomSeed=1)
-    return Atoms(numbers=numbers_of(graph), positions=graph.GetConformer().GetPositions())
-
-
-def structures(names: Sequence[str]) -> list[Structure]:
-    return [from_atoms(index, specimen(name)) for index, name in enumerate(names)]
+def structure_of(name: str) -> Structure:
+    return replace(from_atoms(0, specimen(name)), charge=0, spin=1)
 
 
 def batch_of(names: Sequence[str], device: torch.device, stress: bool = False) -> Batch:
-    batch = Batch.of(structures(names), device)
+    batch = Batch.of([structure_of(name) for name in names], device)
     return replace(batch, strained=batch.periodic & stress)
-
-
-def copies(name: str, count: int) -> list[Structure]:
-    (original,) = structures([name])
-    return [Structure(index, original.numbers, original.positions) for index in range(count)]
-
-
-def small_molecules() -> list[Structure]:
-    """Each a little off its minimum."""
-    rng, found = np.random.default_rng(0), []
-    for index, atoms in enumerate(map(molecule, SMALL_MOLECULES)):
-        atoms.rattle(0.02, rng=rng)
-        found.append(from_atoms(index, atoms))
-    return found
