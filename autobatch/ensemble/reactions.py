@@ -2,20 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
 from ase import units
 from ase.data import chemical_symbols
 
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError, plural, some
-from autobatch.core.result_keys import ENTHALPY, GIBBS, SCAN, WEIGHT
+from autobatch.core.result_keys import CHANGES, ENSEMBLE_GIBBS, ENTHALPY, GIBBS, SCAN, WEIGHT
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Structure
 from autobatch.ensemble.conformers import ConstraintSignature, LevelOfTheory
@@ -28,80 +29,52 @@ from autobatch.ensemble.thermochemistry import PRESSURE
 
 MOLAR = units.mol / 1e27
 """1 mol/L, in molecules per Å³."""
-CONSTRAINED = "constrained"
 
 type Results = list[tuple[Path, Record]]
 
 
-class Species(NamedTuple):
+class Species:
     """A named molecule in the equilibrium of its conformers. Energies are in eV."""
 
-    name: str
-    formula: str
-    content: Counter[str]
-    """What must balance: its atoms of each element or isotope, and its charge."""
-    level: str
-    solvent: str | None
-    conformers: int
-    energy: float
-    """That of its lowest conformer."""
-    cautions: list[str]
-    conventions: Conventions
-    enthalpy: float = math.nan
-    gibbs: float = math.nan
-    """In its standard state. Both are NaN without frequencies."""
-    frequencies_model: str = ""
-
-    @classmethod
-    def of(cls, name: str, results: Results, criteria: RankingCriteria) -> Self:
-        """Refuses results that are not those of one molecule, at its minima, on one model."""
-        levels = {LevelOfTheory.of(record, source) for source, record in results}
-        if len(levels) > 1:
-            models = "; ".join(sorted(level.name for level in levels))
+    def __init__(self, name: str, results: Results, criteria: RankingCriteria) -> None:
+        """Refuse results that are not those of one molecule, at its minima, on one model."""
+        level, *others = sorted({LevelOfTheory.of(record, source) for source, record in results})
+        if others:
             raise InputError(
-                f"{name!r} has results of different models or solvents ({models}); "
-                "give the files of only one"
+                f"{name!r} has results of different models or solvents ({level.name}; "
+                f"{others[0].name}); give the files of only one"
             )
-        [level], (usable, cautions) = levels, _usable(name, results, criteria)
-        records, conventions = [record for _, record in usable], Conventions()
-        ensemble = _one_molecule(name, ensembles_of(records, RankingCriteria()))
-        lowest = ensemble.records[0]
-        what = (
-            name,
-            ensemble.formula_with_state,
-            _content(lowest.structure),
-            level.name,
-            ensemble.solvent,
-        )
-        species = cls(*what, ensemble.distinct, level.enthalpy(lowest), cautions, conventions)
-        if not (with_gibbs := [each for each in usable if GIBBS in each[1].outcome.keys]):
-            return species
-        least = min(level.enthalpy(record) for _, record in with_gibbs)
-        if least > species.energy + criteria.energy_threshold * KCAL:
-            cautions.append(f"the lowest conformer of {name!r} has no frequencies")
-            return species
-        return species._with_gibbs(with_gibbs, len(usable), criteria.temperature)
+        usable, self.cautions = _usable(name, results, criteria)
+        self.name, self.conventions = name, Conventions()
+        self.ensemble = _one_molecule(name, ensembles_of((r for _, r in usable), RankingCriteria()))
+        lowest, self.ensemble.records = self.ensemble.records[0], []
+        self.energy, self.content = level.enthalpy(lowest), _content(lowest.structure)
+        self.enthalpy = self.gibbs = math.nan
+        vibrating = [each for each in usable if GIBBS in each[1].outcome.keys]
+        ceiling = self.energy + criteria.energy_threshold * KCAL
+        if any(level.enthalpy(record) <= ceiling for _, record in vibrating):
+            weighed = self._weigh(vibrating, criteria.temperature)
+            if len(vibrating) < len(usable) and weighed < self.ensemble.distinct:
+                self.cautions.append(f"G of {name!r} lacks the conformers without frequencies")
+        elif vibrating:
+            self.cautions.append(f"the lowest conformer of {name!r} has no frequencies")
 
-    def _with_gibbs(self, results: Results, usable: int, temperature: float) -> Self:
+    def _weigh(self, results: Results, temperature: float) -> int:
+        """Find its enthalpy, and its free energy in the standard state. Count the conformers."""
         for source, record in results:
             self.conventions.add(source, record)
             self.conventions.refuse_mixed()
             gibbs_at(temperature, record, source)  # here, a damaged one is named with its file
         criteria = RankingCriteria(by=RankBy.GIBBS, temperature=temperature)
-        [ensemble] = ensembles_of((record for _, record in results), criteria)
-        if ensemble.distinct < self.conformers and len(results) < usable:
-            self.cautions.append(
-                f"{self.name!r} has frequencies for {ensemble.distinct:,} of its "
-                f"{self.conformers:,} conformers, and only those are in its free energy"
-            )
-        assert ensemble.gibbs is not None
-        kt, keys = units.kB * temperature, [record.outcome.keys for record in ensemble.records]
-        # The weights are rounded, so they multiply only the small differences.
-        enthalpy = keys[0][ENTHALPY]
-        enthalpy += sum(each[WEIGHT] * (each[ENTHALPY] - keys[0][ENTHALPY]) for each in keys)
-        compression = kt * math.log(MOLAR * kt / PRESSURE) if self.solvent else 0.0
-        gibbs, model = ensemble.gibbs + compression, ensemble.frequencies_model
-        return self._replace(enthalpy=enthalpy, gibbs=gibbs, frequencies_model=model)
+        [whole] = ensembles_of((record for _, record in results), criteria)
+        kt, keys = units.kB * temperature, [record.outcome.keys for record in whole.records]
+        weights = [each[WEIGHT] for each in keys]
+        self.enthalpy = float(np.average([each[ENTHALPY] for each in keys], weights=weights))
+        self.gibbs = keys[0][ENSEMBLE_GIBBS]
+        if whole.solvent:
+            self.gibbs += kt * math.log(MOLAR * kt / PRESSURE)
+        self.ensemble.frequencies_model = whole.frequencies_model
+        return whole.distinct
 
 
 class Reaction(NamedTuple):
@@ -120,18 +93,14 @@ class Reaction(NamedTuple):
     ) -> Self:
         species = list({term.name: named[term.name] for term in left + right}.values())
         _require_balance(left, right, named)
-        _require_alike(
-            "results of different models or solvents", {s.name: s.level for s in species}
-        )
+        _require_alike("models or solvents", {each.name: each.ensemble.level for each in species})
         amounts = [(-n, named[name]) for n, name in left] + [(n, named[name]) for n, name in right]
         energy, enthalpy, gibbs = (
             math.fsum(n * getattr(each, quantity) for n, each in amounts) / KCAL
             for quantity in ("energy", "enthalpy", "gibbs")
         )
         if not math.isnan(gibbs):
-            models = {each.name: each.frequencies_model for each in species}
-            _require_alike("frequencies of different models", models)
-            _require_alike("free energies of different conventions", _rotors(species))
+            _require_one_correction(species)
         equation = " -> ".join(" + ".join(map(str, side)) for side in (left, right))
         return cls(equation, species, temperature, energy, enthalpy, gibbs)
 
@@ -152,7 +121,7 @@ class Reaction(NamedTuple):
 
     @property
     def standard_state(self) -> str:
-        return "1 mol/L" if self.species[0].solvent else "1 atm"
+        return "1 mol/L" if self.species[0].ensemble.solvent else "1 atm"
 
 
 def _usable(name: str, results: Results, criteria: RankingCriteria) -> tuple[Results, list[str]]:
@@ -160,17 +129,15 @@ def _usable(name: str, results: Results, criteria: RankingCriteria) -> tuple[Res
     obstacles = [_obstacle(record, criteria) for _, record in results]
     usable = [each for each, obstacle in zip(results, obstacles, strict=True) if not obstacle]
     if not usable:
-        reason = results[0][1].outcome.reason
-        if obstacles[0] == CONSTRAINED:
-            reason = "relax it again with --release"
-        raise InputError(
-            f"{name!r} has no usable result: {obstacles[0]}" + (f"; {reason}" if reason else "")
-        )
+        cause = "; ".join(filter(None, (obstacles[0], results[0][1].outcome.reason)))
+        raise InputError(f"{name!r} has no usable result: {cause}")
     floor = min(record.outcome.energy or 0.0 for _, record in usable)
     floor -= criteria.energy_threshold * KCAL
-    for _, (_, outcome) in results:
-        if outcome.status is Status.UNCONVERGED and (outcome.energy or math.inf) < floor:
-            raise InputError(f"the lowest result of {name!r} is unconverged: {outcome.reason}")
+    for (_, record), obstacle in zip(results, obstacles, strict=True):
+        # One that failed, or that became another molecule, says nothing about this one.
+        counts = record.outcome.status is not Status.FAILED and CHANGES not in record.outcome.keys
+        if counts and (record.outcome.energy or math.inf) < floor:
+            raise InputError(f"the lowest result of {name!r} is {obstacle}; mend or remove it")
     cautions = [
         f"left out {plural(count, 'result')} of {name!r}: {obstacle}"
         for obstacle, count in Counter(filter(None, obstacles)).items()
@@ -187,7 +154,7 @@ def _obstacle(record: Record, criteria: RankingCriteria) -> str | None:
     if not outcome.status.is_success:
         return outcome.status.value
     if SCAN in outcome.keys or ConstraintSignature.of(structure, structure.numbers).coordinates:
-        return CONSTRAINED
+        return "constrained, which `relax run --release` undoes"
     barred = replace(criteria, by=RankBy.GIBBS).barred(record.flags)
     return f"flagged, which --keep {','.join(barred)} would accept" if barred else None
 
@@ -203,6 +170,7 @@ def _one_molecule(name: str, ensembles: list[Ensemble]) -> Ensemble:
 
 
 def _content(structure: Structure) -> Counter[str]:
+    """What must balance: its atoms of each element or isotope, and its charge."""
     atoms = zip(mass_numbers(structure).tolist(), structure.numbers.tolist(), strict=True)
     content = Counter(f"{mass or ''}{chemical_symbols[number]}" for mass, number in atoms)
     content["charge"] = structure.charge or 0
@@ -216,19 +184,22 @@ def _require_balance(left: list[Term], right: list[Term], named: Mapping[str, Sp
             for what, count in named[name].content.items():
                 totals[what][side] += amount * count
     if uneven := [f"{what} {a} and {b}" for what, (a, b) in sorted(totals.items()) if a != b]:
-        formulas = ", ".join({f"{t.name} is {named[t.name].formula}": 0 for t in left + right})
+        names = dict.fromkeys(term.name for term in left + right)
+        formulas = ", ".join(f"{n} is {named[n].ensemble.formula_with_state}" for n in names)
         raise InputError(
             f"it does not balance, with {', '.join(uneven)} on the left and right; {formulas}"
         )
 
 
+def _require_one_correction(species: list[Species]) -> None:
+    models = {each.name: each.ensemble.frequencies_model for each in species}
+    _require_alike("models for the frequencies", models)
+    rotors = {each.name: "with rotors" for each in species if each.conventions.with_rotors}
+    earlier = {each.name: "of an earlier release" for each in species if each.conventions.earlier}
+    _require_alike("conventions for free energies", rotors | earlier)
+
+
 def _require_alike(what: str, by_name: dict[str, str]) -> None:
     if len(set(by_name.values())) > 1:
         each = "; ".join(f"{name!r}: {value}" for name, value in by_name.items())
-        raise InputError(f"it mixes {what} ({each}); compute them all in one way")
-
-
-def _rotors(species: Sequence[Species]) -> dict[str, str]:
-    found = {each.name: "with rotors" for each in species if each.conventions.with_rotors}
-    earlier = "an earlier release's, without rotors"
-    return found | {each.name: earlier for each in species if each.conventions.earlier}
+        raise InputError(f"it mixes different {what} ({each}); compute them all in one way")

@@ -32,7 +32,7 @@ def write_reaction_summary(path: Path, rows: Iterable[Reaction | tuple[str, str]
 
 
 def _cells(reaction: Reaction) -> list[object]:
-    first, start = reaction.species[0], [reaction.equation, round(reaction.energy, 6)]
+    first, start = reaction.species[0].ensemble, [reaction.equation, round(reaction.energy, 6)]
     if not reaction.has_gibbs:
         return [*start, *[None] * 6, first.level, None, None]
     thermal = [round(each, 6) for each in (reaction.enthalpy, reaction.entropy, reaction.gibbs)]

@@ -111,7 +111,7 @@ class NamedResults:
         left, right = equation.terms(self._offsets)
         for _, name in left + right:
             if name not in self._species:
-                self._species[name] = Species.of(name, list(self._results(name)), criteria)
+                self._species[name] = Species(name, list(self._results(name)), criteria)
         return Reaction.of(left, right, self._species, criteria.temperature)
 
     def _results(self, name: str) -> Iterator[tuple[Path, Record]]:

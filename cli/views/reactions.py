@@ -43,8 +43,8 @@ def _show_species(species: list["Species"]) -> None:
     shown = species[:MAX_PRINTED_SPECIES]
     columns = [
         texts("Name", [each.name for each in shown], 20),
-        texts("Formula", [each.formula for each in shown], 18),
-        figures("Conformers", [f"{each.conformers:,}" for each in shown]),
+        texts("Formula", [each.ensemble.formula_with_state for each in shown], 18),
+        figures("Conformers", [f"{each.ensemble.distinct:,}" for each in shown]),
         figures("E, eV", [f"{each.energy:.4f}" for each in shown]),
     ]
     if not all(math.isnan(each.gibbs) for each in shown):
@@ -56,7 +56,7 @@ def _show_species(species: list["Species"]) -> None:
 
 
 def _conditions(reaction: "Reaction") -> tuple[str, ...]:
-    first = reaction.species[0]
+    first = reaction.species[0].ensemble
     where = f"In {first.solvent or 'the gas phase'}"
     if not reaction.has_gibbs:
         return (f"{where}, on {first.level}.",)

@@ -134,9 +134,10 @@ def spoiled(name, kcal=0, **changes):
         ("both -> water", "'both' has results of different models or solvents"),
         ("lost -> water", "'lost' has no usable result: failed; the SCF diverged"),
         ("slow -> water", "lowest result of 'slow' is unconverged"),
+        ("noisy -> water", "lowest result of 'noisy' is flagged"),
         ("held -> water", "'held' has no usable result: constrained"),
         ("top -> water", "'top' has no usable result: flagged, which --keep saddle"),
-        ("water -> carried", "frequencies of different models ('water': gfn2-xtb; 'carried': pm6"),
+        ("water -> carried", "models for the frequencies ('water': gfn2-xtb; 'carried': pm6"),
         ("old ether -> ethanol", "different conventions"),
         ("equations.txt", "name a file of equations that exists"),
         ("r.xyz", "r.xyz:1: '3' is no equation"),
@@ -152,6 +153,7 @@ def test_what_cannot_be_summed_is_refused_by_name(relax, equation, complaint):
     records += [result("O", job=IN_WATER, name=name) for name in ("wet", "both")]
     records += [spoiled("both"), spoiled("cation", charge=1, spin=2), spoiled("slow")]
     records += [spoiled("slow", -1, status=Status.UNCONVERGED), spoiled("top", flags=("saddle",))]
+    records += [spoiled("noisy"), spoiled("noisy", -1, flags=("frequencies_uncertain",))]
     records += [spoiled("lost", status=Status.FAILED, reason="the SCF diverged")]
     records += [spoiled("held", constraints=[FixAtoms([0, 1, 2])], fixed=np.ones((3, 3), bool))]
     done = relax("reaction", equation, saved("r.xyz", records), "--summary", "r.csv")
