@@ -6,7 +6,7 @@ FLAGS, CHANGES = "relax_flags", "relax_changes"
 EVALUATIONS, FMAX = "relax_evaluations", "relax_fmax"
 MODEL, JOB = "relax_model", "relax_job"
 PREVIOUS_ENERGY, PREVIOUS_MODEL = "relax_previous_energy", "relax_previous_model"
-"""Of the result that was the input."""
+"""The energy and model of the result that was the input."""
 MINIMUM = "relax_minimum"
 """`free` or `constrained`, if it has passed the checks for saddles."""
 
@@ -50,4 +50,4 @@ RESULT_KEYS = frozenset(key for name, key in globals().items() if name.isupper()
 """All of the above."""
 THERMO_KEYS = [LOWEST_FREQUENCY, FREQUENCIES, ROTORS, ROTOR_SHARES, FREQUENCIES_MODEL, FINGERPRINT]
 THERMO_KEYS += [ZPE, ENTHALPY, ENTROPY, GIBBS, SYMMETRY_NUMBER, TEMPERATURE]
-"""Those that a single point takes over."""
+"""A single point takes these over."""

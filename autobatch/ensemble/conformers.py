@@ -31,7 +31,7 @@ class ConstraintSignature(NamedTuple):
     """The constraints that a result relaxed under. Results under different ones do not compete."""
 
     coordinates: tuple[object, ...] = ()
-    """Empty for a free structure."""
+    """A free structure has none."""
     handed: bool = False
     """Whether its mirror image would break the constraints."""
 
@@ -69,7 +69,7 @@ class Conformer(NamedTuple):
     """What a record is compared by."""
 
     identity: bytes
-    """Equal for the same bonds, isotopes, configuration, charge and spin."""
+    """It is equal for the same bonds, isotopes, configuration, charge and spin."""
     shape: Floats
     constraints: ConstraintSignature
     constitution: Constitution | None = None
@@ -85,7 +85,7 @@ class Conformer(NamedTuple):
 
     @classmethod
     def of_each(cls, records: Sequence[Record], by_gibbs: bool = False) -> list[Self]:
-        """Those that have the same atoms in one order and state are perceived together.
+        """Perceive them all, and together those with the same atoms in one order and state.
 
         A free energy holds all the wells of its rotors, so `by_gibbs` their turns are left out.
         """

@@ -30,7 +30,7 @@ ATOMS_AT_ONCE = 2**19
 
 
 class Superposition:
-    """For molecules: the heavy atoms and the hydrogens on anything but carbon."""
+    """Compares molecules by their heavy atoms and the hydrogens on anything but carbon."""
 
     def __init__(self, constitution: Constitution, mirrors: bool) -> None:
         """With `mirrors`, a shape equals its mirror image."""
@@ -43,7 +43,7 @@ class Superposition:
         self.at_once = 1 + ATOMS_AT_ONCE // (len(atoms) * max(orders, FEW_FRAMES))
 
     def prepared(self, shapes: Floats) -> tuple[Floats, Floats]:
-        """Outlines of distances from the centre, and the shapes as `alike` needs its others."""
+        """Return the outlines, of distances from the centre, and the shapes ready for `alike`."""
         radii = np.sqrt(np.vecdot(shapes, shapes) / shapes.shape[1])
         order = np.lexsort((radii, np.broadcast_to(self.classes, radii.shape)))
         if self.automorphisms is None:
@@ -79,7 +79,7 @@ class Superposition:
 
 
 class Overlay:
-    """For periodic structures: atom on atom and cell on cell, after a shift at most.
+    """Compares periodic structures atom on atom and cell on cell, after a shift at most.
 
     The shape is the three cell vectors, zero along an open axis, and then the atoms.
     """
@@ -114,7 +114,7 @@ class DuplicateFilter:
         self._pairs = 0
 
     def originals(self, labels: Ints, energies: Floats, shapes: Floats) -> Ints:
-        """For each, the label of the lower conformer that it repeats, or else its own.
+        """Give each the label of the lower conformer that it repeats, or else its own.
 
         Each distinct one is laid on all higher ones at once. Of several, the nearest outline wins.
         """

@@ -25,7 +25,7 @@ class RankedConformer(NamedTuple):
     """kcal/mol above the lowest, in what it was ranked by."""
     copies: int
     weight: float | None
-    """None under constraints that others in its group do not share."""
+    """It has none under constraints that others in its group do not share."""
     degeneracy: float | None
     name: str
     position: int
@@ -84,7 +84,7 @@ class Ensemble:
     """A group of structures whose energies may be compared, with its duplicates removed."""
 
     number: int
-    """From 1, in the order in which the groups first appear."""
+    """Groups count from 1, in the order in which the groups first appear."""
     label: str
     """The value of the key that it was formed by, or else its SMILES."""
     formula: str
@@ -92,7 +92,7 @@ class Ensemble:
     spin: int
     level: str
     name: str = ""
-    """That of its lowest structure."""
+    """The name of its lowest structure."""
     found: int = 0
     distinct: int = 0
     kept: int = 0
@@ -101,7 +101,7 @@ class Ensemble:
     conformers: list[RankedConformer] = field(default_factory=list)
     """The lowest first. A large `Ranking` lists them only on request."""
     records: list[Record] = field(default_factory=list)
-    """Those of the conformers, likewise. An ensemble that is read from a file has none."""
+    """The records of those conformers. An ensemble that is read from a file has none."""
 
     gibbs: float | None = None
     """eV, of all its distinct conformers in equilibrium, if they were ranked by free energy."""
@@ -117,7 +117,7 @@ class Ensemble:
 
     mixed_spins: bool = False
     unweighted: int = 0
-    """Its distinct structures that get no weight, since their constraints differ."""
+    """So many of its structures get no weight, since their constraints differ."""
     unrecognised: tuple[str, ...] = ()
     """The kinds of stereoisomer that it may hold several of."""
     imaginary: tuple[int, ...] = ()
@@ -165,7 +165,7 @@ class Ensemble:
 
     @property
     def flags(self) -> list[str]:
-        """Those that all its conformers have."""
+        """The flags that all its conformers have."""
         first, *others = self.conformers
         return [flag for flag in first.flags if all(flag in each.flags for each in others)]
 

@@ -32,7 +32,7 @@ NEAR_IN_ENERGY, NEAR_IN_SPACE = 0.25, 0.6
 def degeneracies(
     kind: Conformer, shapes: Floats, records: Sequence[Load], mirrors: bool, by_gibbs: bool
 ) -> list[float]:
-    """With `mirrors` each stands for its mirror image too, whether or not the input held that.
+    """Count how often each occurs. With `mirrors` it stands for its mirror image too.
 
     Symmetry is judged on the atoms that tell conformers apart, so a methyl's turn cannot spoil it.
     A free energy has the symmetry number in it already.
@@ -49,7 +49,7 @@ def degeneracies(
 
 
 def boltzmann_weights(energies: Floats, degeneracies: Floats, temperature: float) -> Floats:
-    """From kcal/mol. NaN where the degeneracy is, and the others add up to 1."""
+    """Weigh energies in kcal/mol. A weight is NaN where the degeneracy is; the others sum to 1."""
     weights, counted = degeneracies.copy(), np.isfinite(degeneracies)
     if counted.any():
         above = energies[counted] - energies[counted].min()

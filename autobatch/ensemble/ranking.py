@@ -1,4 +1,4 @@
-"""From results in any order to groups of distinct conformers, lowest first.
+"""Sorting results in any order into groups of distinct conformers, lowest first.
 
 The records wait in a scratch file. Memory holds a few numbers for each, and a line for each group.
 """

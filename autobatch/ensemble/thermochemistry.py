@@ -39,7 +39,7 @@ class HinderedRotor(NamedTuple):
     """A row of `relax_rotors`, with a potential of one cosine."""
 
     pivot: float
-    """Counted from 1."""
+    """Its central atom, counted from 1."""
     symmetry: float
     wells: float
     barrier: float
@@ -55,7 +55,7 @@ class HinderedRotor(NamedTuple):
         return [cls(*row) for row in rows.tolist()]
 
     def energy_and_entropy(self, kt: float) -> tuple[float, float]:
-        """Classical, in kT and k, from the geometry's own energy."""
+        """The classical values in kT and k, with the geometry's own energy as zero."""
         from scipy.special import i0e, i1e
 
         y = self.barrier * KCAL / (2 * kt)
@@ -67,14 +67,14 @@ class HinderedRotor(NamedTuple):
 class Thermochemistry(NamedTuple):
     zpe: float
     enthalpy: float
-    """With the electronic energy."""
+    """It includes the electronic energy."""
     entropy: float
     symmetry_number: int
     temperature: float
 
     @classmethod
     def of(cls, record: Record, temperature: float) -> Self:
-        """For a record that `has_free_energy`."""
+        """Compute it for a record that `has_free_energy`."""
         (structure, outcome), kt = record, units.kB * temperature
         frequencies, masses = np.atleast_1d(outcome.keys[key.FREQUENCIES]), structure.masses
         rotations = 3 * len(structure) - 3 - len(frequencies)
@@ -154,14 +154,14 @@ def lacks_rotors(record: Record) -> bool:
 
 
 def turning_tops(record: Record) -> list[Top]:
-    """Those whose whole turn is in its free energy."""
+    """The tops whose whole turn is in its free energy."""
     pivots = {rotor.pivot - 1 for rotor in HinderedRotor.all_in(record)}
     tops = find_tops(record.structure.numbers, record.positions) if pivots else []
     return [top for top in tops if top.pivot in pivots]
 
 
 def _symmetry_number(record: Record) -> int:
-    """With each rotor as a round body, so that toluene has 2 however its methyl stands. Only the
+    """Take each rotor as a round body, so that toluene has 2 however its methyl stands. Only the
     geometry as it is shows the two ends of ethane to be alike."""
     structure, positions = record.structure, record.positions
     numbers, labels = structure.numbers, mass_numbers(structure)
@@ -188,7 +188,7 @@ def moments(masses: Floats, positions: Floats) -> Floats:
 
 
 def occupations(x: Floats) -> Floats:
-    """Of oscillators whose quanta are x kT."""
+    """The mean number of quanta in oscillators whose quanta are x kT."""
     return np.asarray(-np.exp(-x) / np.expm1(-x))
 
 
@@ -200,7 +200,7 @@ def translational_entropy(mass: float, kt: float) -> float:
 
 
 def rotational_entropy(moments: Floats, kt: float) -> float:
-    """With no moments for an atom, two for a linear molecule, and else three."""
+    """An atom has no moments, a linear molecule two, and any other three."""
     about_axes = (1 + np.log(2 * moments * kt / HBAR**2)).sum() / 2
     return float(about_axes + (math.log(math.pi) / 2 if len(moments) == 3 else 0))
 

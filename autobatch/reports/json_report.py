@@ -64,7 +64,7 @@ def summed(totals: list[Totals]) -> dict[str, Any]:
 
 
 def outputs(written: list[tuple[Path, Path, Totals, bool]], folder: Path | None) -> dict[str, Any]:
-    """From each input, its complete output, what that holds, and whether it was up to date."""
+    """Sum up rows of an input, its output, what that holds, and whether it was up to date."""
     rows: list[dict[str, Any]] = [
         {"input": str(source), "output": str(output), "job": str(totals.job)}
         | summed([totals])
@@ -89,7 +89,7 @@ def describes(path: Path, job: str) -> bool:
 
 
 def _report_in(path: Path) -> dict[str, Any]:
-    """Empty unless relax wrote it."""
+    """The report in that file, which is empty unless relax wrote it."""
     with suppress(OSError, ValueError, KeyError, TypeError), path.open(encoding="utf-8") as file:
         # Its first character spares us reading a gigabyte of structures.
         found = json.loads("{" + file.read()) if file.read(1) == "{" else {}

@@ -46,7 +46,7 @@ class MoleculeCard(Ensemble):
 
     @property
     def energy_columns(self) -> dict[str, list[float | None]]:
-        """In kcal/mol, with what it was ranked by first."""
+        """The table's energies in kcal/mol, beginning with what it was ranked by."""
         rows, first = self.conformers, self.conformers[0]
         columns: dict[str, list[float | None]] = {}
         columns["ΔE" if self.gibbs is None else "ΔG"] = [row.energy for row in rows]

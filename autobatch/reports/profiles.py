@@ -45,7 +45,7 @@ class Profile:
         self._found: list[tuple[float, float, tuple[str, ...]]] = []
 
     def tell_apart(self, source: Path | None) -> None:
-        """From another profile of the same name and atoms."""
+        """Rename it, since another profile has the same name and atoms."""
         place = f"{self._place} of {source.name}" if source else self._place
         self.name = f"{self._title or self.formula}, {place}"
 
@@ -62,13 +62,13 @@ class Profile:
 
     @property
     def flags(self) -> list[str]:
-        """Those that all its points have."""
+        """The flags that all its points have."""
         lists = [cautions for *_, cautions in self._found]
         return [flag for flag in lists[0] if all(flag in each for each in lists)]
 
     @property
     def points(self) -> list[ProfilePoint]:
-        """By rising value."""
+        """Its points in order of their values."""
         lowest = min((e for _, e, _ in self._found if not math.isnan(e)), default=0.0)
         shared = set(self.flags)
         return [
@@ -110,7 +110,7 @@ class Profile:
 
     @property
     def stated_height(self) -> str:
-        """Such as `12.30`, or `≥12.30` for a lower bound."""
+        """Its height as text: `12.30`, or `≥12.30` for a lower bound."""
         if not (extremes := self.extremes):
             return ""
         return f"{'≥' if self.is_lower_bound else ''}{extremes[1].energy:.2f}"
@@ -122,7 +122,7 @@ class Profile:
 
     @property
     def cautions(self) -> list[str]:
-        """Such as `scan_jump at 90°, 105°`."""
+        """Its flags and where they stand, as in `scan_jump at 90°, 105°`."""
         places: dict[str, list[str]] = {}
         for point in self.points:
             for caution in point.cautions:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autobatch.core.errors import OutputError
-from autobatch.core.events import Event, Notice, Stage, Waiting
+from autobatch.core.events import Event, Notice, Waiting
 from autobatch.core.result_keys import RANK, SCAN
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
@@ -31,30 +31,18 @@ def write_page(
     if output.suffix.lower() not in (".html", ".htm"):
         raise OutputError(f"{output}: the page's name must end in .html")
     sources = yield from find_results(sources)
-    with claimed(output, [*sources, run_report], overwrite):
-        run = RunReport.read(run_report) if run_report else None
-        page = yield from _page(sources, output, run, molecules, criteria)
-        with replacing(output) as partial:
-            partial.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
-def _page(
-    sources: list[Path],
-    output: Path,
-    run: RunReport | None,
-    molecules: int,
-    criteria: RankingCriteria,
-) -> Stage[str]:
     statistics, cards, profiles = ResultStatistics(), MoleculeCards(molecules), Profiles(molecules)
-    with ranking_beside(output, criteria) as ranking:
 
-        def take(source: Path, record: Record) -> None:
-            statistics.add(source, record)
-            if SCAN in record.outcome.keys:
-                profiles.add(source, record)
-            else:
-                (cards if RANK in record.outcome.keys else ranking).add(source, record)
+    def take(source: Path, record: Record) -> None:
+        statistics.add(source, record)
+        if SCAN in record.outcome.keys:
+            profiles.add(source, record)
+        else:
+            (cards if RANK in record.outcome.keys else ranking).add(source, record)
 
+    used = [*sources, run_report]
+    with claimed(output, used, overwrite), ranking_beside(output, criteria) as ranking:
+        run = RunReport.read(run_report) if run_report else None
         yield from read(sources, take)
         shown = ranking.groups[: molecules - len(cards.shown)]
         yield from remove_duplicates(ranking, shown)
@@ -62,16 +50,18 @@ def _page(
         for group in shown:
             for source, record in ranking.records(group):
                 cards.add(source, record)
-    notes = [*cautions(ranking), *cards.cautions()]
-    yield from map(Notice, [*notes, *(run.cautions(statistics.jobs) if run else ())])
-    yield Waiting("Drawing")
-    return template().render(
-        sources=sources,
-        statistics=statistics,
-        run=run,
-        notes=notes,
-        molecules=cards.shown,
-        profiles=profiles,
-        groups=ready + len(ranking.groups),
-        temperature=None if ready else criteria.temperature,
-    )
+        notes = [*cautions(ranking), *cards.cautions()]
+        yield from map(Notice, [*notes, *(run.cautions(statistics.jobs) if run else ())])
+        yield Waiting("Drawing")
+        page = template().render(
+            sources=sources,
+            statistics=statistics,
+            run=run,
+            notes=notes,
+            molecules=cards.shown,
+            profiles=profiles,
+            groups=ready + len(ranking.groups),
+            temperature=None if ready else criteria.temperature,
+        )
+        with replacing(output) as partial:
+            partial.write_text(page, encoding="utf-8", errors="backslashreplace")
