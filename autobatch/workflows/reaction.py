@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from autobatch.chem.names import name_of
-from autobatch.core.errors import InputError, some
+from autobatch.core.errors import InputError
 from autobatch.core.events import Done, Event, Notice
 from autobatch.core.pickling import QuickPickler
 from autobatch.core.result_keys import SMILES
@@ -117,8 +117,8 @@ class NamedResults:
     def _results(self, name: str) -> Iterator[tuple[Path, Record]]:
         if name not in self._offsets:
             near = difflib.get_close_matches(name.casefold(), self._seen)
-            others = some([repr(self._seen[each]) for each in near or self._seen], 5)
-            hint = f"the nearest are {others}" if near else f"there are {others or 'none'}"
+            others = ", ".join(repr(self._seen[each]) for each in near or list(self._seen)[:3])
+            hint = f"the nearest are {others}" if near else f"the first are {others or 'none'}"
             raise InputError(f"no result is named {name!r}; {hint}")
         for offset in min(self._offsets[name].items())[1]:
             self._scratch.seek(offset)
