@@ -17,7 +17,6 @@ from autobatch.batching.probe import Probe
 from autobatch.batching.scalers import least_costs, scalers, units_per_edge
 from autobatch.batching.store import ProbeStore
 from autobatch.chem.checks.changes import flag_changes
-from autobatch.chem.constraints.held_twists import lowest_minimum
 from autobatch.chem.constraints.internal_coordinates import flag_lost_constraints
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting, drained
@@ -43,6 +42,7 @@ from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.potentials.loading import Loaded, as_trained, load
 from autobatch.potentials.models import Model
 from autobatch.potentials.terms import host_run
+from autobatch.studies.held_twists import lowest_minimum
 
 SMALL_BYTES = 2**29
 SAMPLE_SECONDS = 1.0

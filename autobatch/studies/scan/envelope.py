@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from autobatch.chem.constraints.held_twists import IMPROVEMENT
 from autobatch.chem.constraints.internal_coordinates import unit_of
 from autobatch.chem.units import KCAL
+from autobatch.studies.held_twists import IMPROVEMENT
 from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.studies.scan.options import Grid
 from autobatch.studies.scan.symmetry import Operation
