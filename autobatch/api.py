@@ -2,21 +2,22 @@
 
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from ase import Atoms
 
-from autobatch.core.errors import InputError, OutputError, WouldReplace
-from autobatch.core.events import Notice, Step, drained
+from autobatch.core.errors import InputError, OutputError, WouldReplace, ordinal
+from autobatch.core.events import Notice, drained
 from autobatch.core.provenance import ANY_JOB, Provenance
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure
-from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import start_engine
+from autobatch.engine.starting import start_engine
 from autobatch.io.atoms import from_atoms, to_atoms
 from autobatch.io.files.atomic import make_folder
 from autobatch.io.formats.xyz.writing import write_trajectory
@@ -24,8 +25,13 @@ from autobatch.io.outputs import read_results
 from autobatch.potentials.models import Model, choose_model
 from autobatch.potentials.weights import locate
 from autobatch.studies.search.options import SearchOptions
+from autobatch.workflows.job.loop import Loop
+from autobatch.workflows.job.relaxations import Relaxations
 from autobatch.workflows.job.resume import check_trajectories
 from autobatch.workflows.job.stated_job import with_job_checked
+
+PYTHON = Path("python")
+"""Stands for the file of structures that came from none."""
 
 
 def relax(
@@ -74,7 +80,7 @@ def search(
 
 
 class _Molecules:
-    path, digest = Path("python"), "python"
+    path, digest = PYTHON, "python"
 
     def __init__(self, molecules: list[str | Atoms]) -> None:
         from autobatch.io.formats.smiles.file import typed_structure
@@ -105,15 +111,20 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
             check_trajectories(folder, {"structure": job}, {}, overwrite=False)
         except WouldReplace as error:
             raise OutputError(f"{error.args[0]}; choose another trajectory folder") from None
-    engine = drained(start_engine(model, settings), _warn)
+    loop = Loop(drained(start_engine(model, settings), _warn), settings)
+    loop.plan.is_complete = False
+    drained(loop.engine.prepare(loop.plan), _warn)
+    structures = (with_job_checked(_structure(*each), settings) for each in enumerate(images))
     early: dict[int, Record] = {}
+    relaxations = Relaxations(
+        loop,
+        read=lambda: zip(repeat(PYTHON), structures),
+        keep=lambda shares: early.update((r.structure.index, r) for r in shares.get(PYTHON, ())),
+    )
     due = 0
-    starts = (with_job_checked(_structure(*each), settings) for each in enumerate(images))
-    for event in Plan(engine.model, settings).stream(starts, engine):
+    for event in loop.run(relaxations, earlier=Counter()):
         if isinstance(event, Notice):
             _warn(event)
-        elif isinstance(event, Step):
-            early.update((record.structure.index, record) for record in event.finished)
         while due in early:
             if folder is not None:
                 write_trajectory(folder, "structure", early[due], job)
@@ -123,7 +134,9 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
 
 def _structure(index: int, atoms: Atoms) -> Structure:
     if not isinstance(atoms, Atoms):
-        raise InputError(f"structure {index} is a {type(atoms).__name__}, not an ase.Atoms")
+        raise InputError(
+            f"the {ordinal(index + 1)} structure is a {type(atoms).__name__}, not an ase.Atoms"
+        )
     return from_atoms(index, atoms)
 
 

@@ -20,7 +20,6 @@ import ase.io
 import numpy as np
 import torch
 
-from autobatch.batching.kinds import Candidate
 from autobatch.core.batch import Batch
 from autobatch.core.settings import Settings
 from autobatch.device import kernels
@@ -32,6 +31,7 @@ from autobatch.engine.plan import Plan
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.geometry import CUTOFF
+from autobatch.workflows.job.checks import input_starts
 from benchmarks.conformers import DRUGS, conformers, drugs, finish, machine
 
 REPEATS = 5
@@ -136,7 +136,7 @@ def seconds_per_multiply_add() -> float:
 def shares_of_a_job() -> None:
     engine = our_engine(max_steps=2)
     plan = Plan(engine.model, engine.settings)
-    work = [c for run in plan.survey(conformers(1000), engine) for c in map(Candidate, *run)]
+    work = plan.add(list(input_starts(conformers(1000), plan.model, plan.settings)), engine.size)
     finish(engine.prepare(plan))
     with engine.meter.span("relax") as loop:
         finish(engine.relax(plan, work[:24]))

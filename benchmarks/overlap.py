@@ -28,7 +28,7 @@ from autobatch.engine import local
 from autobatch.optimize import Optimizer
 from autobatch.optimize.phases.minimisation import Minimisation
 from autobatch.potentials.loading import Loaded
-from autobatch.workflows.job import output
+from autobatch.workflows.job import checks, output
 from benchmarks.conformers import machine
 from benchmarks.scale import BUDGET, frame, reference_job
 
@@ -92,7 +92,7 @@ def measure(source: Path, structures: int, suffix: str, overlapping: bool) -> st
             (Minimisation, "join", staticmethod(card.timed("tensors", Minimisation.join))),
             (Optimizer, "admit", card.timed("coordinates", Optimizer.admit)),
             (Optimizer, "prepare", card.timed("coordinates", Optimizer.prepare)),
-            (local, "flag_changes", card.timed("flags", local.flag_changes)),
+            (checks, "flag_changes", card.timed("flags", checks.flag_changes)),
             (output.Output, "add", card.timed("journal", output.Output.add)),
             (output.Output, "write_ahead", card.timed("write", output.Output.write_ahead)),
             (output.Output, "finish", card.timed("write", output.Output.finish)),

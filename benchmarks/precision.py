@@ -21,7 +21,6 @@ from ase.constraints import FixAtoms, FixBondLengths
 from samples import SMALL_ORB
 from stand_in import CARD, plugged_in
 
-from autobatch.batching.kinds import Candidate
 from autobatch.core.batch import Batch, Prediction, Rounding
 from autobatch.core.events import drained
 from autobatch.core.results import Record, Status
@@ -38,6 +37,7 @@ from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
 from autobatch.potentials.orb.rounding import Products, measure_rounding
 from autobatch.potentials.terms import GraphPotential, Potential
+from autobatch.workflows.job.checks import input_starts
 from benchmarks.conformers import drugs, finish
 from benchmarks.orb_speed import random_checkpoint
 
@@ -134,9 +134,9 @@ def relaxed(
     engine.loaded = Loaded(counting, "fast", Precision.FLOAT32, MODEL.edge_bytes)
     if rounding:
         engine.loaded = replace(engine.loaded, precision=Precision.MIXED, rounding=rounding)
-    work = [c for run in plan.survey(case.structures, engine) for c in map(Candidate, *run)]
+    work = plan.add(list(input_starts(case.structures, MODEL, settings)), engine.size)
     finish(engine.prepare(plan))
-    records = [record for step in engine.relax(plan, work) for record in step.finished]
+    records = [result.record for step in engine.relax(plan, work) for result in step.finished]
     return sorted(records, key=lambda record: record.structure.index), counts
 
 

@@ -25,7 +25,7 @@ from .views.jobs import shortfall
 from .views.progress import follow
 
 if TYPE_CHECKING:
-    from autobatch.core.source import Method
+    from autobatch.core.study import Method
 
 PARTIAL = 3
 EXITS = "0 all converged, 3 some did not, 2 unusable, 130/143 interrupted."

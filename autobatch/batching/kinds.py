@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from autobatch.core.settings import Coordinates, Settings
+from autobatch.core.start import Start
 from autobatch.core.structures import Structure
 
 SPARES = 5
@@ -12,9 +13,13 @@ SAMPLE = 8
 
 
 class Candidate(NamedTuple):
-    structure: Structure
+    start: Start
     cost: float
     """In the scaler's unit."""
+
+    @property
+    def structure(self) -> Structure:
+        return self.start.structure
 
 
 @dataclass

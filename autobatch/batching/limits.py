@@ -109,7 +109,7 @@ class LimitSearch:
         for candidate in candidates:
             structure, cost = candidate.structure, candidate.cost
             bounds = Bounds(max(min(kind.count, int(kind.cost / cost)), 1), room, work)
-            self.probes.append(probe := Probe(kind.name, end, structure.input_index, cost))
+            self.probes.append(probe := Probe(kind.name, end, structure.index, cost))
             try:
                 grow(probe, partial(self.trial, structure), bounds, self.meter)
             except NoStressError:

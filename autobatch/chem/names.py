@@ -23,9 +23,14 @@ def shortened(name: str) -> str:
     return name if len(name) <= 30 else name[:29] + "…"
 
 
-def mention(structure: Structure, file: object = None) -> str:
-    """Name a structure in a message, as in `aspirin, the 3rd structure of drugs.sdf`."""
-    place = f"the {ordinal(structure.index + 1)} structure" + (f" of {file}" if file else "")
+def mention(structure: Structure, file: object = None, briefly: bool = False) -> str:
+    """Name a structure in a message, as in `aspirin, the 3rd structure of drugs.sdf`.
+
+    Where the word has been said already, `briefly` makes that `aspirin, the 3rd of drugs.sdf`.
+    """
+    place = f"the {ordinal(structure.index + 1)}" + ("" if briefly else " structure")
+    if file is not None:
+        place += f" of {file}"
     name = shortened(name_of(structure) or structure.smiles or "")
     return f"{name}, {place}" if name else place
 

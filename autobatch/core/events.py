@@ -4,7 +4,8 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from autobatch.core.results import Record, Status
+from autobatch.core.results import Status
+from autobatch.core.start import Result
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Notice:
 
 @dataclass(frozen=True)
 class Step:
-    """One turn of the loop, with the structures that it finished."""
+    """One turn of the loop, with the starts that it finished."""
 
-    finished: list[Record]
+    finished: list[Result]
     in_flight: int
     evaluated: int
 
@@ -56,7 +57,7 @@ type Stage[T] = Generator[Event, None, T]
 """Work that yields events as it goes, and then returns its result."""
 
 
-def drained(events: Iterator[Event | None], hear: Callable[[Notice], object] = id) -> Any:
+def drained(events: Iterator[object], notify: Callable[[Notice], object] = id) -> Any:
     """Run a stage to its end where there is no display, and return what it returns."""
     while True:
         try:
@@ -64,4 +65,4 @@ def drained(events: Iterator[Event | None], hear: Callable[[Notice], object] = i
         except StopIteration as end:
             return end.value
         if isinstance(event, Notice):
-            hear(event)
+            notify(event)

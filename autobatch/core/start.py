@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from autobatch.core.results import Outcome, Record
-from autobatch.core.structures import FixedInternal, StopRule, Structure
+from autobatch.core.structures import FixedInternal, Floats, Ints, Structure
 
 
 class Goal(Enum):
@@ -17,6 +19,34 @@ class Goal(Enum):
     """A minimum without frequencies. Its curvature is checked only where a saddle is likely."""
     HESSIAN = auto()
     """A minimum with all of its frequencies."""
+
+
+class KnownMinima(NamedTuple):
+    """The minima found of one molecule, with a row for each image under its symmetry."""
+
+    dihedrals: Ints
+    """(T, 4) The atoms."""
+    angles: Floats
+    """(K, T) rad."""
+    energies: Floats
+    """(K,) eV."""
+
+
+class StopRule(NamedTuple):
+    """When a study gives up a start."""
+
+    max_evaluations: int
+    """Of every kind."""
+    ceiling: float = np.inf
+    """eV. It ends once it is unlikely to fall below this."""
+    known: KnownMinima | None = None
+    """It ends once it is about to reach one of these."""
+
+    @staticmethod
+    def fall_ahead(fmax: Any, atoms: Any) -> Any:
+        """Estimate how many eV a start may still fall, unless it slides into another well: its
+        largest force over 0.01 Å for each atom."""
+        return fmax * 0.01 * np.maximum(atoms, 20)
 
 
 @dataclass(slots=True, eq=False)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,34 +25,6 @@ class FixedInternal(NamedTuple):
 
     atoms: tuple[int, ...]
     value: float
-
-
-class KnownMinima(NamedTuple):
-    """Of one molecule, with a row for each image of a minimum under its symmetry."""
-
-    dihedrals: Ints
-    """(T, 4) The atoms."""
-    angles: Floats
-    """(K, T) rad."""
-    energies: Floats
-    """(K,) eV."""
-
-
-class StopRule(NamedTuple):
-    """When a study gives up a start. Such a start is only minimised, and gets no frequencies."""
-
-    most_evaluations: int
-    """Of every kind."""
-    ceiling: float = np.inf
-    """eV. It ends once it is unlikely to fall below this."""
-    known: KnownMinima | None = None
-    """It ends once it is about to reach one of these."""
-
-    @staticmethod
-    def fall_ahead(fmax: Any, atoms: Any) -> Any:
-        """eV that a start may still fall, unless it slides into another well: its largest force
-        over 0.01 Å for each atom."""
-        return fmax * 0.01 * np.maximum(atoms, 20)
 
 
 class EarlierMinimum(NamedTuple):
@@ -96,14 +69,8 @@ class Structure:
     flags: tuple[str, ...] = ()
     rejection: str | None = None
     """Why it cannot be relaxed, with the remedy."""
-    source: int = 0
-    """Which of the job's inputs it came from."""
-    parent: int | None = None
-    """For the start of a study, the index of the input structure that is studied."""
-    stop: StopRule | None = None
     fixed_internals: tuple[FixedInternal, ...] = ()
-    """The distances, angles and dihedrals that must not change, once the checks have run. Any that
-    a study sets beforehand are kept, and win over the input's."""
+    """The distances, angles and dihedrals that must not change, once the checks have run."""
     came_constrained: bool = False
     """Whether its input carried constraints, likewise."""
     earlier_minimum: EarlierMinimum | None = None
@@ -127,11 +94,6 @@ class Structure:
         )
 
     @property
-    def input_index(self) -> int:
-        """The index that the user knows it by."""
-        return self.index if self.parent is None else self.parent
-
-    @property
     def periodic(self) -> bool:
         return any(self.pbc.tolist())  # asked so often that NumPy's own `any` would show
 
@@ -148,6 +110,21 @@ class Structure:
         stated = self.arrays.get(MASSES)
         usable = stated is not None and stated.ndim == 1 and stated.dtype.kind in "iuf"
         return np.asarray(stated if usable else atomic_masses[self.numbers], np.float64)
+
+
+class Source(Protocol):
+    """Where a job's structures come from, which is usually a file."""
+
+    path: Path
+    """What messages and reports call it."""
+    digest: str
+    """The same for as long as it yields the same structures under the same indices."""
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """For an output that is a database."""
+
+    def __iter__(self) -> Iterator[Structure]: ...
 
 
 def in_passes[T: Sized](systems: Iterable[T], max_atoms: int) -> Iterator[list[T]]:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from autobatch.core.results import Record
 from autobatch.core.start import Start
+from autobatch.core.structures import Structure
 
 type Rounds[T] = Generator[list[Start], list[Record], T]
 """It reads `results = yield starts`, and calls another with `yield from`. The results come in the
@@ -23,6 +24,33 @@ class Study(Protocol):
 
     def summary(self) -> str:
         """Say in a line how far it is."""
+
+
+class Method(Protocol):
+    """What a command makes of each structure of its input, if it does more than relax it."""
+
+    name: str
+    """The command's."""
+    activity: str
+    """Begins its line of progress, such as `Searching`."""
+
+    @property
+    def pool_from(self) -> int:
+        """The fewest studies for which other processes prepare the starts."""
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """Its own options that change results, for `relax_job`."""
+
+    def output_name(self, stem: str, mark: str, suffix: str) -> str:
+        """Name the output for an input's stem and usual suffix, with the `mark` of a shard."""
+
+    def studies(self, structure: Structure) -> list[Study]:
+        """Return its studies or raise `Unsuitable`, cheaply, since a resumed job asks again."""
+
+
+class Unsuitable(Exception):
+    """Why a structure cannot be studied, with the remedy."""
 
 
 def run_rounds[T](rounds: Rounds[T], relax: Callable[[list[Start]], list[Record]]) -> T:

@@ -2,21 +2,17 @@
 
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from autobatch.core.events import Progress, Step
 from autobatch.core.results import Status
-
-if TYPE_CHECKING:
-    from autobatch.engine.plan import Plan
+from autobatch.engine.plan import Plan
 
 
 class Eta:
     """Reckons in evaluations, since nothing finishes during a large batch's first steps."""
 
-    def __init__(self, earlier: Counter[Status], plan: "Plan") -> None:
+    def __init__(self, earlier: Counter[Status], plan: Plan) -> None:
         self.counts, self._earlier, self._plan = earlier.copy(), earlier.total(), plan
-        self.fell_back = 0
         self._start = time.perf_counter()
         self._relaxed = 0
         self._evaluations = 0
@@ -30,7 +26,6 @@ class Eta:
         self._evaluations += step.evaluated
         for _, outcome in step.finished:
             self.counts[outcome.status] += 1
-            self.fell_back += outcome.fell_back
             self._relaxed += outcome.evaluations > 0
             self._evaluations_of_relaxed += outcome.evaluations
         total = self._earlier + self._plan.structures

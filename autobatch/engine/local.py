@@ -16,12 +16,11 @@ from autobatch.batching.limits import LimitSearch
 from autobatch.batching.probe import Probe
 from autobatch.batching.scalers import least_costs, scalers, units_per_edge
 from autobatch.batching.store import ProbeStore
-from autobatch.chem.checks.changes import flag_changes
-from autobatch.chem.constraints.internal_coordinates import flag_lost_constraints
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting, drained
-from autobatch.core.results import Outcome, Record, Status
+from autobatch.core.results import Outcome, Status
 from autobatch.core.settings import Scaler, Settings
+from autobatch.core.start import Result, Start
 from autobatch.core.structures import Floats, Structure
 from autobatch.device import kernels
 from autobatch.device.cards import CPU, choose_device, first_usable, identity
@@ -33,16 +32,12 @@ from autobatch.device.torch_settings import TorchSettings
 from autobatch.engine.evaluator import Evaluator
 from autobatch.engine.footprint import footprint
 from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import PASS_ORDER, Work
-from autobatch.engine.restarts import RestartQueue
+from autobatch.engine.protocol import PASS_ORDER, WAIT, Work
 from autobatch.engine.scheduler import Scheduler, Steps
-from autobatch.ensemble.funnel import carry_over
-from autobatch.ensemble.thermochemistry import add_free_energies
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.potentials.loading import Loaded, as_trained, load
 from autobatch.potentials.models import Model
 from autobatch.potentials.terms import host_run
-from autobatch.studies.held_twists import lowest_minimum
 
 SMALL_BYTES = 2**29
 SAMPLE_SECONDS = 1.0
@@ -112,31 +107,18 @@ class LocalEngine:
             with self.meter.span("load"), self.meter.aside():
                 yield from self._ready.compile_for(seconds)
 
-    def relax(
-        self, plan: Plan, work: Work, abandoned: set[Structure] | None = None
-    ) -> Iterator[Step]:
+    def relax(self, plan: Plan, work: Work, abandoned: set[Start] | None = None) -> Iterator[Step]:
         ours = self._torch_settings()
         yield from ours.during(self._relax(plan, ours.except_for(work), abandoned))
 
-    def _relax(self, plan: Plan, work: Work, abandoned: set[Structure] | None) -> Steps[None]:
+    def _relax(self, plan: Plan, work: Work, abandoned: set[Start] | None) -> Steps[None]:
         self._make_device_current()
-        triaged = (candidate and self._triage(plan, candidate) for candidate in work)
-        queue = RestartQueue(triaged, _holds_a_twist, lowest_minimum)
+        queue = (each if each is WAIT else self._triage(plan, each) for each in work)
         steps = self._scheduler(plan, plan.settings).run(queue, abandoned)
         for step in self._holding_the_card(plan, steps):
-            step = replace(step, finished=queue.settled(step.finished))
-            if step.finished:
-                with self.meter.span("changes", on_host=True):
-                    flag_changes(step.finished)
-                    flag_lost_constraints(step.finished)
-            if step.finished and plan.settings.thermo:
-                temperature = plan.settings.temperature
-                add_free_energies(step.finished, temperature)
-            for record in step.finished:
-                carry_over(record, plan.settings)
+            if step.finished and plan.assess is not None:
+                plan.assess(step.finished, plan.settings, self.meter)
             yield step
-            if abandoned:
-                queue.abandon(abandoned)
 
     @_with_our_torch_settings
     def estimate(self, plan: Plan) -> Stage[dict[str, Any]]:
@@ -257,7 +239,7 @@ class LocalEngine:
     def _trial(self, settings: Settings, structure: Structure, copies: int) -> None:
         """One evaluation and one step."""
         task = Optimizer.of(replace(settings, max_steps=None), self.device)
-        task.admit([structure] * copies, range(copies))
+        task.admit([Start(structure, is_input=True)] * copies, range(copies))
         prediction = (self._ready.on_device or self._ready.potential)(task.batch)
         if not torch.isfinite(prediction.energies.sum() + prediction.forces.sum()):
             raise FloatingPointError("an energy or force is not finite")
@@ -266,12 +248,12 @@ class LocalEngine:
     def _units(self, plan: Plan) -> float:
         return units_per_edge(plan.settings.scales_with, self.model.cutoff)
 
-    def _triage(self, plan: Plan, candidate: Candidate) -> Candidate | Record:
-        structure = candidate.structure
+    def _triage(self, plan: Plan, candidate: Candidate) -> Candidate | Result:
+        start, structure = candidate.start, candidate.structure
         if structure.rejection is not None:
-            return Record(structure, Outcome(Status.REJECTED, structure.rejection))
+            return Result(start, Outcome(Status.REJECTED, structure.rejection))
         if self._would_kill_the_host(plan, candidate.cost):
-            return Record(structure, Outcome(Status.FAILED, TOO_LARGE, out_of_memory=True))
+            return Result(start, Outcome(Status.FAILED, TOO_LARGE, out_of_memory=True))
         self._require_warp_for(structure)
         return candidate
 
@@ -311,14 +293,14 @@ class LocalEngine:
             steps = list(self._scheduler(plan, longer).run(work))
             seconds = time.perf_counter() - start
         costs = dict(kind.sample)
-        records = [record for step in steps for record in step.finished]
-        done = sum(costs[structure] * outcome.evaluations for structure, outcome in records)
+        results = [result for step in steps for result in step.finished]
+        done = sum(costs[start] * outcome.evaluations for start, outcome in results)
         return seconds * kind.cost / done if done else 0.0
 
     def _scheduler(self, plan: Plan, settings: Settings) -> Scheduler:
         def references() -> list[Structure]:
             samples = [candidate for kind in plan.kinds.values() for candidate in kind.sample]
-            safe = [s for s, cost in samples if not self._would_kill_the_host(plan, cost)]
+            safe = [c.structure for c in samples if not self._would_kill_the_host(plan, c.cost)]
             return plan.finished_before + safe
 
         loaded = self._ready
@@ -331,12 +313,6 @@ class LocalEngine:
 def evaluates_unattended(model: Model, device: torch.device) -> bool:
     """Whether the host is free during an evaluation."""
     return device != CPU and not model.keeps_host_busy
-
-
-def _holds_a_twist(structure: Structure) -> bool:
-    """After its first start, a study chooses its own valleys."""
-    is_held = any(len(held.atoms) == 4 for held in structure.fixed_internals)
-    return is_held and (structure.parent is None or not structure.index % 2)
 
 
 def _needs_warp(structure: Structure) -> bool:

@@ -24,7 +24,7 @@ from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
 from autobatch.core.errors import InputError, ordinal
 from autobatch.core.flags import IMAGINARY, SADDLE
-from autobatch.core.pickling import QuickPickler
+from autobatch.core.processes import QuickPickler
 from autobatch.core.provenance import ANY_JOB
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Floats, Ints, Structure

@@ -205,9 +205,7 @@ class Optimizer:
 
 
 def _as_start(given: Start | Structure) -> Start:
-    start = given if isinstance(given, Start) else Start(given, is_input=given.parent is None)
-    if start.structure.stop is not None:
-        start = replace(start, goal=Goal.MINIMUM, stop=start.structure.stop)
+    start = given if isinstance(given, Start) else Start(given, is_input=True)
     return replace(start, structure=constrained(start.structure))
 
 

@@ -5,20 +5,35 @@ towards either side, and which of these minima a relaxation finds depends on its
 """
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from autobatch.chem.checks.changes import flag_one
-from autobatch.chem.constraints.internal_coordinates import MET, InternalCoordinate
+from autobatch.chem.checks.changes import flag_changes, flag_one
+from autobatch.chem.constraints.internal_coordinates import (
+    MET,
+    InternalCoordinate,
+    flag_lost_constraints,
+)
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.geometry.periodic import lattice_of, minimum_image
 from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.units import KCAL
+from autobatch.core.flags import (
+    BONDS_CHANGED,
+    CHANGES_UNKNOWN,
+    IMAGE_CHANGED,
+    SEPARATED,
+    STEREO_CHANGED,
+)
+from autobatch.core.result_keys import CHANGES
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.core.structures import FixedInternal, Floats, StopRule, Structure
+from autobatch.core.start import Goal, Start, StopRule
+from autobatch.core.structures import FixedInternal, Floats, Structure
+from autobatch.core.study import Rounds
 
 PYRAMIDAL, STEEPEST = math.radians(15), math.radians(70)
 """By which an end's two substituents miss being opposite. An amine's miss it by 60°."""
@@ -27,16 +42,25 @@ IMPROVEMENT = 0.01 * KCAL
 MARGIN, MAX_EVALUATIONS = 2 * KCAL, 200
 """A further start is given up if it is unlikely to come this near, or after so many."""
 
+_OF_COMPARISON = {BONDS_CHANGED, CHANGES_UNKNOWN, IMAGE_CHANGED, SEPARATED, STEREO_CHANGED}
+
 type End = tuple[int, int, int, int]
 """The held substituent, the bond's other atom, its own, and the free substituent."""
 
 
-def lowest_minimum(first: Record) -> Generator[list[Structure], list[Record], Record]:
-    """Yields further starts and is sent their results. A pyramid that the input had already, about
-    a bond that did not turn, is the user's choice and stays."""
-    structure, best = first.structure, first.outcome
-    if best.status is not Status.CONVERGED:
+def holds_a_twist(structure: Structure) -> bool:
+    return any(len(held.atoms) == 4 for held in structure.fixed_internals)
+
+
+def lowest_minimum(first: Record, is_input: bool = False) -> Rounds[Record]:
+    """Try the other pyramids of a result, and return the lowest minimum as that of its start.
+
+    A pyramid that the start had already, about a bond that did not turn, is the user's choice.
+    """
+    structure, best = first
+    if best.status is not Status.CONVERGED or not holds_a_twist(structure):
         return first
+    start_from = partial(Start, is_input=is_input, is_checked=True)
     bonds = BondGraph.of_structure(structure)
     evaluations = best.evaluations
     for held in structure.fixed_internals:
@@ -44,22 +68,33 @@ def lowest_minimum(first: Record) -> Generator[list[Structure], list[Record], Re
         result = _as_start(Record(structure, best))
         ends = [e for e in pyramidal_ends(result, held.atoms, bonds) if _is_new(first, held, e)]
         choices = [some for count in (1, 2) for some in combinations(ends, count)]
-        starts = [x for some in choices if (x := inverted(result, some, bonds)) is not None]
-        if not starts:
+        others = [x for some in choices if (x := inverted(result, some, bonds)) is not None]
+        if not others:
             continue
         rule = StopRule(MAX_EVALUATIONS, best.energy + MARGIN)
-        trials = yield [replace(result, positions=positions, stop=rule) for positions in starts]
+        trials = yield [
+            start_from(replace(result, positions=x), Goal.MINIMUM, rule) for x in others
+        ]
         evaluations += sum(outcome.evaluations for _, outcome in trials)
         trial = min(trials, key=lambda each: _rank(structure, each.outcome, held))
         to_beat = _rank(structure, best, held, IMPROVEMENT)
         if _rank(structure, trial.outcome, held) < to_beat:
             # Once more without the rule, for all else that the job wants of a result.
-            ((_, last),) = yield [_as_start(Record(structure, trial.outcome))]
+            ((_, last),) = yield [start_from(_as_start(Record(structure, trial.outcome)))]
             evaluations += last.evaluations
             if last.status is Status.CONVERGED and _rank(structure, last, held) < to_beat:
                 path = [f for each in (best, trial.outcome, last) for f in each.path or ()]
-                best = replace(last, path=path or None)
+                best = _compared_with(structure, replace(last, path=path or None))
     return Record(structure, replace(best, evaluations=evaluations))
+
+
+def _compared_with(structure: Structure, outcome: Outcome) -> Outcome:
+    """Flag how a further start's result differs from this structure, and not from that start."""
+    outcome.flags = tuple(flag for flag in outcome.flags if flag not in _OF_COMPARISON)
+    outcome.keys.pop(CHANGES, None)
+    flag_changes([Record(structure, outcome)])
+    flag_lost_constraints([Record(structure, outcome)])
+    return outcome
 
 
 def _as_start(record: Record) -> Structure:

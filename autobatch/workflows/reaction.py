@@ -12,7 +12,7 @@ from typing import IO
 from autobatch.chem.names import name_of
 from autobatch.core.errors import InputError
 from autobatch.core.events import Done, Event, Notice
-from autobatch.core.pickling import QuickPickler
+from autobatch.core.processes import QuickPickler
 from autobatch.core.result_keys import SMILES
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria

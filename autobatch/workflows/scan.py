@@ -8,8 +8,8 @@ from pathlib import Path
 from autobatch.core.errors import SettingsError
 from autobatch.core.events import Event, Notice, Waiting
 from autobatch.core.settings import NOT_FOR_SCANS, Settings, flag
-from autobatch.core.source import Study
 from autobatch.core.structures import Structure
+from autobatch.core.study import Study
 from autobatch.core.validators import frozen_in
 from autobatch.io.files.atomic import writing
 from autobatch.io.outputs import holds_nothing, read_results
@@ -44,7 +44,7 @@ class Scan:
         return f"{stem}.scan{mark}{suffix}"
 
     def studies(self, structure: Structure) -> list[Study]:
-        from autobatch.studies.scan.planning import scans_of
+        from autobatch.studies.scan.study import scans_of
 
         return scans_of(structure, self.options, self.settings)
 

@@ -1,14 +1,14 @@
-"""`relax search`: a job whose studies are conformer searches, and what its outputs hold."""
+"""`relax search`: a job whose studies are conformer searches."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import NOT_FOR_SEARCHES, ROOM_TEMPERATURE, Settings, flag
-from autobatch.core.source import Study
 from autobatch.core.structures import Structure
+from autobatch.core.study import Study
 from autobatch.ensemble.criteria import RankBy, RankingCriteria
-from autobatch.studies.search.options import WIDEST_WINDOW, WINDOW, SearchOptions
+from autobatch.studies.search.options import MAX_WINDOW, WINDOW, SearchOptions
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Search:
             raise SettingsError("a search relaxes its starts, so --max-steps must be 1 or more")
         if self.criteria.by_gibbs and not self.settings.thermo:
             raise SettingsError("--by gibbs needs free energies; add --thermo")
-        if (self.criteria.window or 0) > WIDEST_WINDOW:
-            raise SettingsError(f"--window of a search is {WIDEST_WINDOW:g} kcal/mol at most")
+        if (self.criteria.window or 0) > MAX_WINDOW:
+            raise SettingsError(f"--window of a search is {MAX_WINDOW:g} kcal/mol at most")
 
     @property
     def facts(self) -> dict[str, str]:

@@ -15,8 +15,8 @@ from autobatch.chem.stereo.compounds import stereoisomers
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
-from autobatch.core.source import Study
 from autobatch.core.structures import Structure
+from autobatch.core.study import Study
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.studies.search.options import WINDOW, SearchOptions
 from autobatch.studies.search.study import ConformerSearch

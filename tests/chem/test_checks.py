@@ -21,9 +21,9 @@ from samples import ROOT, SMALL_ORB, copper, structures
 import autobatch
 from autobatch.chem.checks import inputs as checks
 from autobatch.core.settings import Settings
-from autobatch.engine.plan import Plan
 from autobatch.io.inputs import Input
 from autobatch.potentials.models import choose_model
+from autobatch.workflows.job.findings import Findings
 
 FAULTS = ROOT / "tests" / "fixtures" / "faults"
 
@@ -127,7 +127,7 @@ def test_a_heap_of_atoms_in_one_place_is_refused_without_a_search():
 
 def test_a_charge_option_that_the_input_overrules_is_mentioned():
     images = [methylammonium(charge=1), methylammonium(charge=-1), methylammonium()]
-    with pytest.warns(UserWarning, match=r"--charge does not apply to 1 structure \(index 1\)"):
+    with pytest.warns(UserWarning, match=r"--charge does not apply to 1 structure \(the 2nd\)"):
         list(autobatch.relax(images, calculator="samples:emt", charge=1, max_steps=0))
 
 
@@ -141,7 +141,7 @@ def test_each_matter_is_told_once_before_the_model_loads(relax):
     before, _ = done.stderr.split("Loading gfn2-xtb")
     warnings = [line for line in before.splitlines() if line.startswith("warning: ")]
     assert (done.returncode, len(warnings)) == (3, 4)
-    assert "5 structures (index 0; index 1; index 2; ...) rejected" in warnings[0]
+    assert "5 structures (the 1st; the 2nd; the 3rd; ...) rejected" in warnings[0]
     assert "line 66 of its input is damaged ('[bold]x' is not an element)" in warnings[2]
     assert "Flagged: 1 converted_units" in done.stderr
     assert json.loads(Path("r.json").read_text())["flags"] == {"converted_units": 1}
@@ -214,7 +214,8 @@ def test_gfn2_counts_the_electrons_outside_the_f_shell():
 def test_a_search_counts_at_its_start_what_a_blind_model_will_reject(relax):
     Path("in.smi").write_text("CC(=O)[O-]\nC[NH3+]\nO=O\n")
     done = relax("search", "in.smi", "--weights", SMALL_ORB, "--no-d3")
-    assert "3 structures (index 0; index 1; index 2) rejected" in done.stderr.split("Loading")[0]
+    named = "CC(=O)[O-], the 1st; C[NH3+], the 2nd; O=O, the 3rd"
+    assert f"3 structures ({named}) rejected" in done.stderr.split("Loading")[0]
     assert done.returncode == 3 and "0 converged, 3 rejected" in done.stderr
 
 
@@ -222,6 +223,6 @@ def test_a_drawing_is_counted_with_its_hydrogens():
     """Without them, the methyl radical would be a carbon atom, which is a triplet."""
     blocks = (Chem.MolToMolBlock(Chem.MolFromSmiles(s)) for s in ("[CH3]", "O", "CC[O-]"))
     Path("in.sdf").write_text("$$$$\n".join(blocks))
-    plan = Plan(choose_model(Settings()), Settings())
-    *_, notice = plan.foresee(Input(Path("in.sdf")))
-    assert notice.text.startswith("1 structure (index 2) rejected; it has charge -1")
+    findings = Findings(choose_model(Settings()), Settings())
+    *_, notice = findings.foresee((Path("in.sdf"), each) for each in Input(Path("in.sdf")))
+    assert notice.text.startswith("1 structure (CC[O-], the 3rd) rejected; it has charge -1")

@@ -15,10 +15,10 @@ from samples import ROOT, structures
 
 from autobatch.chem.checks import inputs as checks
 from autobatch.core.settings import Settings
-from autobatch.core.source import Unsuitable
+from autobatch.core.study import Unsuitable
 from autobatch.potentials.models import choose_model
 from autobatch.studies.scan.options import ScanOptions
-from autobatch.studies.scan.planning import scans_of
+from autobatch.studies.scan.study import scans_of
 
 ASPIRIN = "CC(=O)Oc1ccccc1C(=O)O"
 
@@ -92,8 +92,9 @@ def test_a_scan_checks_its_input_and_not_its_starts():
     (start,) = structures([built("CCO", "[#1]")])
     with pytest.raises(Unsuitable, match="lack hydrogens"):
         scans_of(start, ScanOptions(rotatable=True), Settings())
-    start.parent = 0
-    assert next(checks.checked([start], choose_model(Settings()), Settings())).rejection is None
+    assert (
+        next(checks.checked([start], choose_model(Settings()), Settings(), False)).rejection is None
+    )
 
 
 def test_a_bond_that_was_broken_on_purpose_can_be_fed_back(relax):

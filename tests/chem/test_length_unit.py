@@ -13,7 +13,7 @@ from samples import ROOT
 from autobatch.core.settings import Settings
 from autobatch.io.atoms import from_atoms
 from autobatch.studies.scan.options import ScanOptions
-from autobatch.studies.scan.planning import scans_of
+from autobatch.studies.scan.study import scans_of
 
 IN_BOHR = ROOT / "tests" / "fixtures" / "faults" / "aspirin_in_bohr.xyz"
 
@@ -84,6 +84,6 @@ def test_a_scan_starts_from_the_converted_geometry():
     ethane = molecule("C2H6")
     options = ScanOptions(along=((3, 1, 2, 6),))
     (scan,) = scans_of(from_atoms(0, scaled(ethane)), options, Settings())
-    for start in scan.propose():
+    for start in (start.structure for start in next(scan.rounds())):
         length = np.linalg.norm(start.positions[0] - start.positions[1])
         assert length == pytest.approx(ethane.get_distance(0, 1), abs=0.01)

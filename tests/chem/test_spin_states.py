@@ -11,7 +11,7 @@ from samples import ROOT
 
 from autobatch.chem.stereo.compounds import stereoisomers
 from autobatch.core.settings import Settings
-from autobatch.core.source import Unsuitable
+from autobatch.core.study import Unsuitable
 from autobatch.io.atoms import from_atoms
 
 GROUND_STATES = {

@@ -9,14 +9,10 @@ from chemistry import column, structure_of
 from samples import ROOT
 
 import autobatch
-from autobatch.batching.kinds import Candidate
 from autobatch.chem.units import KCAL
 from autobatch.core.errors import SettingsError
 from autobatch.core.provenance import Provenance
-from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
-from autobatch.core.structures import water
-from autobatch.engine.restarts import RestartQueue
 
 XTB = "--model", "gfn2-xtb"
 
@@ -76,14 +72,3 @@ def test_a_nitrogen_in_a_ring_is_inverted_too():
     ]
     energies = [a.get_potential_energy() for a in autobatch.relax(images, "gfn2-xtb")]
     assert energies[::2] == pytest.approx(energies[1::2], abs=0.003)
-
-
-def test_further_starts_are_dropped_with_their_structure():
-    def rounds(first):
-        yield [water(), water()]
-
-    queue = RestartQueue([Candidate(own := water(), 1.0)], lambda _: True, rounds)
-    assert queue.settled([Record(next(queue).structure, Outcome(Status.CONVERGED))]) == []
-    in_flight = next(queue).structure
-    queue.abandon(abandoned := {own})
-    assert in_flight in abandoned and list(queue) == []

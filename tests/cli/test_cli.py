@@ -157,7 +157,7 @@ def test_a_charge_blind_model_rejects_ions_unless_their_charge_is_ignored(relax)
     results = [atoms.info for atoms in ase.io.read("in.relaxed.xyz", ":")]
     assert [info["relax_status"] == "rejected" for info in results] == [0, 1, 1, 0, 1]
     assert done.returncode == 3 and "--model orbmol-v2" in results[1]["relax_reason"]
-    assert "2 structures (index 1; index 4) rejected" in done.stderr.split("Loading")[0]
+    assert "2 structures (the 2nd; the 5th) rejected" in done.stderr.split("Loading")[0]
 
     done = relax("run", "in.xyz", *ORB, "--single-point", "--ignore-charge", "--overwrite")
     results = [atoms.info for atoms in ase.io.read("in.relaxed.xyz", ":")]

@@ -20,7 +20,7 @@ from autobatch.device import kernels, neighbours
 IMPORTS = """
 import sys
 def imported(*prefixes): print(*sorted(m for m in sys.modules if m.startswith(prefixes)))
-from autobatch.engine.plan import Plan
+from autobatch.workflows.job.loop import Loop
 from relax_cli.main import invoke
 imported("scipy", "rdkit", "torch", "ase.io")
 import autobatch.potentials.orb.loader as loader

@@ -11,6 +11,7 @@ from autobatch.core.settings import Settings
 from autobatch.engine import local
 from autobatch.engine.plan import Plan
 from autobatch.potentials.models import choose_model
+from autobatch.workflows.job.checks import input_starts
 
 SHARED = {"d3": False, "precision": "float64", "scales_with": "n_atoms"}
 LOOSE = Settings.of(SHARED | {"fmax": 0.2, "max_scaler": 4})
@@ -23,7 +24,9 @@ def new_engine(settings):
 
 
 def served(engine, settings, images):
-    events = Plan(engine.model, settings).stream(structures(images), engine)
+    plan = Plan(engine.model, settings)
+    work = plan.add(list(input_starts(structures(images), engine.model, settings)), engine.size)
+    events = [*engine.prepare(plan), *engine.relax(plan, work)]
     records = [record for event in events if isinstance(event, Step) for record in event.finished]
     return [outcome for _, outcome in sorted(records, key=lambda record: record.structure.index)]
 

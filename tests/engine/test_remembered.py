@@ -12,7 +12,6 @@ from faulty import install
 from samples import CPU, CappedMemory, conformers, springs, structures
 
 from autobatch.batching import probe
-from autobatch.batching.kinds import Candidate
 from autobatch.core.cache import cache_folder
 from autobatch.core.events import Notice, drained
 from autobatch.core.settings import Settings
@@ -20,6 +19,7 @@ from autobatch.device.cards import identity
 from autobatch.engine import local
 from autobatch.engine.plan import Plan
 from autobatch.potentials.models import choose_model
+from autobatch.workflows.job.checks import input_starts
 
 MB = 2**20
 METHANE = ("CH4",)
@@ -42,8 +42,8 @@ class Machine:
         settings = Settings.of(lean | options)
         with closing(local.LocalEngine(choose_model(settings), settings)) as engine:
             plan = Plan(engine.model, settings)
-            ((found, costs),) = plan.survey(structures(conformers(count, names)), engine)
-            yield engine, plan, list(map(Candidate, found, costs.tolist()))
+            starts = input_starts(structures(conformers(count, names)), engine.model, settings)
+            yield engine, plan, plan.add(list(starts), engine.size)
 
     def budget(self, relaxing=False, **options):
         """The budget, whether it was probed, and how often memory ran out."""

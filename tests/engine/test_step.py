@@ -5,21 +5,22 @@ from dataclasses import replace
 from samples import SMALL_ORB, conformers, structures
 from surfaces import Operations
 
-from autobatch.batching.kinds import Candidate
 from autobatch.core.settings import Settings
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
 from autobatch.potentials import terms
 from autobatch.potentials.models import choose_model
+from autobatch.workflows.job.checks import input_starts
 
 
 def second_step(count):
     settings = Settings(max_scaler=1e9, fmax=1e-4)
     engine = LocalEngine(replace(choose_model(settings), weights=SMALL_ORB), settings)
     plan = Plan(engine.model, settings)
-    ((sized, costs),) = plan.survey(structures(conformers(count)), engine)
+    starts = input_starts(structures(conformers(count)), engine.model, settings)
+    work = plan.add(list(starts), engine.size)
     list(engine.prepare(plan))
-    steps = engine.relax(plan, map(Candidate, sized, costs))
+    steps = engine.relax(plan, work)
     next(steps)
     with Operations() as operations:
         assert next(steps).evaluated == count

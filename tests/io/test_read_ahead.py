@@ -15,7 +15,7 @@ from chemistry import result, saved
 from samples import conformers
 
 from autobatch.core.errors import InputError
-from autobatch.core.pickling import QuickPickler
+from autobatch.core.processes import QuickPickler
 from autobatch.io.files import read_ahead
 from autobatch.io.files.read_ahead import FIRST
 from autobatch.io.inputs import Input

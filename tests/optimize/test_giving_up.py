@@ -11,8 +11,8 @@ from rdkit.Chem import rdDistGeom, rdForceFieldHelpers
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH, Status
-from autobatch.core.start import Goal, Start
-from autobatch.core.structures import KnownMinima, StopRule, Structure
+from autobatch.core.start import Goal, KnownMinima, Start, StopRule
+from autobatch.core.structures import Structure
 from autobatch.optimize import Optimizer
 
 

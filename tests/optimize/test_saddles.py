@@ -1,6 +1,5 @@
 """By default a result is a minimum, and the check costs little where no saddle is likely."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import ase.io
@@ -29,7 +28,7 @@ from surfaces import relax as relaxed
 from autobatch.chem.units import KCAL
 from autobatch.core.result_keys import LOWEST_FREQUENCY, MINIMUM
 from autobatch.core.results import OUT_OF_EVALUATIONS, Status
-from autobatch.core.structures import StopRule
+from autobatch.core.start import Goal, Start, StopRule
 from autobatch.optimize import Optimizer
 from autobatch.optimize.curvature.davidson import lowest_eigenvector
 from autobatch.optimize.curvature.suspicion import is_symmetric_crystal, symmetric_molecules
@@ -137,7 +136,9 @@ def test_the_checks_count_within_the_evaluations_of_a_start():
     atoms = from_mmff("CC(=O)OC")
     at_saddle = relaxed(atoms, xtb(atoms)).evaluations
     limits = range(at_saddle, at_saddle + 4)
-    starts = [replace(structure(atoms), stop=StopRule(limit)) for limit in limits]
+    starts = [
+        Start(structure(atoms), Goal.MINIMUM, StopRule(limit), is_input=True) for limit in limits
+    ]
     outcomes = relax_all(starts, [xtb(atoms)] * 4, ensure_minimum=None)
     assert [(o.reason, o.evaluations) for o in outcomes] == [
         (OUT_OF_EVALUATIONS, n) for n in limits

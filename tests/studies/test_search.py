@@ -89,7 +89,7 @@ def test_moves_reach_both_wells_and_keep_the_molecule(smiles, atoms):
     for _ in range(60):
         move = random_move(flexibility, seeds.origins[0].positions, random)
         positions, _ = field.relaxed(field.relaxed(move.positions, move.pulls, 40)[0])
-        if seeds.configuration.allows(positions):
+        if seeds.allows(positions):
             geometries.append(positions)
     angles = np.degrees(np.abs(dihedrals(np.array(geometries), np.array([atoms]))))
     assert angles.min() < 100 and angles.max() > 150
@@ -102,5 +102,5 @@ def test_a_start_has_the_stated_configurations(smiles):
         Chem.AssignStereochemistryFrom3D(copy := with_positions(molecule, origin.positions))
         assert Chem.MolToSmiles(Chem.RemoveHs(copy)) == Chem.CanonSmiles(smiles)
     achiral = smiles.count("@") == 3
-    assert seeds.configuration.allows(-seeds.origins[0].positions) == achiral
+    assert seeds.allows(-seeds.origins[0].positions) == achiral
     assert len(pickle.loads(pickle.dumps(seeds)).origins) == len(seeds.origins)

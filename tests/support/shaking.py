@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from autobatch.core.settings import Settings
-from autobatch.core.source import Unsuitable
+from autobatch.core.start import Start
+from autobatch.core.study import Unsuitable
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.run import Job
 
@@ -31,23 +32,18 @@ class Shaken:
     def __init__(self, structure, break_after):
         self.structure, self.break_after, self.records = structure, break_after, []
 
-    def propose(self):
-        if len(self.records) == self.break_after:
-            raise KeyboardInterrupt
+    def rounds(self):
         if self.structure.info.get("name") == "faulty":
             raise ZeroDivisionError("no such thing")
         while self.structure.info.get("name") == "slow" and not Path("go").exists():
             time.sleep(0.02)
-        last = self.records[-1] if self.records else self.structure
-        start = replace(self.structure, positions=1.03 * last.positions)
-        return [start] * (len(self.records) < ROUNDS)
-
-    def learn(self, records):
-        self.records += records
-
-    def results(self):
-        for _, outcome in self.records:
-            outcome.keys["relax_group"] = 1
+        positions = self.structure.positions
+        while len(self.records) < ROUNDS:
+            if len(self.records) == self.break_after:
+                raise KeyboardInterrupt
+            (result,) = yield [Start(replace(self.structure, positions=1.03 * positions))]
+            result.outcome.keys["relax_group"], positions = 1, result.positions
+            self.records.append(result)
         return self.records
 
     def summary(self):

@@ -31,8 +31,7 @@ def test_a_study_waits_for_its_results_and_resumes_like_a_file(relax):
     with pytest.raises(KeyboardInterrupt):
         run_method(Shaking(break_after=2), "cut.xyz")
     assert "interrupted" in relax("status", "cut.xyz").stdout
-    # It would break again, if a finished round were proposed again.
-    report, resumed = run_method(Shaking(break_after=-1), "cut.xyz")
+    report, resumed = run_method(Shaking(), "cut.xyz")
     assert report["resumed"] >= 2
     assert_same_results(resumed, whole)
     assert run_method(Shaking(), "cut.xyz")[0]["up_to_date"]
@@ -65,8 +64,8 @@ def test_a_slow_study_is_named_and_holds_up_no_other_even_on_one_core(monkeypatc
             Path("go").touch()
 
     monkeypatch.setattr(Shaking, "pool_from", 2)
-    monkeypatch.setattr("autobatch.workflows.job.process_pool.usable_cores", lambda: 1)
-    monkeypatch.setattr("autobatch.workflows.job.process_pool.SLOW", 0.1)
+    monkeypatch.setattr("autobatch.workflows.job.study_pool.usable_cores", lambda: 1)
+    monkeypatch.setattr("autobatch.workflows.job.rounds.SLOW", 0.1)
     molecules = [rattled(name) for name in FIVE[:3]]
     molecules[0].info["name"] = "slow"
     _, results = run_method(Shaking(), "out.xyz", molecules=molecules, watch=release_the_slow_one)

@@ -19,7 +19,7 @@ from tblite.ase import TBLite
 
 import autobatch
 from autobatch.chem.units import KCAL
-from autobatch.studies.scan.study import RelaxedScan
+from autobatch.studies.scan.restarts import Restarts
 
 XTB = "--model", "gfn2-xtb"
 NAME = r"$\frac{1}$ <script>"
@@ -149,7 +149,7 @@ def test_a_breaking_bond_gets_the_valley_of_its_products_where_that_is_lower(rel
 
 
 def test_a_point_that_a_restart_might_still_lower_is_unconverged(relax, monkeypatch):
-    monkeypatch.setattr("autobatch.studies.scan.study.MOST_STARTS", 0.1)
+    monkeypatch.setattr("autobatch.studies.scan.study.MAX_STARTS_PER_POINT", 0.1)
     options = "--along", "1,2,3,4", "--from", 60, "--to", 60
     (point,) = scanned(relax, built("OCCO"), *options, status=3)
     assert point.info["relax_status"] == "unconverged" and "restarts" in point.info["relax_reason"]
@@ -203,15 +203,15 @@ def test_each_refusal_costs_only_its_own_profile(relax):
 def test_an_interrupted_scan_resumes(relax, monkeypatch):
     options = "--along", "3,1,2,4", "--step", 20, "--from", 80, "--to", 160
     whole = scanned(relax, molecule("H2O2"), *options)
-    propose, rounds = RelaxedScan.propose, iter(range(2))
+    due, rounds = Restarts.due, iter(range(2))
 
     def breaking(self):
         if next(rounds, None) is None:
             raise SystemExit
-        return propose(self)
+        return due(self)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(RelaxedScan, "propose", breaking)
+        patch.setattr(Restarts, "due", breaking)
         relax("scan", "in.xyz", *XTB, *options, "-o", "cut.xyz")
     assert "Resuming" in relax("scan", "in.xyz", *XTB, *options, "-o", "cut.xyz").stderr
     assert_same_results(ase.io.read("cut.xyz", ":"), whole)

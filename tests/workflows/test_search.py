@@ -141,7 +141,7 @@ def test_a_molecule_that_no_force_field_can_move_is_still_relaxed():
 
 
 def test_a_rigid_molecule_ends_at_once_from_python():
-    with pytest.warns(UserWarning, match="index 1"):
+    with pytest.warns(UserWarning, match="the 2nd structure"):
         benzene, bad = autobatch.search(["c1ccccc1", "c1cccc1"], calculator="mmff:Mmff", seed=2)
     assert benzene.info["relax_total_evaluations"] < 15
     assert benzene.info["relax_completeness"] == 1

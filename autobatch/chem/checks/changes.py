@@ -69,24 +69,24 @@ class BondedGeometry(NamedTuple):
         return cls(positions, lattice, find_bonds(structure.numbers, positions, lattice))
 
 
-def flag_changes(records: Sequence[Record]) -> None:
+def flag_changes(records: Sequence[Record], are_inputs: bool = True) -> None:
     """Add the flags to each outcome that earns them, and name the atoms in `relax_changes`.
 
-    One that is no minimum of the molecule that was meant has failed.
+    An input that is no minimum of the molecule that was meant has failed. A study may pull its own
+    starts apart on purpose.
     """
     evaluated = (record for record in records if record.outcome.positions is not None)
     for some in batched(evaluated, 256):
         _flag_isolating_faults(some)
-        for record in some:
+        for record in some if are_inputs else ():
             if CHANGES in record.outcome.keys and (reason := _lost_molecule(record)):
                 record.outcome.status, record.outcome.reason = Status.FAILED, reason
 
 
 def _lost_molecule(record: Record) -> str | None:
-    """A proton may move, and a study or a constraint may pull a structure apart on purpose."""
+    """A proton may move, and a constraint may pull a structure apart on purpose."""
     structure, outcome = record
-    is_free = structure.parent is None and not structure.fixed_internals
-    if outcome.status is not Status.CONVERGED or not is_free:
+    if outcome.status is not Status.CONVERGED or structure.fixed_internals:
         return None
     changes = outcome.keys[CHANGES]
     if SEPARATED in outcome.flags:

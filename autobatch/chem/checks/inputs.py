@@ -47,13 +47,16 @@ MAX_HESSIAN_ATOMS = 1000
 
 
 def checked(
-    structures: Iterable[Structure], model: ModelScope, settings: Settings
+    structures: Iterable[Structure], model: ModelScope, settings: Settings, are_inputs: bool = True
 ) -> Iterator[Structure]:
-    """Mend the geometry, settle charge and spin, then set the rejection or the flags."""
+    """Mend the geometry, settle charge and spin, then set the rejection or the flags.
+
+    Only the geometries of inputs are mended. A study's own may be strained on purpose.
+    """
     for some in in_passes(structures, ATOMS_AT_ONCE):
         for structure, screening in zip(some, screen(some), strict=True):
             structure.rejection = structure.rejection or _check(
-                structure, screening, model, settings
+                structure, screening, model, settings, are_inputs
             )
             yield structure
 
@@ -74,14 +77,18 @@ def checked_subject(structure: Structure, settings: Settings) -> Structure:
 
 
 def _check(
-    structure: Structure, screening: Screening, model: ModelScope, settings: Settings
+    structure: Structure,
+    screening: Screening,
+    model: ModelScope,
+    settings: Settings,
+    is_input: bool,
 ) -> str | None:
     # These leave charge and spin open, or the output would pass for a statement of them.
     if reason := (
         unclear_state(structure, settings)
         or beyond_model(structure, model)
         or _unsound(structure, screening)
-        or _mend(structure, screening, settings)
+        or (_mend(structure, screening, settings) if is_input else None)
         or incomplete(structure, settings)
         or open_spin(structure, settings)
     ):
@@ -90,7 +97,7 @@ def _check(
     radical = unstated_radical(structure, model, settings)
     if radical and not ignores_state:
         return radical
-    if reason := _open_valences(structure, screening, settings):
+    if is_input and (reason := _open_valences(structure, screening, settings)):
         return reason
 
     unseen = radical or unseen_state(structure, model, settings)
@@ -116,8 +123,6 @@ def _unsound(structure: Structure, screening: Screening) -> str | None:
 
 def _mend(structure: Structure, screening: Screening, settings: Settings) -> str | None:
     """Convert bohr and open up collapsed atoms. Return why the start is not the molecule meant."""
-    if structure.parent is not None:  # a study's own starts may be strained on purpose
-        return None
     if unit_is_in_doubt(structure, screening.shortest):
         if not convert_if_bohr(structure):
             return _doubt(structure, settings, LOOKS_LIKE_BOHR, UNKNOWN_UNIT)
@@ -140,8 +145,7 @@ def _mend(structure: Structure, screening: Screening, settings: Settings) -> str
 
 
 def _open_valences(structure: Structure, screening: Screening, settings: Settings) -> str | None:
-    is_study = structure.parent is not None
-    if screening.has_its_hydrogens or is_study or LOOKS_LIKE_BOHR in structure.flags:
+    if screening.has_its_hydrogens or LOOKS_LIKE_BOHR in structure.flags:
         return None
     # A scan or a held distance may have broken a bond of an earlier result on purpose.
     if PREVIOUS_MODEL in structure.info and not all(map(fixes_cartesians, structure.constraints)):

@@ -23,8 +23,8 @@ from autobatch.chem.names import name_of, title_of
 from autobatch.chem.stereo.configurations import MAX_ISOMERS, TooManyIsomers, configurations
 from autobatch.core.flags import STEREO_ENUMERATED
 from autobatch.core.settings import Settings
-from autobatch.core.source import Unsuitable
 from autobatch.core.structures import MOLBLOCK, Floats, Ints, Structure
+from autobatch.core.study import Unsuitable
 
 MAX_SEARCH_ATOMS = 300
 """With hydrogens."""
@@ -175,7 +175,6 @@ def _template(given: Structure, molecule: Chem.Mol, smiles: str) -> Structure:
         info={k: v for k, v in given.info.items() if not str(k).startswith("relax_")},
         arrays=dict(given.arrays) if len(given) == len(numbers) else {},
         flags=given.flags,
-        source=given.source,
     )
     if not name_of(template):
         template.info["name"] = smiles

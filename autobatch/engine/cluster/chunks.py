@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autobatch.batching.kinds import Candidate
+from autobatch.engine.protocol import WAIT, Wait
 
 type Chunk = list[Candidate]
 
@@ -35,11 +36,12 @@ class Chunker:
         usual = max(self._wanted, BATCHES * self._batch)
         return max(min(usual, fair / 2), min(self._batch, fair))
 
-    def take(self, work: Iterator[Candidate | None], workers: int) -> Chunk:
+    def take(self, work: Iterator[Candidate | Wait], workers: int) -> Chunk:
         """At least one structure, while there are any."""
         chunk, room, atoms = [], self.size(workers), 0
-        for structure, cost in iter(lambda: next(work, None), None):
-            chunk.append(Candidate(structure, cost))
+        while (candidate := next(work, WAIT)) is not WAIT:
+            chunk.append(candidate)
+            structure, cost = candidate.structure, candidate.cost
             room, atoms = room - cost, atoms + max(len(structure), 10)
             self.cost_left -= cost
             if room < cost / 2 or atoms >= MOST_ATOMS:

@@ -19,8 +19,9 @@ from autobatch.batching.kinds import Candidate
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting
 from autobatch.core.provenance import file_facts
-from autobatch.core.results import Outcome, Record, Status
+from autobatch.core.results import Outcome, Status
 from autobatch.core.settings import Settings
+from autobatch.core.start import Result, Start
 from autobatch.core.structures import Floats, Structure, water
 from autobatch.engine.cluster import connection
 from autobatch.engine.cluster.chunks import Chunk, Chunker
@@ -29,7 +30,7 @@ from autobatch.engine.cluster.stats import WorkerStats
 from autobatch.engine.cluster.worker import JobSpec, Reply, forget, relax_chunk
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import Work
+from autobatch.engine.protocol import Wait, Work
 from autobatch.engine.versions import software
 from autobatch.potentials.models import Model
 
@@ -116,7 +117,7 @@ class ClusterEngine:
         except (OSError, CancelledError) as error:
             raise ModelError(f"the Dask scheduler is lost ({one_line(error)})") from None
 
-    def _feed(self, queue: Iterator[Candidate | None]) -> Iterator[Event]:
+    def _feed(self, queue: Iterator[Candidate | Wait]) -> Iterator[Event]:
         """One chunk for each worker. A second in its queue would keep it from an idle one."""
         workers = connection.workers_of(self._client) if self._client else 1
         if not workers:
@@ -125,11 +126,11 @@ class ClusterEngine:
             chunk = self._pieces.popleft() if self._pieces else self._chunker.take(queue, workers)
             if not chunk:
                 return
-            rejected = [structure for structure, _ in chunk if structure.rejection]
+            rejected = [start for start, _ in chunk if start.structure.rejection]
             if sound := [each for each in chunk if not each.structure.rejection]:
                 self._running[self._submit(sound)] = sound
             yield from self._steps(
-                [Record(s, Outcome(Status.REJECTED, s.rejection)) for s in rejected]
+                [Result(s, Outcome(Status.REJECTED, s.structure.rejection)) for s in rejected]
             )
 
     def _submit(self, chunk: Chunk) -> Any:
@@ -160,7 +161,7 @@ class ClusterEngine:
         return self._reply(future)
 
     def _require_sound_workers(self) -> None:
-        if self._alone([Candidate(water(), 1.0)]) is None:
+        if self._alone([Candidate(Start(water()), 1.0)]) is None:
             raise ModelError(
                 "the workers die whatever the structure; run without them to see the cause"
             )
@@ -194,18 +195,18 @@ class ClusterEngine:
             yield from self._received(chunk, reply)
         else:
             self._require_sound_workers()
-            yield from self._steps([Record(chunk[0][0], Outcome(Status.FAILED, CRASHED))])
+            yield from self._steps([Result(chunk[0][0], Outcome(Status.FAILED, CRASHED))])
 
     def _received(self, chunk: Chunk, reply: Reply) -> Iterator[Event]:
         self._stats.add(reply)
         for notice in reply.notices:
             yield from self._once(notice)
-        records = [Record(s, o) for (s, _), o in zip(chunk, reply.outcomes, strict=True)]
-        yield from self._steps(records)
+        results = [Result(s, o) for (s, _), o in zip(chunk, reply.outcomes, strict=True)]
+        yield from self._steps(results)
 
-    def _steps(self, records: list[Record]) -> Iterator[Step]:
-        if records:
-            yield Step(records, 0, sum(outcome.evaluations for _, outcome in records))
+    def _steps(self, results: list[Result]) -> Iterator[Step]:
+        if results:
+            yield Step(results, 0, sum(outcome.evaluations for _, outcome in results))
 
     def _once(self, notice: Notice) -> Iterator[Notice]:
         if notice not in self._told:

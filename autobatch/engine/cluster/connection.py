@@ -13,8 +13,8 @@ import dask
 import psutil
 from distributed import Client, LocalCluster, Security
 
-from autobatch.core.cores import THREAD_VARIABLES, usable_cores
 from autobatch.core.errors import ModelError, one_line
+from autobatch.core.processes import THREAD_VARIABLES, usable_cores
 
 LOOPBACK = "127.0.0.1"
 _LOCAL: dict[str, Any] = {

@@ -5,7 +5,7 @@ import signal
 import threading
 from typing import Any
 
-from autobatch.core.lifetime import end_with
+from autobatch.core.processes import end_with
 
 
 def dask_setup(worker: Any) -> None:

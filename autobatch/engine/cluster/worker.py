@@ -13,7 +13,7 @@ from autobatch.core.errors import RelaxError
 from autobatch.core.events import Notice, Step, drained
 from autobatch.core.provenance import file_facts
 from autobatch.core.results import Outcome
-from autobatch.core.structures import Structure
+from autobatch.core.start import Start
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
 from autobatch.engine.versions import require_same, software
@@ -88,8 +88,8 @@ def _prepare(token: str, job_spec: JobSpec, name: Any) -> list[Notice]:
 def _relax(token: str, chunk: list[Candidate], name: Any, notices: list[Notice]) -> Reply:
     import torch
 
-    (engine, plan), start = _jobs[token], time.perf_counter()
-    outcomes: dict[Structure, Outcome] = {}
+    (engine, plan), began = _jobs[token], time.perf_counter()
+    outcomes: dict[Start, Outcome] = {}
     with engine.meter.span("relax"):
         for event in engine.relax(plan, chunk):
             outcomes.update(event.finished if isinstance(event, Step) else ())
@@ -100,8 +100,8 @@ def _relax(token: str, chunk: list[Candidate], name: Any, notices: list[Notice])
     measured = engine.statistics(plan)
     batch = 0.0 if measured["device"] == "cpu" else max(measured["budgets"].values(), default=0.0)
     who = {"name": str(name), "host": socket.gethostname(), "threads": torch.get_num_threads()}
-    in_order = [outcomes[structure] for structure, _ in chunk]
-    return Reply(in_order, time.perf_counter() - start, batch, notices, who | measured)
+    in_order = [outcomes[start] for start, _ in chunk]
+    return Reply(in_order, time.perf_counter() - began, batch, notices, who | measured)
 
 
 def forget(token: str) -> None:

@@ -12,10 +12,11 @@ from autobatch.batching.kinds import Candidate
 from autobatch.core.events import Event, Stage, Step
 from autobatch.core.results import Outcome
 from autobatch.core.settings import Settings
+from autobatch.core.start import Start
 from autobatch.core.structures import Floats, Structure
 from autobatch.device.meter import Pass
 from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import Work
+from autobatch.engine.protocol import WAIT, Work
 from autobatch.engine.warm.messages import Returned
 from autobatch.engine.warm.residents import Resident
 
@@ -32,7 +33,7 @@ class Call:
         self.plan = Plan(resident.engine.model, settings)
         self.passes: dict[str, Pass] = {}
         self.queue: deque[tuple[int, Candidate]] = deque()
-        self.admitted: dict[Structure, int] = {}
+        self.admitted: dict[Start, int] = {}
         """Each with the number by which the call knows it."""
         self._is_waiting = self._is_prepared = False
         self._sized = self._evaluated = self._in_flight = 0
@@ -46,7 +47,7 @@ class Call:
     ) -> Stage[tuple[Floats, ...]]:
         yield from ()
         engine, self._sized = self.resident.engine, self._sized + 1
-        name = f"pass {self._sized}" if self.plan.is_complete else "passes"
+        name = "passes" if self._is_prepared else f"pass {self._sized}"
         with engine.meter.span("scale"), engine.meter.span(name):
             return engine.size(structures, settings)
 
@@ -75,9 +76,10 @@ class Call:
 
     def hear(self, step: Step) -> None:
         """Take its part of a step, and answer the call if that is waiting."""
-        self._evaluated += min(step.evaluated, sum(s.rejection is None for s in self.admitted))
-        own = [record for record in step.finished if record.structure in self.admitted]
-        self._finished += [(self.admitted.pop(structure), outcome) for structure, outcome in own]
+        sound = sum(start.structure.rejection is None for start in self.admitted)
+        self._evaluated += min(step.evaluated, sound)
+        own = [result for result in step.finished if result.start in self.admitted]
+        self._finished += [(self.admitted.pop(start), outcome) for start, outcome in own]
         self._in_flight = min(step.in_flight, len(self.admitted))
         self._answer()
 
@@ -113,7 +115,7 @@ class SharedBatch:
     def __init__(self, first: Call) -> None:
         self.calls, self._resident = deque([first]), first.resident
         self._plan = copy.deepcopy(first.plan)
-        self._abandoned: set[Structure] = set()
+        self._abandoned: set[Start] = set()
         self._steps = self._resident.engine.relax(self._plan, self._work(), self._abandoned)
 
     def leave(self, call: Call) -> None:
@@ -141,9 +143,9 @@ class SharedBatch:
         """A structure from each call in turn, so that a small call never waits for a large one."""
         while True:
             if (call := next((call for call in self.calls if call.queue), None)) is None:
-                yield None
+                yield WAIT
                 continue
             self.calls.rotate(-1 - self.calls.index(call))
             number, candidate = call.queue.popleft()
-            call.admitted[candidate.structure] = number
+            call.admitted[candidate.start] = number
             yield candidate

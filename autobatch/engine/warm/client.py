@@ -8,15 +8,15 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, Self
 
 from autobatch.batching.kinds import Candidate
-from autobatch.core.cores import THREAD_VARIABLES
 from autobatch.core.errors import one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting, drained
-from autobatch.core.results import Record
+from autobatch.core.processes import THREAD_VARIABLES
 from autobatch.core.settings import Settings
+from autobatch.core.start import Result
 from autobatch.core.structures import Floats, Structure
 from autobatch.device.meter import Meter
 from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import PASS_ORDER, Work
+from autobatch.engine.protocol import PASS_ORDER, WAIT, Wait, Work
 from autobatch.engine.versions import software
 from autobatch.engine.warm.address import Address
 from autobatch.engine.warm.messages import CARDS, EngineLost, Returned, variables
@@ -107,12 +107,12 @@ class WarmEngine:
             yield from self._here.relax(plan, chain(unfinished.values(), queue))
 
     def _relax_there(
-        self, plan: Plan, queue: Iterator[Candidate | None], unfinished: dict[int, Candidate]
+        self, plan: Plan, queue: Iterator[Candidate | Wait], unfinished: dict[int, Candidate]
     ) -> Iterator[Event]:
         numbers, shares, load = count(), dict[int, float](), 0.0
         while True:
             newcomers = []
-            while load < BATCHES_AHEAD and (candidate := next(queue, None)):
+            while load < BATCHES_AHEAD and (candidate := next(queue, WAIT)) is not WAIT:
                 newcomers.append((number := next(numbers), candidate))
                 unfinished[number], shares[number] = candidate, self._share(plan, candidate)
                 load += shares[number]
@@ -120,8 +120,8 @@ class WarmEngine:
                 return
             outcomes, in_flight, evaluated = yield from self._ask("relax", newcomers)
             load -= sum(shares.pop(number) for number, _ in outcomes)
-            records = [Record(unfinished.pop(n).structure, outcome) for n, outcome in outcomes]
-            yield Step(records, in_flight, evaluated)
+            results = [Result(unfinished.pop(n).start, outcome) for n, outcome in outcomes]
+            yield Step(results, in_flight, evaluated)
 
     def _share(self, plan: Plan, candidate: Candidate) -> float:
         limit = self._statistics["budgets"].get(plan.kinds[candidate.structure.periodic].name)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
-from autobatch.core.lifetime import end_with
+from autobatch.core.processes import end_with
 from autobatch.engine.warm.address import VARIABLE, Address
 
 

@@ -13,7 +13,7 @@ import sys
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from autobatch.core.lifetime import end_with
+from autobatch.core.processes import end_with
 from autobatch.engine.versions import software
 from autobatch.engine.warm.address import Address, accept
 from autobatch.engine.warm.service import Service

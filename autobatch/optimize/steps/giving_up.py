@@ -11,8 +11,8 @@ from autobatch.chem.geometry.dihedrals import dihedrals, largest_turns
 from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH
 from autobatch.core.rows import Rows
-from autobatch.core.start import Start
-from autobatch.core.structures import Bools, Floats, Ints, KnownMinima, StopRule
+from autobatch.core.start import KnownMinima, Start, StopRule
+from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.steps.iterate import Condition, LowestPoint
 
 FIRST_VERDICT = 2

@@ -22,14 +22,14 @@ from autobatch.chem.graph.torsions import proper_dihedrals
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
+from autobatch.core.start import Start
 from autobatch.core.structures import Bools, FixedInternal, Floats, Ints, Structure
 from autobatch.core.validators import AtomList, frozen_in
 
 SAME_VALLEY = math.radians(20)
-"""By which no other dihedral changes from one point to the next."""
+"""Within one valley, no other dihedral changes by more from one point to the next."""
 UNEXPLAINED, UNEXPLAINED_SHARE = 0.15 * KCAL, 0.05
-"""By which the energy then changes otherwise than the slopes say, and the share of the change that
-comes on top."""
+"""Within one valley, the slopes explain a change in energy to this much and this share of it."""
 LONGEST_STEPS = {2: 0.21, 3: math.radians(11), 4: math.radians(21)}
 """Å or rad, by the number of atoms. Across a longer one, a point says nothing of the next."""
 BREAKING, FORMING = 0.25, 1.6
@@ -39,27 +39,27 @@ BREAKING, FORMING = 0.25, 1.6
 @dataclass(frozen=True, eq=False)
 class ScanPoint:
     record: Record
-    """Of the relaxation that found it, or its mirror image."""
+    """The relaxation that found it, or that found its mirror image."""
     serial: int
     positions: Floats
     energy: float
     value: float
     """Å or rad."""
     slope: float
-    """Of the profile, in eV for each of those."""
+    """The profile's, in eV/Å or eV/rad."""
     faults: int
     """How many of its bonds and configurations are not the input's."""
     mirrored: bool = False
 
 
 def frozen_by(settings: Settings) -> set[AtomList]:
-    """From 0, and each `either_way`."""
+    """Return the coordinates that --freeze holds, with atoms from 0, each `either_way`."""
     entries = frozen_in(settings.freeze or ())
     return {either_way(tuple(atom - 1 for atom in entry.atoms)) for entry in entries}
 
 
 def axis_of(atoms: AtomList) -> AtomList:
-    """What all dihedrals about one bond have in common."""
+    """Return what all dihedrals about one bond have in common."""
     return either_way(atoms[1:3] if len(atoms) == 4 else atoms)
 
 
@@ -78,21 +78,21 @@ class ScannedCoordinate:
         if reason := constrain(settled := deepcopy(structure), settings):
             raise ConstraintError(reason)
         held = {either_way(each.atoms): each for each in settled.fixed_internals}
-        rivals = {a for a in held if len(a) == len(atoms) and axis_of(a) == axis_of(atoms)}
-        self.frozen_beside = sorted(rivals & frozen_by(settings))
+        replaced = {a for a in held if len(a) == len(atoms) and axis_of(a) == axis_of(atoms)}
+        self.frozen_beside = sorted(replaced & frozen_by(settings))
         """The dihedrals about the same bond that --freeze holds."""
-        rivals -= frozen_by(settings)
+        replaced -= frozen_by(settings)
         self._input = deepcopy(structure)
         if not settings.release:
-            drop(self._input, rivals)
-        others = tuple(each for key, each in held.items() if key not in rivals)
+            drop(self._input, replaced)
+        others = tuple(each for key, each in held.items() if key not in replaced)
         self.subject = replace(settled, fixed_internals=others)
         """The input, with all that is held besides."""
 
-    def start(self, positions: Floats, value: float) -> Structure:
+    def start(self, positions: Floats, value: float) -> Start:
         """Every held value is stated, so that none drifts from point to point."""
         held = *self.subject.fixed_internals, FixedInternal(self.atoms, value)
-        return replace(deepcopy(self._input), positions=positions.copy(), fixed_internals=held)
+        return Start(replace(self._input, positions=positions), held=held)
 
     def value_in(self, positions: Floats) -> float:
         return self._internal.value_in(positions)
@@ -101,7 +101,7 @@ class ScannedCoordinate:
         return math.remainder(second - first, math.tau) if len(self.atoms) == 4 else second - first
 
     def slope(self, positions: Floats, forces: Floats) -> float:
-        """The force that the constraint bears."""
+        """Return the force that the constraint bears."""
         own, atoms, gradient = self.value_in(positions), list(self.atoms), np.zeros_like(positions)
         for row, axis in np.ndindex(len(atoms), 3):
             moved = positions.copy()
@@ -121,7 +121,7 @@ class ScannedCoordinate:
 
     @cached_property
     def is_torsion(self) -> bool:
-        """A dihedral along three bonds."""
+        """Whether it is a dihedral along three bonds."""
         links = pairwise(self.atoms)
         return len(self.atoms) == 4 and all(b in self.bonds.neighbours[a] for a, b in links)
 
@@ -145,11 +145,11 @@ class ScannedCoordinate:
         return proper_dihedrals(self.bonds, self.subject.positions)
 
     def is_continuous(self, one: ScanPoint, other: ScanPoint) -> bool:
-        """Atom for atom, as extrapolation needs it."""
+        """Whether one leads to the other atom for atom, as extrapolation needs it."""
         return self._is_near(one, other) and self._agree(one, other, self._alike[:, :1])
 
     def look_alike(self, one: ScanPoint, other: ScanPoint) -> bool:
-        """Apart from which atom of a methyl or phenyl group is which."""
+        """Whether they agree, apart from which atom of a methyl or phenyl group is which."""
         return one.faults == other.faults and self._agree(one, other, self._alike)
 
     def share_a_valley(self, one: ScanPoint, other: ScanPoint) -> bool:

@@ -18,8 +18,7 @@ from autobatch.studies.scan.options import Grid
 from autobatch.studies.scan.symmetry import Operation
 
 OVERSHOOT, COARSE = 0.2 * KCAL, 60
-"""By which the top may lie above the highest point, and the degrees beyond which a step may pass
-over a whole barrier."""
+"""The top may lie this far above the highest point. A step of more degrees may pass over it."""
 
 
 class Envelope:
@@ -31,9 +30,9 @@ class Envelope:
         where = {tick % turn: place for place, tick in enumerate(ticks) if mirror}
         self._opposite = {k: where[-v % turn] for v, k in where.items() if -v % turn in where}
         self.places = [k for k in range(len(self.values)) if self.original(k) == k]
-        """Those that are no image of another."""
+        """The places that are no image of another."""
         self.lowest: dict[int, ScanPoint] = {}
-        """At those."""
+        """The lowest point at each of those."""
 
     def original(self, place: int) -> int:
         return min(place, self._opposite.get(place, place))
@@ -70,7 +69,7 @@ class Envelope:
         return [point] if self.coordinate.look_alike(point, image) else [point, image]
 
     def trails(self, place: int) -> Iterator[tuple[int, list[ScanPoint]]]:
-        """Each point that is beside a place, with its own place and the two behind it."""
+        """Yield each point that is beside a place, with its own place and the two behind it."""
         sides = {self.grid.beside(place, way): way for way in (-1, 1)}
         for beside, way in sides.items():
             if beside is None or beside == place or (source := self.at(beside)) is None:
@@ -82,7 +81,7 @@ class Envelope:
             yield from ((beside, [form, *trail]) for form in self.forms(beside, source))
 
     def energy_at(self, value: float) -> float:
-        """By the cubic through two points with their slopes; −∞ where there are no two."""
+        """Interpolate by the cubic through two points with their slopes, or else return −∞."""
         near = self.nearest(value)
         gap = self.coordinate.between(self.values[near], value)
         for one, other in ((self.at(near), self.at(self.grid.beside(near, n))) for n in (-1, 1)):

@@ -13,7 +13,7 @@ from autobatch.core.structures import Floats
 from autobatch.core.validators import AtomList, frozen_in
 
 ROTATABLE = "rotatable"
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 _ROUNDING = 1e-7
 
 
@@ -35,7 +35,7 @@ class Grid(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class ScanOptions:
     along: tuple[AtomList, ...] = ()
-    """From 1. Each gets a profile of its own."""
+    """Atoms from 1. Each list gets a profile of its own."""
     rotatable: bool = False
     step: float | None = None
     first: float | None = None
@@ -51,7 +51,8 @@ class ScanOptions:
         return cls(along=lists, rotatable=rotatable, step=step, first=first, last=last)
 
     def __post_init__(self) -> None:
-        if len({*map(len, self.along), *[4] * self.rotatable}) != 1:
+        sizes = {len(atoms) for atoms in self.along} | ({4} if self.rotatable else set())
+        if len(sizes) != 1:
             raise SettingsError(
                 "--along must name only distances, only angles or only dihedrals, which share "
                 "--step, --from and --to; scan the others in a second command"
@@ -75,10 +76,10 @@ class ScanOptions:
 
     @property
     def facts(self) -> dict[str, str]:
-        along = [",".join(map(str, atoms)) for atoms in self.along] + [ROTATABLE] * self.rotatable
+        along = [",".join(map(str, atoms)) for atoms in self.along]
         numbers = {"step": self.step or self.kind.step, "from": self.first, "to": self.last}
         stated = {name: f"{value:z.12g}" for name, value in numbers.items() if value is not None}
-        return {"along": "+".join(along)} | stated
+        return {"along": "+".join([*along, ROTATABLE] if self.rotatable else along)} | stated
 
     def grid(self, own: float) -> Grid:
         """For a distance or an angle, a structure's `own` value stands in for a missing end."""
@@ -87,7 +88,8 @@ class ScanOptions:
             return _turn(first or 0.0, last, step)
         if first is not None and last is not None:
             values = first + _multiples(0, last - first, step)
-            values = np.append(values, [last] * bool(abs(values[-1] - last) > _ROUNDING))
+            if abs(values[-1] - last) > _ROUNDING:
+                values = np.append(values, last)
         else:
             (given,) = (end for end in (first, last) if end is not None)
             values = given + _multiples(0, step * round((own - given) / step), step)
@@ -109,9 +111,10 @@ def _atom_lists(text: str) -> list[AtomList]:
 
 
 def _turn(first: float, last: float | None, step: float) -> Grid:
-    """Upwards as typed. To a lower value it goes the shorter way, as from 150° to −150°."""
+    """Go upwards as typed. To a lower value go the shorter way, as from 150° to −150°."""
     span = 360 if last is None else last - first
-    span += 360 * (-360 < span < -180)
+    if -360 < span < -180:
+        span += 360
     closed = abs(span) >= 360
     end = first + (math.copysign(360 - step * 1e-5, span) if closed else span)
     if not len(values := _multiples(first, end, step)):
@@ -125,9 +128,9 @@ def _turn(first: float, last: float | None, step: float) -> Grid:
 def _multiples(first: float, last: float, step: float) -> Floats:
     low, high = sorted((first / step, last / step))
     counts = range(math.ceil(low - _ROUNDING), math.floor(high + _ROUNDING) + 1)
-    if len(counts) > MOST_POINTS:
+    if len(counts) > MAX_POINTS:
         raise SettingsError(
-            f"the scan would have {len(counts):,} points, and the limit is {MOST_POINTS:,}; "
+            f"the scan would have {len(counts):,} points, and the limit is {MAX_POINTS:,}; "
             "choose a larger --step"
         )
     return step * np.array(counts if first <= last else counts[::-1], float)

@@ -13,7 +13,7 @@ from autobatch.core.structures import Floats
 from autobatch.studies.scan.coordinate import SAME_VALLEY, ScannedCoordinate
 
 LEAST_FOLD = math.radians(25)
-"""From flat, of a corner that has been flipped."""
+"""A flipped corner is at least this far from flat."""
 
 
 class Ring:
@@ -29,7 +29,7 @@ class Ring:
         self._corners = [atom for atom in self._branches if atom not in held]
 
     def flipped(self, positions: Floats) -> Iterator[Floats]:
-        """With one atom on the ring's other side, as from a chair to a boat."""
+        """Yield shapes with one atom on the ring's other side, as from a chair to a boat."""
         for corner in self._corners:
             _, after, *rest, before = np.roll(self._atoms, -self._atoms.index(corner)).tolist()
             points = np.array([positions[rest].mean(axis=0), *positions[[before, after, corner]]])
@@ -40,7 +40,7 @@ class Ring:
             yield from self._reshaped(positions, shape)
 
     def pseudorotated(self, positions: Floats) -> Iterator[Floats]:
-        """The same shape and its mirror image, with each atom in the place of a later one."""
+        """Yield the same shape and its mirror image, with each atom in the place of a later one."""
         own, size = positions[self._atoms], len(self._atoms)
         if len(self._branches) < size:
             return
@@ -54,7 +54,7 @@ class Ring:
                 yield from self._reshaped(positions, shape)
 
     def _reshaped(self, positions: Floats, shape: Floats) -> Iterator[Floats]:
-        """With the substituents carried along; nothing if that would move a fixed atom."""
+        """Carry the substituents along. Yield nothing if that would move a fixed atom."""
         moved = positions.copy()
         for k, atom in enumerate(self._atoms):
             if (branch := self._branches.get(atom)) is not None:
@@ -65,7 +65,7 @@ class Ring:
 
 
 def puckered_rings(coordinate: ScannedCoordinate) -> list[Ring]:
-    """Those that hold the scanned bond, or two of the atoms of a distance or an angle."""
+    """Return the rings that hold the scanned bond, or two atoms of a distance or an angle."""
     from rdkit import Chem
 
     graph = Chem.RWMol()
@@ -83,7 +83,7 @@ def puckered_rings(coordinate: ScannedCoordinate) -> list[Ring]:
 
 
 def _axes(angle: Floats) -> Floats:
-    """(3, 3) Of three atoms, as rows. The middle one's substituents keep their place in these."""
+    """Return three axes as rows, in which the middle atom's substituents keep their place."""
     one, other = (arm / np.linalg.norm(arm) for arm in angle[[0, 2]] - angle[1])
     axes = np.array([one + other, one - other, np.cross(one, other)])
     return np.asarray(axes / np.linalg.norm(axes, axis=1, keepdims=True))

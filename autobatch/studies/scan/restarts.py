@@ -1,8 +1,7 @@
 """Which starts may still lower a profile. Each kind is tried once those before it are exhausted."""
 
 from collections.abc import Iterator
-from enum import IntEnum
-from itertools import count
+from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from autobatch.chem.constraints.internal_coordinates import KINDS
@@ -16,38 +15,37 @@ from autobatch.studies.scan.puckers import puckered_rings
 from autobatch.studies.scan.symmetry import ScanSymmetry
 
 ASYMMETRY = 0.05 * KCAL
-"""By which a profile may lie above an image of one of its own points."""
+"""A profile may lie this far above an image of one of its own points."""
 JUMP = 0.5 * KCAL
-"""By which a neighbour's valley must pass above a point, for each of the usual steps."""
+"""A neighbour's valley that passes this far above a point is another, at the usual step."""
 
 
-class Alteration(IntEnum):
+class Alteration(Enum):
     """What is done to a point to make a start of it."""
 
-    PUCKER = -1000
-    """And one less for each further pucker of a ring."""
-    ROTAMER = -1
-    """And one less for each further rotamer."""
-    NONE = 0
-    MIRROR = 1
-    INVERSION = 2
-    EXCHANGE = 3
-    """And one more for each further exchange."""
+    NONE = auto()
+    MIRROR = auto()
+    EXCHANGE = auto()
+    INVERSION = auto()
+    ROTAMER = auto()
+    PUCKER = auto()
 
 
 class Restart(NamedTuple):
     place: int
-    source: int = -1
-    """The serial number of a point, or else the input."""
-    alteration: int = Alteration.NONE
+    source: int | None = None
+    """The serial number of the point that it is made from, unless that is the input."""
+    alteration: Alteration = Alteration.NONE
+    variant: int = 0
+    """Which of several exchanges, rotamers or puckers."""
 
     @classmethod
     def of(cls, place: int, source: ScanPoint) -> Self:
-        return cls(place, source.serial, int(source.mirrored))
+        return cls(place, source.serial, Alteration.MIRROR if source.mirrored else Alteration.NONE)
 
     @property
     def seeks_another_valley(self) -> bool:
-        return self.alteration <= Alteration.ROTAMER or self.alteration == Alteration.INVERSION
+        return self.alteration in (Alteration.INVERSION, Alteration.ROTAMER, Alteration.PUCKER)
 
 
 type Starts = Iterator[tuple[Restart, Floats]]
@@ -68,10 +66,10 @@ class Restarts:
                 return untried
         return {}
 
-    def take(self, found: list[tuple[Restart, ScanPoint | None]]) -> None:
+    def take(self, found: dict[Restart, ScanPoint | None]) -> None:
         envelope = self.envelope
-        points = [(restart.place, point) for restart, point in found if point]
-        self.ends |= {restart: point.energy if point else None for restart, point in found}
+        points = [(restart.place, point) for restart, point in found.items() if point]
+        self.ends |= {each: point.energy if point else None for each, point in found.items()}
         for place, point in points:
             envelope.offer(place, point)
         around = {envelope.grid.beside(place, way) for place, _ in points for way in (-1, 1)}
@@ -82,9 +80,9 @@ class Restarts:
                 if any(self.coordinate.share_a_valley(source, form) for form in forms):
                     self.ends.setdefault(Restart.of(place, source), point.energy)
 
-    def jumps(self) -> set[tuple[int, int]]:
-        """The neighbouring places between which the profile passes into another valley."""
-        envelope, found = self.envelope, set()
+    def jumps(self) -> set[int]:
+        """Return the places on both sides of where the profile passes into another valley."""
+        envelope, found = self.envelope, set[int]()
         share = envelope.grid.step / KINDS[len(self.coordinate.atoms)].step
         for place, point in envelope.lowest.items():
             for beside, (source, *_) in envelope.trails(place):
@@ -97,11 +95,11 @@ class Restarts:
                 else:
                     is_jump = abs(end - point.energy) > least
                 if is_jump:
-                    found.add((min(place, k := envelope.original(beside)), max(place, k)))
+                    found |= {place, envelope.original(beside)}
         return found
 
     def mirror_images(self) -> dict[Restart, Floats]:
-        """They are evaluated like any start, since a network is not exactly symmetric."""
+        """Return the mirrored points. They are evaluated too, as no network is quite symmetric."""
         found, coordinate = {}, self.coordinate
         for place, value in enumerate(self.envelope.values):
             point = self.envelope.at(place)
@@ -121,7 +119,7 @@ class Restarts:
         return Restart(original), positions
 
     def _at_original(self, place: int, positions: Floats) -> tuple[int, Floats]:
-        """The place that is relaxed for this one, and the start for it."""
+        """Return the place that is relaxed for this one, and the start for it."""
         if (original := self.envelope.original(place)) != place and self.envelope.mirror:
             positions = self.envelope.mirror.image(positions)
         return original, positions
@@ -138,7 +136,7 @@ class Restarts:
                     yield restart, starts.extrapolated(self.coordinate, trail, value)
 
     def _from_afar(self) -> Starts:
-        """Past a point that has failed or reacted, but not past the limit of a ring."""
+        """Go past a point that has failed or reacted, but not past the limit of a ring."""
         envelope, coordinate = self.envelope, self.coordinate
         known = {k: p for k in range(len(envelope.values)) if (p := envelope.at(k))}
         for place in () if coordinate.in_ring else envelope.places:
@@ -153,15 +151,15 @@ class Restarts:
                 yield self._from_input(place)
 
     def _from_images(self) -> Starts:
-        """Where a point with two like substituents exchanged lies under the profile."""
+        """Restart where a point with two like substituents exchanged lies under the profile."""
         envelope, best = self.envelope, dict[int, tuple[float, Restart, Floats]]()
-        for alteration, operation in enumerate(self._symmetry.exchanges, Alteration.EXCHANGE):
+        for k, operation in enumerate(self._symmetry.exchanges):
             for point in (point for point in envelope.lowest.values() if not point.faults):
                 image = operation.image(point.positions)
                 for positions in [image, *(m.image(image) for m in [envelope.mirror] if m)]:
                     place = envelope.nearest(value := self.coordinate.value_in(positions))
                     gain = envelope.energy_at(value) - point.energy
-                    restart = Restart(place, point.serial, alteration)
+                    restart = Restart(place, point.serial, Alteration.EXCHANGE, k)
                     is_new = place in envelope.lowest and restart not in self.ends
                     if is_new and gain > best.get(place, (ASYMMETRY,))[0]:
                         best[place] = gain, restart, positions
@@ -169,7 +167,7 @@ class Restarts:
         yield from [each[1:] for each in sorted(best.values(), key=lambda each: -each[0])[:1]]
 
     def _from_other_valleys(self) -> Starts:
-        """Those that turning the bond may never lead to, tried where they are likeliest to win."""
+        """Try the valleys that turning the bond may miss, where they are likeliest to win."""
         envelope, coordinate = self.envelope, self.coordinate
         if not coordinate.is_torsion or coordinate.subject.periodic or not envelope.lowest:
             return
@@ -182,14 +180,12 @@ class Restarts:
                 yield Restart(place, point.serial, Alteration.INVERSION), positions
         for place in sorted({order[0], order[-1]}):
             point = envelope.lowest[place]
-            for k, positions in enumerate(
-                starts.with_hydrogens_turned(coordinate, point.positions)
-            ):
-                yield Restart(place, point.serial, Alteration.ROTAMER - k), positions
+            rotamers = starts.with_hydrogens_turned(coordinate, point.positions)
+            for k, positions in enumerate(rotamers):
+                yield Restart(place, point.serial, Alteration.ROTAMER, k), positions
 
     def _from_puckers(self) -> Starts:
-        """A ring's other shapes: flips at each top of the profile, and its lowest shape moved on
-        round the ring, which may have any value."""
+        """Flip a ring at each top of the profile, and move its lowest shape on round the ring."""
         envelope = self.envelope
         intact = {place: point for place, point in envelope.lowest.items() if not point.faults}
         lowest = min(intact.values(), key=lambda point: point.energy, default=None)
@@ -203,6 +199,6 @@ class Restarts:
                     shapes.append(
                         self._at_original(envelope.nearest(self.coordinate.value_in(x)), x)
                     )
-            for alteration, (at, positions) in zip(count(Alteration.PUCKER, -1), shapes):
+            for k, (at, positions) in enumerate(shapes):
                 if at in intact:
-                    yield Restart(at, point.serial, alteration), positions
+                    yield Restart(at, point.serial, Alteration.PUCKER, k), positions

@@ -21,7 +21,7 @@ ECLIPSED, TWIST = math.radians(3), math.radians(15)
 
 
 def turned(coordinate: ScannedCoordinate, positions: Floats, value: float) -> Floats:
-    """As far as one side of the bond can turn. The optimiser drives whatever is left."""
+    """Turn one side of the bond as far as it can. The optimiser drives whatever is left."""
     held = *coordinate.subject.fixed_internals, FixedInternal(coordinate.atoms, value)
     return rotated_to_targets(
         replace(coordinate.subject, positions=positions, fixed_internals=held)
@@ -44,7 +44,7 @@ def unsymmetric(coordinate: ScannedCoordinate, positions: Floats) -> Floats:
 
 
 def extrapolated(coordinate: ScannedCoordinate, trail: Sequence[ScanPoint], value: float) -> Floats:
-    """From a point and those behind it. The rest of the molecule goes on yielding as it did."""
+    """Go on from a point and those behind it, with the rest of the molecule yielding as it did."""
     source, *_ = points = list(trail[:1])
     if len(coordinate.atoms) == 3 and source.value > math.pi - ECLIPSED:
         return unsymmetric(coordinate, source.positions)  # a straight angle has no plane to bend in
@@ -66,21 +66,21 @@ def extrapolated(coordinate: ScannedCoordinate, trail: Sequence[ScanPoint], valu
 
 
 def inverted(coordinate: ScannedCoordinate, positions: Floats) -> Floats | None:
-    """With each pyramidal end of the bond bent the other way; None if it has no such end."""
+    """Bend each pyramidal end of the bond the other way. Return None if it has no such end."""
     point = replace(coordinate.subject, positions=positions)
     ends = held_twists.pyramidal_ends(point, coordinate.atoms, coordinate.bonds)
     return held_twists.inverted(point, ends, coordinate.bonds)
 
 
 def with_hydrogens_turned(coordinate: ScannedCoordinate, positions: Floats) -> Iterator[Floats]:
-    """Each other rotamer of each OH, SH and NH₂. An input's own is seldom more than a guess."""
+    """Yield each other rotamer of each OH, SH and NH₂, since an input's own is often a guess."""
     numbers, bonds = coordinate.subject.numbers, coordinate.bonds
     for atom in np.flatnonzero(np.isin(numbers, (7, 8, 16))).tolist():
         *hydrogens, base = sorted(bonds.neighbours[atom] or [atom], key=numbers.__getitem__)
-        is_rotor = numbers[hydrogens].tolist() == [1] * (1 + (numbers[atom] == 7))
+        is_rotor = numbers[hydrogens].tolist() == ([1, 1] if numbers[atom] == 7 else [1])
         side = np.isin(np.arange(len(numbers)), hydrogens)
         if is_rotor and coordinate.free[side].all() and not side[list(coordinate.atoms)].any():
-            on_flat_atom = [180] * (len(hydrogens) == 1)
+            on_flat_atom = [180] if len(hydrogens) == 1 else []
             for degrees in (120, -120) if bonds.degree[base] > 3 else on_flat_atom:
                 yield turned_about(positions, side, base, atom, math.radians(degrees))
 

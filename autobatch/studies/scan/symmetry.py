@@ -38,13 +38,13 @@ class ScanSymmetry:
 
     @cached_property
     def mirror(self) -> Operation | None:
-        """One that turns the very dihedral into its negative."""
+        """An operation that turns the very dihedral into its negative."""
         atoms = self._coordinate.atoms
         return next(self._operations([atoms, atoms[::-1]], hands=[-1]), None)
 
     @cached_property
     def exchanges(self) -> list[Operation]:
-        """Those that put another substituent in the place of one that measures it."""
+        """The operations that put another substituent in the place of one that measures it."""
         if not self._coordinate.is_torsion:
             return []
         first, near, far, last = self._coordinate.atoms
@@ -69,7 +69,7 @@ class ScanSymmetry:
                     yield Operation(theirs.argsort()[own.argsort().argsort()], hand)
 
     def _colours(self, chain: AtomList, hand: int) -> Ints:
-        """In the structure's own order of atoms, with those of the chain singled out."""
+        """Return canonical labels in the structure's order of atoms, with the chain singled out."""
         (constitution, order), sites = self._molecule, self._sites
         places = order.argsort()
         classes = constitution.classes.copy()

@@ -14,7 +14,7 @@ from autobatch.chem.graph.rdkit_atoms import graph_of, numbers_of
 from autobatch.chem.graph.torsions import Axes
 from autobatch.core.structures import Bools, Floats, Ints
 
-MOST_AUTOMORPHISMS = 32
+MAX_AUTOMORPHISMS = 32
 """With more, some starts are repeated in vain. The final ranking knows them all."""
 _FLIPPING = Chem.MolFromSmarts("[CX3](=[O,S,N])-[N,O,S]")
 """The last atom's bond is that of an amide, ester, acid or amidine: cis or trans."""
@@ -29,7 +29,7 @@ _ACCEPTOR = Chem.MolFromSmarts(
 
 class Rotor(NamedTuple):
     atoms: tuple[int, ...]
-    """Of one dihedral about it."""
+    """One dihedral about it."""
     side: Bools
     """The atoms that turn with its far end."""
     period: int
@@ -79,7 +79,7 @@ class Flexibility:
         return np.vstack([angles, -angles])
 
     def _in_tops(self, molecule: Chem.Mol) -> Bools:
-        """The three like ends of such as tert-butyl or NH₃⁺."""
+        """Mark the three like ends of groups such as tert-butyl or NH₃⁺."""
         ends = [sum(self.counted[n] for n in around) == 1 for around in self.bonds.neighbours]
         inside = np.zeros_like(self.counted)
         for around in (around for around in self.bonds.neighbours if len(around) == 4):
@@ -117,19 +117,15 @@ class Flexibility:
             yield Rotor(tuple(rows[0].tolist()), side, 1 if flips else (3, 6, 2)[flat])
 
     def _amines(self, molecule: Chem.Mol) -> Iterator[tuple[int, int]]:
-        """Each nitrogen that may invert, with a substituent that is free to swing over."""
+        """Yield each nitrogen that may invert, with a substituent that is free to swing over."""
         acylated = {match[2] for match in molecule.GetSubstructMatches(_FLIPPING)}
         for atom in molecule.GetAtoms():
             pyramidal = atom.GetTotalValence() == atom.GetDegree() == 3 and not atom.GetIsAromatic()
             if atom.GetAtomicNum() == 7 and pyramidal and atom.GetIdx() not in acylated:
-                free = [
-                    b.GetOtherAtomIdx(atom.GetIdx()) for b in atom.GetBonds() if not b.IsInRing()
-                ]
-                if free:
-                    size = {
-                        other: self.bonds.beyond([atom.GetIdx()], other).sum() for other in free
-                    }
-                    yield atom.GetIdx(), min(free, key=size.__getitem__)
+                nitrogen = atom.GetIdx()
+                free = [b.GetOtherAtomIdx(nitrogen) for b in atom.GetBonds() if not b.IsInRing()]
+                if sizes := {other: self.bonds.beyond([nitrogen], other).sum() for other in free}:
+                    yield nitrogen, min(free, key=sizes.__getitem__)
 
     def _hydrogen_bonds(self, molecule: Chem.Mol) -> Ints:
         hydrogens, acceptors = (
@@ -141,10 +137,10 @@ class Flexibility:
         return np.array(pairs, np.int64).reshape(-1, 2)
 
     def _automorphisms(self) -> Ints:
-        """(·, N) They move only the atoms that count."""
+        """(·, N) Return the exchanges of like atoms, among those that count."""
         atoms = np.flatnonzero(self.counted)
         pairs = self.bonds.pairs
-        found = self_matches(self.numbers, pairs, self.classes, atoms, MOST_AUTOMORPHISMS)
+        found = self_matches(self.numbers, pairs, self.classes, atoms, MAX_AUTOMORPHISMS)
         orders = np.tile(np.arange(len(self.numbers)), (len(found) + 1, 1))
         orders[1:, atoms] = atoms[found]
         return np.unique(orders, axis=0)

@@ -1,4 +1,4 @@
-"""RDKit's part of a search: geometries from the graph, and tidying them with a force field.
+"""The force field that tidies a search's starts.
 
 Only starts come from here. No energy or geometry of a result does.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdForceFieldHelpers as fields
 
-from autobatch.chem.geometry.embedding import embedded, is_hypervalent
+from autobatch.chem.geometry.embedding import is_hypervalent
 from autobatch.core.structures import Floats
 
 ITERATIONS, PULLING_ITERATIONS, TOLERANCE = 300, 40, 3e-3
@@ -57,13 +57,10 @@ class ForceField:
         """UFF may leave a start on top of a barrier, with much to lose and little force."""
         return not self._mmff
 
-    def embedded(self, count: int, seed: int, plain: bool = False) -> list[Floats]:
-        return embedded(self.molecule, count, seed, plain)
-
     def relaxed(
         self, positions: Floats, restraints: Sequence[Restraint] = (), iterations: int = ITERATIONS
     ) -> tuple[Floats, float]:
-        """With the energy in kcal/mol."""
+        """Return the relaxed positions, and their energy in kcal/mol."""
         if len(positions) < 2:
             return positions, 0.0
         conformer = self._typed.GetConformer()
@@ -97,7 +94,7 @@ class ForceField:
 
 
 def _beyond_uff(molecule: Chem.Mol) -> Iterator[tuple[int, int]]:
-    """The distances that give the shape of each atom where UFF has no right one."""
+    """Yield the distances that give the shape of each atom where UFF has no right one."""
     for atom in molecule.GetAtoms():
         index, around = atom.GetIdx(), [other.GetIdx() for other in atom.GetNeighbors()]
         known = all(fields.GetUFFBondStretchParams(molecule, index, other) for other in around)

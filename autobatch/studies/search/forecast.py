@@ -66,7 +66,7 @@ class Forecast(NamedTuple):
     def fitted(
         cls, descriptors: Floats, energies: Floats, converged: Floats, spreads: Floats
     ) -> "Forecast":
-        """To energies in kcal/mol above the lowest. The low ones count most."""
+        """Fit it to energies in kcal/mol above the lowest. The low ones count most."""
         origin = descriptors[energies.argmin()]
         rows = np.column_stack([descriptors - origin, np.ones(len(energies))])
         prior = np.zeros(rows.shape[1])
@@ -84,7 +84,7 @@ class Forecast(NamedTuple):
         return cls(origin, prior + weights, covariance, float(scatter))
 
     def __call__(self, descriptors: Floats) -> tuple[Floats, Floats]:
-        """The energies to expect, and their standard deviations."""
+        """Return the energies to expect, and their standard deviations."""
         rows = np.column_stack([descriptors - self.origin, np.ones(len(descriptors))])
         means = rows @ self.weights
         unexplained = self.scatter**2 * (1 + (means.clip(0, 4) / 3) ** 2)

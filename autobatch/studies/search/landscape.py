@@ -10,39 +10,26 @@ from autobatch.chem.geometry.dihedrals import largest_turns
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.core.results import OUT_OF_EVALUATIONS, TOO_HIGH, Record, Status
-from autobatch.core.structures import Floats, KnownMinima, StopRule
+from autobatch.core.start import KnownMinima, StopRule
+from autobatch.core.structures import Floats
 from autobatch.studies.search.flexibility import Flexibility
 from autobatch.studies.search.forecast import Descriptors
 from autobatch.studies.search.moves import followed
 
-START = "relax_start"
-"""The name in `data` of a start's `Origin`."""
 CHANGED = frozenset((BONDS_CHANGED, SEPARATED, STEREO_CHANGED, CHANGES_UNKNOWN))
 SAME_ANGLE, SAME_ENERGY = np.radians(15), 0.15
 """rad in every dihedral, and kcal/mol, within which two minima are one."""
 SAME_BASIN = np.radians(30)
 USUAL_FALL = 0.5
-"""Of what a start that was given up might still have fallen."""
+"""The share that a given-up start is taken to fall, of the most that it still might."""
+LATE = 1 / 3
+"""The latest share of the starts, whose finds show how much is still missing."""
 COMPARED = 24
-"""The nearest by their sum of cosines, among which the nearest in its largest turn is sought."""
-
-
-class Origin(NamedTuple):
-    """How a start was made. It goes through the journal with the start."""
-
-    positions: Floats
-    strain: float
-    """The force field's energy, kcal/mol."""
-    held: bool
-    """Whether its turned bonds were kept from relaxing with the force field."""
-    parent: int
-    """The basin that it was moved from; −1 for a seed."""
-    distance: float = np.pi
-    """rad from the nearest geometry that had been seen."""
+"""So many geometries are picked by a sum of cosines, and then compared by their largest turn."""
 
 
 class AngleSets:
-    """Geometries by their dihedrals, each in all its images."""
+    """Geometries by their dihedrals, in which to look up the nearest."""
 
     def __init__(self, dihedrals: int) -> None:
         self.angles = np.zeros((0, dihedrals), np.float32)
@@ -55,7 +42,7 @@ class AngleSets:
         self._waves = np.vstack([self._waves, _waves(angles)])
 
     def near(self, images: Floats) -> tuple[Floats, np.ndarray]:
-        """The distances of a few that are near to any of these images, and their labels."""
+        """Return the distances of a few that are near to any of these images, and their labels."""
         likeness = (_waves(images) @ self._waves.T).ravel()
         few = (
             np.argsort(-likeness)[:COMPARED]
@@ -83,11 +70,25 @@ class Basin:
     geometry: Floats
     """What moves begin from."""
     record: Record | None
-    """Of the minimum, if it has been reached."""
+    """The result that reached the minimum, if any has."""
     found_at: int
     """The number of starts until then."""
-    hits: int = 1
+    hits: int = 0
     children: int = 0
+
+
+class Origin(NamedTuple):
+    """How a start was made."""
+
+    positions: Floats
+    strain: float
+    """The force field's energy, kcal/mol."""
+    held: bool = False
+    """Whether its turned bonds were kept from relaxing with the force field."""
+    parent: Basin | None = None
+    """Where it was moved from, unless it is a seed."""
+    distance: float = np.pi
+    """rad from the nearest geometry that had been seen."""
 
 
 class Trial(NamedTuple):
@@ -109,36 +110,32 @@ class Landscape:
         self.seen = AngleSets(len(flexibility.dihedrals))
         """The starts and their ends."""
         self.starts = self.evaluations = self.discarded = 0
-        self.stand_in: Record | None = None
+        self.best_attempt: Record | None = None
         """The nearest thing to a result, for a search that finds no minimum."""
         self._ends = AngleSets(len(flexibility.dihedrals))
 
     @property
     def minima(self) -> list[Basin]:
-        """The lowest first."""
+        """The basins whose minimum has been reached, the lowest first."""
         return sorted((b for b in self.basins if b.record), key=lambda basin: basin.energy)
 
-    def add(self, record: Record) -> None:
-        origin, outcome = Origin(*record.structure.data.pop(START)), record.outcome
+    def minima_within(self, window: float) -> list[Basin]:
+        minima = self.minima
+        return [basin for basin in minima if basin.energy <= minima[0].energy + window]
+
+    def add(self, origin: Origin, record: Record) -> None:
+        outcome = record.outcome
         self.starts += 1
         self.evaluations += outcome.evaluations
         self.seen.add(self.flexibility.angles(origin.positions))
-        if origin.parent >= 0:
-            self.basins[origin.parent].children += 1
-        changed = not CHANGED.isdisjoint(record.flags)
-        self.discarded += changed
-        usable = not changed and outcome.status in (Status.CONVERGED, Status.UNCONVERGED)
-        if self.stand_in is None or (usable and self._is_better_stand_in(record)):
-            self.stand_in = record
-        if usable and outcome.energy is not None:
-            fall = StopRule.fall_ahead(outcome.fmax, len(record.structure))
-            ahead = USUAL_FALL * fall * (outcome.reason == TOO_HIGH)
-            self._place(record, origin, (outcome.energy - ahead) / KCAL)
-
-    def _is_better_stand_in(self, record: Record) -> bool:
-        assert self.stand_in is not None
-        energy = None if CHANGED & {*self.stand_in.flags} else self.stand_in.outcome.energy
-        return energy is None or (record.outcome.energy or 0) < energy
+        if origin.parent is not None:
+            origin.parent.children += 1
+        self.discarded += not CHANGED.isdisjoint(record.flags)
+        self.best_attempt = min(self.best_attempt or record, record, key=_usable_energy)
+        if (energy := _usable_energy(record)) < np.inf:
+            if outcome.reason == TOO_HIGH:
+                energy -= USUAL_FALL * StopRule.fall_ahead(outcome.fmax, len(record.structure))
+            self._place(record, origin, energy / KCAL)
 
     def _place(self, record: Record, origin: Origin, energy: float) -> None:
         converged = record.outcome.status is Status.CONVERGED
@@ -146,7 +143,7 @@ class Landscape:
         is_new = basin is None or (converged and basin.record is None)
         if basin is None:
             geometry = followed(self.flexibility, origin.positions, record.positions)
-            self.basins.append(basin := Basin(energy, geometry, None, self.starts, hits=0))
+            self.basins.append(basin := Basin(energy, geometry, None, self.starts))
             for angles in self._ends, self.seen:
                 angles.add(self.flexibility.angles(record.positions), len(self.basins) - 1)
         basin.hits += 1
@@ -169,7 +166,7 @@ class Landscape:
         return None
 
     def known_minima(self, ceiling: float) -> KnownMinima | None:
-        """Those up to that energy in kcal/mol."""
+        """Return the minima up to that energy in kcal/mol, for a stop rule."""
         low = [basin for basin in self.minima if basin.energy < ceiling]
         images = [self.flexibility.images(basin.record.positions) for basin in low if basin.record]
         if not images:
@@ -177,10 +174,26 @@ class Landscape:
         energies = np.repeat([basin.energy * KCAL for basin in low], len(images[0]))
         return KnownMinima(self.flexibility.dihedrals, np.vstack(images), energies)
 
-    def share_known_before(self, starts: float, temperature: float) -> float:
-        """Of the population of today's minima, the share that the first starts had found."""
+    def completeness(self, patience: float, temperature: float) -> float:
+        """Estimate the share of the population that has been found.
+
+        What the latest starts still added is taken for what is missing.
+        """
         if not (minima := self.minima):
             return 0.0
+        trusted = patience * max(self.flexibility.degrees_of_freedom, 3) ** 2
+        late = min(max(LATE * self.starts, trusted), self.starts / 2)
         energies = np.array([basin.energy for basin in minima]) - minima[0].energy
         weights = np.exp(-energies * KCAL / (units.kB * temperature))
-        return float(weights @ [basin.found_at <= starts for basin in minima] / weights.sum())
+        known = weights @ [basin.found_at <= self.starts - late for basin in minima] / weights.sum()
+        # Fewer starts than it takes to come upon another family of conformers prove less.
+        return float(known * min(late / trusted, 1) ** 0.5)
+
+
+def _usable_energy(record: Record) -> float:
+    """Return the energy in eV, or infinity if it has failed or is another molecule."""
+    outcome = record.outcome
+    is_usable = outcome.status in (Status.CONVERGED, Status.UNCONVERGED)
+    if not is_usable or outcome.energy is None or not CHANGED.isdisjoint(record.flags):
+        return np.inf
+    return outcome.energy

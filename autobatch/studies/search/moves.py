@@ -1,5 +1,7 @@
 """From one conformer to a neighbour: turned bonds, inverted amines and bent rings."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,7 +23,7 @@ SMALL_RING, LONGEST_CRANK = 7, 5
 SLID, GRID = np.radians(25), np.radians(20)
 OFF_SADDLE = np.radians(20)
 PYRAMID = 0.3
-"""Å, its height."""
+"""Å by which a radical's carbon is pushed out of its plane."""
 
 
 @dataclass
@@ -46,23 +48,24 @@ class Move:
         return float(dihedrals(self.positions, np.array([atoms]))[0])
 
 
+type Mover = Callable[[Flexibility, Floats, np.random.Generator], Move]
+
+
 def followed(flexibility: Flexibility, start: Floats, end: Floats) -> Floats:
-    """The start, with the bonds that slid far on the way turned to about where they ended.
+    """Return the start, with the bonds that slid far on the way turned to about where they ended.
 
     The end itself would carry the potential's rounding, which depends on the batch, into moves.
     """
     move = Move(start.copy())
     for rotor in flexibility.rotors:
-        slide = (Move(end).angle(rotor.atoms) - move.angle(rotor.atoms) + np.pi) % (
-            2 * np.pi
-        ) - np.pi
+        slide = math.remainder(Move(end).angle(rotor.atoms) - move.angle(rotor.atoms), math.tau)
         if abs(slide) > SLID:
             move.turn(rotor, GRID * round(slide / GRID))
     return move.positions
 
 
 def with_methyls_turned(flexibility: Flexibility, positions: Floats) -> Floats:
-    """Off any top of a barrier, where no force would turn them."""
+    """Turn the methyl groups off any top of a barrier, where no force would turn them."""
     move, is_hydrogen = Move(positions.copy()), flexibility.numbers == 1
     for centre, around in enumerate(flexibility.bonds.neighbours):
         stems = [atom for atom in around if not is_hydrogen[atom]]
@@ -73,7 +76,7 @@ def with_methyls_turned(flexibility: Flexibility, positions: Floats) -> Floats:
 
 
 def pyramids(flexibility: Flexibility, positions: Floats) -> list[Floats]:
-    """With the radicals, which a force field leaves flat, bent to one side and to the other."""
+    """Bend the radicals, which a force field leaves flat, to one side and to the other."""
     push = np.zeros_like(positions)
     for centre in flexibility.radicals:
         first, *others = positions[flexibility.bonds.neighbours[centre]]
@@ -131,11 +134,10 @@ def _fold(flexibility: Flexibility, positions: Floats, random: np.random.Generat
 def _turn_of(rotor: Rotor, random: np.random.Generator) -> float:
     if rotor.period == 1:
         return np.pi
-    if random.random() < ANY_ANGLE * (1 + (rotor.period == 2)):
+    if random.random() < (2 * ANY_ANGLE if rotor.period == 2 else ANY_ANGLE):
         return random.uniform(np.pi / 4, 7 * np.pi / 4)
-    return float(
-        2 * np.pi * random.integers(1, rotor.period) / rotor.period + random.normal(0, 0.1)
-    )
+    well = 2 * np.pi * random.integers(1, rotor.period) / rotor.period
+    return float(well + random.normal(0, 0.1))
 
 
 def _invert(flexibility: Flexibility, move: Move, nitrogen: int, swinging: int) -> None:
@@ -151,7 +153,7 @@ def _invert(flexibility: Flexibility, move: Move, nitrogen: int, swinging: int) 
 def _bend(
     flexibility: Flexibility, move: Move, cycle: np.ndarray, random: np.random.Generator
 ) -> None:
-    """At the first atoms of the cycle."""
+    """Change the shape of a ring at the first atoms of the cycle."""
     ring, kind = cycle.tolist(), random.random()
     torsions = [tuple((ring + ring)[k : k + 4]) for k in range(len(ring))]
     small = len(ring) <= SMALL_RING
@@ -162,9 +164,8 @@ def _bend(
         return
     now = move.angle(torsions[0])
     if small:
-        target = random.uniform(0.5, 1.4) * (
-            -np.sign(now) if abs(now) > 0.3 else random.choice([-1, 1])
-        )
+        size = random.uniform(0.5, 1.4)
+        target = size * (-np.sign(now) if abs(now) > 0.3 else random.choice([-1, 1]))
     else:
         target = now + random.choice([-1, 1]) * random.uniform(np.pi / 2, np.pi * 0.95)
     move.pulls.append(Restraint(torsions[0], target))

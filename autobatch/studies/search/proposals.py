@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from autobatch.core.structures import Floats
 from autobatch.studies.search.force_field import PULLING_ITERATIONS, ForceField, Restraint
 from autobatch.studies.search.forecast import Forecast
-from autobatch.studies.search.landscape import AngleSets, Landscape, Origin
-from autobatch.studies.search.moves import Move, random_move
+from autobatch.studies.search.landscape import AngleSets, Basin, Landscape, Origin
+from autobatch.studies.search.moves import Move, Mover, pyramids
 from autobatch.studies.search.seeds import Seeds
 
+SEEDS_FOR_EACH_DEGREE = 3
+"""Starts that come from seeds alone, before any is a move."""
 DRAWN_FOR_EACH, FEWEST_DRAWN = 5, 30
 """Geometries that the force field relaxes, for each start of a round and in all."""
-MOST_DRAWS = 6
+MAX_DRAWS = 6
 """Times that so many are drawn before it is taken that nothing promising is left."""
 REPEATS = 4
 """Moves that may end where a start has been, for each that is to be relaxed."""
@@ -32,28 +35,30 @@ DISTANCES = np.radians([40, 70])
 HOPELESS = 0.03
 """The odds of a new minimum within the window, under which a start is not evaluated."""
 PRIZES = {-0.3: 10.0, 0.0: 3.0, 0.5: 1.0, 1.0: 0.3}
-"""For a new minimum below each share of the window."""
+"""What a new minimum below each share of the window is worth."""
 
 
+@dataclass
 class Proposer:
-    def __init__(
-        self,
-        landscape: Landscape,
-        field: ForceField,
-        seeds: Seeds,
-        window: float,
-        random: np.random.Generator,
-    ) -> None:
-        self._landscape, self._flexibility = landscape, landscape.flexibility
-        self._field, self._seeds, self._window, self._random = field, seeds, window, random
+    landscape: Landscape
+    field: ForceField
+    seeds: Seeds
+    mover: Mover
+    window: float
+    random: np.random.Generator
 
-    def first(self, count: int) -> list[Origin]:
-        """The untried seeds that the force field puts lowest, after the input's own geometry."""
-        return self._distinct(list(self._unseen(self._seeds.origins)), count)
+    def next_round(self, count: int) -> list[Origin]:
+        """Return about so many, or fewer or none if no more are worth evaluating."""
+        untried = self._unseen(self.seeds.origins)
+        choose = self._best if self.landscape.trials else self._distinct
+        return [
+            origin._replace(positions=positions)
+            for origin in choose(untried, count)
+            for positions in pyramids(self.landscape.flexibility, origin.positions)
+        ]
 
-    def best(self, count: int, from_seeds: bool) -> list[Origin]:
-        """Fewer or none, if no more are worth evaluating."""
-        landscape = self._landscape
+    def _best(self, seeds: list[Origin], count: int) -> list[Origin]:
+        landscape, degrees = self.landscape, self.landscape.flexibility.degrees_of_freedom
         trials, lowest = landscape.trials, min(basin.energy for basin in landscape.basins)
         forecast = Forecast.fitted(
             np.array([trial.descriptors for trial in trials]),
@@ -61,12 +66,13 @@ class Proposer:
             np.array([trial.settled for trial in trials]),
             landscape.descriptors.spreads,
         )
-        scored = self._promising(list(self._unseen(self._seeds.origins)), forecast)
-        chosen: list[Origin] = []
-        draws = min(1 + self._flexibility.degrees_of_freedom, MOST_DRAWS)
-        for draw in range(0 if from_seeds else 1, draws + 1):
-            drawn = self._drawn(max(DRAWN_FOR_EACH * count, FEWEST_DRAWN)) if draw else ()
-            scored += self._promising(list(self._unseen(drawn)), forecast)
+        scored = self._promising(seeds, forecast)
+        from_seeds = landscape.starts < SEEDS_FOR_EACH_DEGREE * degrees
+        for draw in range(0 if from_seeds else 1, min(1 + degrees, MAX_DRAWS) + 1):
+            if draw:
+                drawn = self._unseen(self._drawn(max(DRAWN_FOR_EACH * count, FEWEST_DRAWN)))
+                allowed = [origin for origin in drawn if self.seeds.allows(origin.positions)]
+                scored += self._promising(allowed, forecast)
             scored.sort(key=lambda each: -each[0])
             chosen = self._distinct([origin for _, origin in scored], count)
             if len(chosen) >= (count / 2 if draw < 2 else 1):
@@ -74,57 +80,58 @@ class Proposer:
         return chosen
 
     def _drawn(self, count: int) -> Iterator[Origin]:
-        basins, random, field = self._landscape.basins, self._random, self._field
+        """Yield new embeddings and moves from the low basins, tidied by the force field."""
+        basins, flexibility, random = self.landscape.basins, self.landscape.flexibility, self.random
         energies = np.array([basin.energy for basin in basins])
         odds = np.exp((energies.min() - energies) / np.array(PARENT_TEMPERATURES)[:, None])
         odds /= 1 + np.array([basin.children for basin in basins]) / FRESH_CHILDREN
         odds = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
         embedded = random.binomial(count, EMBEDDED)
-        for positions in field.embedded(embedded, int(random.integers(2**20)), self._seeds.plain):
-            yield Origin(*field.relaxed(positions), False, -1)
-        left, moved = count - embedded, AngleSets(len(self._flexibility.dihedrals))
-        for parent in random.choice(len(basins), REPEATS * count, p=odds).tolist():
-            move = random_move(self._flexibility, basins[parent].geometry, random)
+        for positions in self.seeds.embedded(embedded, int(random.integers(2**20))):
+            yield Origin(*self.field.relaxed(positions))
+        left, moved = count - embedded, AngleSets(len(flexibility.dihedrals))
+        for k in random.choice(len(basins), REPEATS * count, p=odds):
+            move = self.mover(flexibility, basins[k].geometry, random)
             held = random.random() < HELD and bool(move.turned)
-            images = self._flexibility.images(move.positions)
-            distance = min(self._landscape.seen.distance(images), moved.distance(images))
+            images = flexibility.images(move.positions)
+            distance = min(self.landscape.seen.distance(images), moved.distance(images))
             if left and (move.pulls or distance > NEW_ANGLE):
                 moved.add(images[0])
-                yield self._tidied(move, held, parent)
+                yield self._tidied(move, held, basins[k])
                 left -= 1
 
-    def _tidied(self, move: Move, held: bool, parent: int) -> Origin:
-        holds = [Restraint(rotor.atoms, move.angle(rotor.atoms)) for rotor in move.turned] * held
+    def _tidied(self, move: Move, held: bool, parent: Basin) -> Origin:
+        rotors = move.turned if held else []
+        holds = [Restraint(rotor.atoms, move.angle(rotor.atoms)) for rotor in rotors]
         positions = move.positions
         if move.pulls:
-            positions, _ = self._field.relaxed(positions, move.pulls + holds, PULLING_ITERATIONS)
-        return Origin(*self._field.relaxed(positions, holds), held, parent)
+            positions, _ = self.field.relaxed(positions, move.pulls + holds, PULLING_ITERATIONS)
+        return Origin(*self.field.relaxed(positions, holds), held, parent)
 
-    def _unseen(self, origins: Iterable[Origin]) -> Iterator[Origin]:
-        for origin in origins:
-            if np.isfinite(origin.positions.sum() + origin.strain):
-                distance = self._landscape.seen.distance(self._flexibility.images(origin.positions))
-                if distance > NEW_ANGLE and (
-                    any(origin is seed for seed in self._seeds.origins[:1])
-                    or self._seeds.configuration.allows(origin.positions)
-                ):
-                    yield origin._replace(distance=distance)
+    def _unseen(self, origins: Iterable[Origin]) -> list[Origin]:
+        seen, images = self.landscape.seen, self.landscape.flexibility.images
+        return [
+            origin._replace(distance=distance)
+            for origin in origins
+            if np.isfinite(origin.positions.sum() + origin.strain)
+            and (distance := seen.distance(images(origin.positions))) > NEW_ANGLE
+        ]
 
     def _promising(self, origins: list[Origin], forecast: Forecast) -> list[tuple[float, Origin]]:
-        """Each with the prize that it can be expected to win."""
+        """Return those that are not hopeless, each with the prize that it is expected to win."""
         if not origins:
             return []
-        describe = self._landscape.descriptors
+        describe = self.landscape.descriptors
         means, spreads = forecast(np.array([describe(*origin[:3]) for origin in origins]))
         novelty = self._odds_of_novelty()[_classes(origins)]
         below = {
-            share: novelty * _normal((share * self._window - means) / spreads) for share in PRIZES
+            share: novelty * _normal((share * self.window - means) / spreads) for share in PRIZES
         }
         prizes = np.sum([PRIZES[share] * below[share] for share in PRIZES], axis=0)
         return [(prizes[k], origins[k]) for k in np.flatnonzero(below[1.0] > HOPELESS)]
 
     def _odds_of_novelty(self) -> Floats:
-        trials = self._landscape.trials[-200:]
+        trials = self.landscape.trials[-200:]
         classes, size = _classes([trial.origin for trial in trials]), 2 * (len(DISTANCES) + 1)
         new = np.bincount(classes, [trial.is_new for trial in trials], size)
         return np.asarray(
@@ -133,9 +140,9 @@ class Proposer:
 
     def _distinct(self, origins: list[Origin], count: int) -> list[Origin]:
         chosen: list[Origin] = []
-        taken = AngleSets(len(self._flexibility.dihedrals))
+        taken = AngleSets(len(self.landscape.flexibility.dihedrals))
         for origin in origins:
-            images = self._flexibility.images(origin.positions)
+            images = self.landscape.flexibility.images(origin.positions)
             if len(chosen) < count and taken.distance(images) > NEW_ANGLE:
                 chosen.append(origin)
                 taken.add(images[0])
@@ -148,5 +155,5 @@ def _classes(origins: list[Origin]) -> np.ndarray:
 
 
 def _normal(scores: Floats) -> Floats:
-    """The standard normal distribution's share below each."""
+    """Return the standard normal distribution's share below each."""
     return np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in scores.tolist()])

@@ -2,25 +2,27 @@
 
 import numpy as np
 from ase.data import covalent_radii
+from rdkit import Chem
 
-from autobatch.chem.geometry.embedding import share_of_effort
+from autobatch.chem.geometry.embedding import embedded, share_of_effort
 from autobatch.chem.graph.bonds import squared_distances
 from autobatch.chem.stereo.configurations import stated_signs
+from autobatch.core.flags import OTHER_STEREOISOMERS
 from autobatch.core.structures import Floats, Ints
 from autobatch.studies.search.flexibility import Flexibility
 from autobatch.studies.search.force_field import ForceField
 from autobatch.studies.search.landscape import Origin
 
-FEWEST, MOST, FOR_EACH_DEGREE = 4, 100, 8
+MIN_SEEDS, MAX_SEEDS, FOR_EACH_DEGREE = 4, 100, 8
 """Embeddings, and how many for each degree of freedom."""
 FIRST = 3
 """Embeddings that are tried first, since a molecule that has none takes long to say so."""
 CLASH = 1.25
-"""Of the sum of covalent radii, for atoms more than two bonds apart."""
+"""Atoms over two bonds apart clash within this multiple of the sum of their covalent radii."""
 
 
 class Configuration:
-    """Of the centres, double bonds and axes. One whose sign is 0 may be either way."""
+    """The signs of the centres, double bonds and axes. One whose sign is 0 may be either way."""
 
     def __init__(self, flexibility: Flexibility, signs: Ints) -> None:
         self._graph, self._signs = flexibility.graph, signs
@@ -44,37 +46,48 @@ class Configuration:
 
 
 class Seeds:
+    """The `origins` are the given geometry and then embeddings, the lowest first.
+
+    There are none if RDKit finds no geometry and none is given.
+    """
+
     def __init__(
         self, flexibility: Flexibility, field: ForceField, given: Floats | None, seed: int
     ) -> None:
-        """There are no `origins` if RDKit finds no geometry and none is `given`."""
+        self._molecule = field.molecule
         constitution, order = graph = flexibility.graph
         stated = Configuration(flexibility, stated_signs(field.molecule, graph))
-        most = MOST * share_of_effort(field.molecule)
-        count = int(np.clip(FOR_EACH_DEGREE * flexibility.degrees_of_freedom, FEWEST, most))
-        embeddings, self.plain = _embeddings(field, stated, count, seed)
+        most = MAX_SEEDS * share_of_effort(field.molecule)
+        count = int(np.clip(FOR_EACH_DEGREE * flexibility.degrees_of_freedom, MIN_SEEDS, most))
+        embeddings, self._plain = _embeddings(self._molecule, stated, count, seed)
         relaxed = sorted(((*field.relaxed(x), x) for x in embeddings), key=lambda each: each[1])
-        self.origins = [] if given is None else [Origin(given, field.relaxed(given)[1], False, -1)]
-        self.has_other_isomers = False
+        self.origins = [] if given is None else [Origin(given, field.relaxed(given)[1])]
+        self.flags: tuple[str, ...] = ()
+        """What the conformers should say of how they were seeded."""
         if given is None and not relaxed:
             return
         # This settles what a drawing cannot state, such as a hindered axis.
         reference = next(filter(stated.is_kept_by, relaxed[0][::2])) if given is None else given
-        self.configuration = Configuration(flexibility, constitution.sites.signs(reference[order]))
+        sought = Configuration(flexibility, constitution.sites.signs(reference[order]))
+        self.allows = sought.allows
         for positions, strain, embedding in relaxed:
             choices = [positions, -positions, embedding, -embedding]
-            if (kept := next(filter(self.configuration.allows, choices), None)) is not None:
-                self.origins.append(Origin(kept, strain, False, -1))
-            elif given is None and not any(map(self.configuration.is_kept_by, choices)):
-                self.has_other_isomers |= stated.allows(positions)
+            if (kept := next(filter(sought.allows, choices), None)) is not None:
+                self.origins.append(Origin(kept, strain))
+            elif given is None and not any(map(sought.is_kept_by, choices)):
+                self.flags = (OTHER_STEREOISOMERS,) if stated.allows(positions) else self.flags
+
+    def embedded(self, count: int, seed: int) -> list[Floats]:
+        """Return further geometries that owe nothing to any found so far."""
+        return embedded(self._molecule, count, seed, self._plain)
 
 
 def _embeddings(
-    field: ForceField, stated: Configuration, count: int, seed: int
+    molecule: Chem.Mol, stated: Configuration, count: int, seed: int
 ) -> tuple[list[Floats], bool]:
-    """And whether they had to be plain ones."""
+    """Return geometries with the stated configurations, and whether they had to be plain ones."""
     for plain in (False, True):
-        if found := list(filter(stated.is_kept_by, field.embedded(FIRST, seed, plain))):
-            more = field.embedded(count - FIRST, seed + 1, plain)
+        if found := list(filter(stated.is_kept_by, embedded(molecule, FIRST, seed, plain))):
+            more = embedded(molecule, count - FIRST, seed + 1, plain)
             return [*found, *filter(stated.is_kept_by, more)], plain
     return [], True

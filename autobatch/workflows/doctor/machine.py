@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 
 import torch
 
-from autobatch.batching.kinds import Candidate
 from autobatch.core.batch import Batch
 from autobatch.core.events import drained
 from autobatch.core.results import Status
@@ -14,6 +13,7 @@ from autobatch.device import cards, kernels
 from autobatch.engine.plan import Plan
 from autobatch.workflows.doctor.rows import Failed, Skipped, verify
 from autobatch.workflows.doctor.subject import Subject
+from autobatch.workflows.job.checks import input_starts
 
 NO_CARD = "this machine has no NVIDIA card"
 MAX_ROUNDING = 0.05
@@ -96,7 +96,7 @@ def speed(subject: Subject) -> str:
     # A tight --fmax has had its say in the precision, and would only make the check slow.
     plan = Plan(engine.model, replace(subject.settings, fmax=Settings.fmax, max_steps=9))
     copies = [replace(structure, index=index) for index in range(3 if subject.no_card else 200)]
-    work = [c for found, costs in plan.survey(copies, engine) for c in map(Candidate, found, costs)]
+    work = plan.add(list(input_starts(copies, plan.model, plan.settings)), engine.size)
     drained(engine.prepare(plan), subject.notices.append)
     moments, evaluations = [], []
     for step in engine.relax(plan, work):

@@ -18,8 +18,8 @@ from autobatch.core import flags
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
-from autobatch.core.source import Method, Unsuitable
 from autobatch.core.structures import Structure
+from autobatch.core.study import Method, Unsuitable
 from autobatch.io.journal import Journal
 from autobatch.io.journal.database import (
     DamagedJournal,
@@ -139,7 +139,7 @@ class Review:
     def _checked(self, structures: Iterable[Structure]) -> Iterator[Structure]:
         from autobatch.chem.checks.inputs import checked  # which a no-op does without
 
-        return checked(structures, self.model, self.settings)
+        return checked(structures, self.model, self.settings, are_inputs=self.method is None)
 
     def _is_valid(self, study: StudyKey, results: list[Record], given: Structure) -> bool:
         if self.method is None:
@@ -148,7 +148,7 @@ class Review:
             molecule = self._molecules(given, self.method)[study.number]
         except (Unsuitable, IndexError):
             return False
-        start = replace(molecule, positions=results[0].positions, parent=molecule.index)
+        start = replace(molecule, positions=results[0].positions)
         if not _is_same_input(results[0].structure, start):
             return False
         [given] = self._checked([start])

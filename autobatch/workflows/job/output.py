@@ -15,8 +15,7 @@ from autobatch.core.events import Notice, drained
 from autobatch.core.provenance import REVISION, Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
-from autobatch.core.source import Source
-from autobatch.core.structures import Ints, Structure
+from autobatch.core.structures import Ints, Source, Structure
 from autobatch.io.files.atomic import create_beside, real_path, writing
 from autobatch.io.files.draft import Draft
 from autobatch.io.files.lock import has_lock_file, locked

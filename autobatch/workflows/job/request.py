@@ -11,7 +11,8 @@ from urllib.parse import quote
 from autobatch.core.errors import OutputError, some
 from autobatch.core.events import Stage
 from autobatch.core.settings import Settings
-from autobatch.core.source import Method, Source
+from autobatch.core.structures import Source
+from autobatch.core.study import Method
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.io.files.atomic import (
     Identities,

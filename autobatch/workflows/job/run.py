@@ -5,16 +5,14 @@ Torch is imported only once there is work for it, so mistakes and no-ops are ans
 
 import os
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
-from autobatch.batching.kinds import Candidate
 from autobatch.core.errors import (
     InputError,
     ModelError,
@@ -23,15 +21,15 @@ from autobatch.core.errors import (
     WouldReplace,
     some,
 )
-from autobatch.core.events import Done, Event, Notice, Stage, Step, Waiting
+from autobatch.core.events import Done, Event, Notice, Progress, Stage, Waiting
 from autobatch.core.provenance import REVISION, Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
-from autobatch.core.source import Method
-from autobatch.core.structures import Floats, Structure
+from autobatch.core.structures import Structure
+from autobatch.core.study import Method
 from autobatch.engine.cluster.spec import WorkerSpec
-from autobatch.engine.eta import Eta
-from autobatch.engine.protocol import Engine, start_engine
+from autobatch.engine.protocol import Engine
+from autobatch.engine.starting import start_engine
 from autobatch.io.files.atomic import allow_many_open_files, identities
 from autobatch.io.formats.registry import uncompressed
 from autobatch.io.formats.xyz.writing import write_trajectory
@@ -42,13 +40,15 @@ from autobatch.potentials.weights import locate
 from autobatch.reports import json_report
 from autobatch.reports.csv_summary import write_summary
 from autobatch.workflows.job.earlier_release import Review
+from autobatch.workflows.job.loop import Loop
 from autobatch.workflows.job.output import Output, StudyOutput
+from autobatch.workflows.job.relaxations import Relaxations
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.resume import check_trajectories
+from autobatch.workflows.job.rounds import OpenStudies
 
 if TYPE_CHECKING:
     from autobatch.engine.local import LocalEngine
-    from autobatch.engine.plan import Plan
 
 PEEK = 1000
 """Structures read before anything else, so that a wrong file is named before a download begins."""
@@ -58,6 +58,8 @@ LOCKED_THROUGHOUT = 64
 """Outputs that are locked from the start, so that a second such command is refused at once."""
 CATCH_UP = 3
 """Records written ahead for each that finishes, once a slow structure has held the writing up."""
+NOTE_EVERY = 5.0
+"""Seconds between notes in a journal of the time that its job still needs."""
 EARLIER_RELEASE = "An earlier release computed {}; --overwrite checks the results again"
 ONLY_THAT_FILE = (
     "--overwrite redoes only that file, {}, and any other that changed; "
@@ -98,11 +100,14 @@ class Job:
     def estimate(self) -> Iterator[Event]:
         yield from self._begin(writes=False)
         with closing((yield from start_engine(self.model, self.settings))) as engine:
-            plan = self._plan_for(engine)
-            costs = yield from self._survey(engine, plan, self.outputs)
-            estimate = yield from cast("LocalEngine", engine).estimate(plan)
-            counts = json_report.counted(Counter({Status.REJECTED: plan.findings.rejected}))
-            findings = {"estimate": estimate, "structures": len(costs), "counts": counts}
+            loop = Loop(engine, self.settings, names_files=len(self.outputs) > 1)
+            yield from self._survey(loop, self.outputs)
+            plan, rejected = loop.plan, Counter({Status.REJECTED: loop.findings.rejected})
+            findings = {
+                "estimate": (yield from cast("LocalEngine", engine).estimate(plan)),
+                "structures": plan.structures,
+                "counts": json_report.counted(rejected),
+            }
             yield self._done(plan.statistics() | engine.statistics(plan) | findings)
 
     def _begin(self, writes: bool) -> Iterator[Event]:
@@ -161,24 +166,21 @@ class Job:
         earlier = sum((output.earlier_counts for output in todo), Counter[Status]())
         workers = self.request.workers or (yield from self._worker_after_a_crash(todo))
         with closing((yield from start_engine(self.model, self.settings, workers))) as engine:
-            plan = self._plan_for(engine)
+            loop = Loop(engine, self.settings, names_files=len(self.outputs) > 1)
             successes = (s for o in todo for s, end in o.finished() if end.energy is not None)
-            plan.finished_before = list(islice(successes, 1))
-            eta = Eta(earlier, plan)
-            if (method := self.request.method) is not None:
-                yield from self._study(engine, plan, method, todo, eta)
-            elif len(costs := (yield from self._survey(engine, plan, todo))):
-                yield from engine.prepare(plan)
-                pending = zip(plan.checked(self._pending(todo)), costs, strict=True)
-                work = (Candidate(structure, float(cost)) for structure, cost in pending)
-                yield from self._record(engine, engine.relax(plan, work), eta)
+            loop.plan.finished_before = list(islice(successes, 1))
+            if (method := self.request.method) is None:
+                yield from self._relax(loop, todo, earlier)
+            else:
+                yield from self._study(loop, method, todo, earlier)
             for output in todo:
                 if output.totals is None and (output.job.count != 0 or output.shard):
-                    yield from [Waiting(f"Writing {output.path}")] * (len(todo) == 1)
+                    if len(todo) == 1:
+                        yield Waiting(f"Writing {output.path}")
                     with engine.host_meter.span("write"):
                         output.finish()
-            history = {"resumed": earlier.total(), "fell_back": eta.fell_back}
-            return plan.statistics() | engine.statistics(plan) | history
+            history = {"resumed": earlier.total(), "fell_back": loop.fell_back}
+            return loop.plan.statistics() | engine.statistics(loop.plan) | history
 
     def _worker_after_a_crash(self, todo: list[Output]) -> Stage[WorkerSpec | None]:
         """On a worker, a structure that crashes a calculator's compiled code fails alone."""
@@ -193,33 +195,44 @@ class Job:
         yield Notice(f"{cause}, so this one goes on with --workers 1", warning=False)
         return worker
 
-    def _plan_for(self, engine: Engine) -> "Plan":
-        from autobatch.engine.plan import Plan  # SciPy, which a no-op does without
+    def _relax(self, loop: Loop, todo: list[Output], earlier: Counter[Status]) -> Iterator[Event]:
+        relaxations = yield from self._survey(loop, todo)
+        if not loop.plan.structures:
+            return
+        yield from loop.engine.prepare(loop.plan)
+        # A lone output shows in `relax status` from the start, and with the time it still needs.
+        lone, noted = self.outputs[0].journal() if len(self.outputs) == 1 else None, 0.0
+        for event in loop.run(relaxations, earlier):
+            is_due = time.monotonic() > noted + NOTE_EVERY
+            if lone is not None and is_due and isinstance(event, Progress) and event.evaluations:
+                lone.note(seconds_left=event.seconds_left)
+                noted = time.monotonic()
+            yield event
 
-        plan = Plan(engine.model, self.settings)
-        if len(self.outputs) > 1:
-            plan.findings.sources = [str(output.source.path) for output in self.outputs]
-        return plan
-
-    def _pending(self, todo: list[Output]) -> Iterator[Structure]:
-        wanted = set(todo)
-        for number, output in enumerate(self.outputs):
-            for structure in output.pending() if output in wanted else ():
-                structure.source = number
-                yield structure
-
-    def _survey(self, engine: Engine, plan: "Plan", todo: list[Output]) -> Stage[Floats]:
-        """The cost of each structure that is not done."""
-        what = todo[0].source.path if len(todo) == 1 else f"{len(todo):,} files"
-        yield Waiting(text := f"Reading and sizing {what}")
-        parts = [np.zeros(0)]
-        for structures, costs in plan.survey(self._pending(todo), engine):
-            parts.append(costs)
-            structures.clear()  # or two passes would be in memory at once
-            yield Waiting(f"{text}: {plan.structures:,} structures", repeats=True)
+    def _study(
+        self, loop: Loop, method: Method, todo: list[Output], earlier: Counter[Status]
+    ) -> Iterator[Event]:
+        yield from loop.findings.foresee(_pending(todo))
+        loop.plan.is_complete = False
+        loop.plan.kinds[False].foreseen = STARTS_AT_ONCE * (self._peeked - 1)
+        with closing(OpenStudies(loop, method, cast(list[StudyOutput], todo))) as studies:
+            studies.begin()
+            if studies:  # the model loads while the pool makes the first starts
+                yield from loop.engine.prepare(loop.plan)
+            yield from studies.await_starts()
+            if studies:
+                yield from loop.run(studies, earlier)
+            yield from studies.events()
         yield from self._drop_empty(todo)
-        yield from plan.notices()
-        return np.concatenate(parts)
+
+    def _survey(self, loop: Loop, todo: list[Output]) -> Stage[Relaxations]:
+        keep = partial(self._keep, loop.engine, {output.source.path: output for output in todo})
+        relaxations = Relaxations(loop, partial(_pending, todo), keep)
+        what = todo[0].source.path if len(todo) == 1 else f"{len(todo):,} files"
+        yield from relaxations.survey(f"Reading and sizing {what}")
+        yield from self._drop_empty(todo)
+        yield from loop.findings.notices()
+        return relaxations
 
     def _drop_empty(self, todo: list[Output]) -> Iterator[Notice]:
         if empty := [output for output in todo if not output.job.count and not output.shard]:
@@ -231,64 +244,24 @@ class Job:
                 output.release()
             yield Notice(f"{text}, so there is no output for that")
 
-    def _study(
-        self, engine: Engine, plan: "Plan", method: Method, todo: list[Output], eta: Eta
-    ) -> Iterator[Event]:
-        from autobatch.workflows.job.rounds import Rounds
-
-        yield from plan.foresee(self._pending(todo))
-        plan.kinds[False].foreseen = STARTS_AT_ONCE * (self._peeked - 1)
-        wanted = set(todo)
-        outputs = {k: cast(StudyOutput, o) for k, o in enumerate(self.outputs) if o in wanted}
-        with closing(Rounds(method, outputs, engine.meter)) as rounds:
-            yield from rounds.run(
-                lambda starts: self._record(engine, plan.stream(starts, engine), eta, rounds.hear)
-            )
-        yield from self._drop_empty(todo)
-
-    def _record(
-        self,
-        engine: Engine,
-        events: Iterator[Event],
-        eta: Eta,
-        hear: Callable[[list[Record]], None] | None = None,
-    ) -> Iterator[Event]:
-        # A lone output shows in `relax status` from the start, and with the time it still needs.
-        lone = self.outputs[0].journal() if len(self.outputs) == 1 else None
-        yield eta.start()
-        noted = 0.0
-        with engine.meter.span("relax"):
-            for step in events:
-                if not isinstance(step, Step):
-                    yield step
-                    continue
-                progress = eta.after(step)
-                with engine.meter.span("journal", on_host=True):
-                    completed = self._keep(step.finished) if hear is None else []
-                    if hear is not None:
-                        hear(step.finished)
-                    elif lone is not None and time.monotonic() > noted + 5:
-                        lone.note(seconds_left=progress.seconds_left)
-                        noted = time.monotonic()
-                for source, count in Counter(r.structure.source for r in step.finished).items():
-                    if self.outputs[source].writes_ahead:
-                        with engine.host_meter.span("write"):
-                            self.outputs[source].write_ahead(CATCH_UP * count)
-                for output in completed if lone is None else ():
-                    with engine.host_meter.span("write"):
-                        output.finish()
-                yield progress
-
-    def _keep(self, records: list[Record]) -> list[Output]:
-        """Put finished records beyond loss. Returns the outputs that they complete."""
-        shares = defaultdict(list)
-        for record in records:
-            shares[output := self.outputs[record.structure.source]].append(record)
-            if self.settings.trajectory is not None:
-                write_trajectory(self.settings.trajectory, output.label, record, output.job)
-        for output, share in shares.items():
-            output.add(share)
-        return [output for output in shares if output.is_done]
+    def _keep(
+        self, engine: Engine, outputs: dict[Path, Output], finished: dict[Path, list[Record]]
+    ) -> None:
+        """Put records beyond loss, and only then go on with writing their outputs."""
+        shares = [(outputs[file], records) for file, records in finished.items()]
+        with engine.meter.span("journal", on_host=True):
+            for output, records in shares:
+                if (folder := self.settings.trajectory) is not None:
+                    for record in records:
+                        write_trajectory(folder, output.label, record, output.job)
+                output.add(records)
+        for output, records in shares:
+            if output.writes_ahead:
+                with engine.host_meter.span("write"):
+                    output.write_ahead(CATCH_UP * len(records))
+            if output.is_done and len(self.outputs) > 1:
+                with engine.host_meter.span("write"):
+                    output.finish()
 
     def _done(self, findings: dict[str, Any]) -> Done:
         sources = [output.source.path for output in self.outputs]
@@ -299,3 +272,7 @@ class Job:
             else:
                 json_report.write_report(path, whole)
         return Done(whole)
+
+
+def _pending(outputs: list[Output]) -> Iterator[tuple[Path, Structure]]:
+    return ((output.source.path, each) for output in outputs for each in output.pending())

@@ -1,0 +1,149 @@
+"""Which results count as points of a profile, and the records that a scan ends with."""
+
+from dataclasses import replace
+from typing import Any
+
+from autobatch.chem.checks import changes
+from autobatch.chem.constraints.internal_coordinates import KINDS, MET
+from autobatch.chem.units import KCAL
+from autobatch.core.flags import (
+    BONDS_CHANGED,
+    CHANGES_UNKNOWN,
+    OUT_OF_REACH,
+    SCAN_JUMP,
+    SEPARATED,
+    STEREO_CHANGED,
+)
+from autobatch.core.result_keys import (
+    CHANGES,
+    GROUP,
+    LOWER_BOUND,
+    RELATIVE_ENERGY,
+    SCAN,
+    SCAN_VALUE,
+    TOTAL_EVALUATIONS,
+)
+from autobatch.core.results import Outcome, Record, Status
+from autobatch.core.validators import AtomList
+from autobatch.studies.scan.coordinate import ScanPoint
+from autobatch.studies.scan.restarts import Restart, Restarts
+
+MAX_STRAIN = 85 * KCAL
+"""A ring goes no higher above the lowest point. It is what breaking a C–C bond takes."""
+UNSETTLED = (
+    "the scan ran out of restarts while a lower valley might still reach this point; "
+    "scan the lowest conformer of `relax search`, or a narrower range"
+)
+
+_REACTIONS = {BONDS_CHANGED, STEREO_CHANGED}
+_OF_ONE_STEP = _REACTIONS | {SEPARATED, CHANGES_UNKNOWN}
+"""The flags that compare a result with its start, where the input is what matters."""
+
+
+def profile_keys(atoms: AtomList) -> dict[str, Any]:
+    return {GROUP: 1, SCAN: ",".join(str(atom + 1) for atom in atoms)}
+
+
+class Points:
+    def __init__(self, restarts: Restarts) -> None:
+        self._restarts, self._envelope = restarts, restarts.envelope
+        self._coordinate = restarts.coordinate
+        self.starts = self._evaluations = 0
+        self._images: dict[int, Record] = {}
+        self._failures: dict[int, Record] = {}
+        self._limits: dict[int, str] = {}
+        """Why a ring goes no further than the place before."""
+
+    def add(self, results: dict[Restart, Record]) -> None:
+        """Take in a whole round."""
+        found: dict[Restart, ScanPoint | None] = dict.fromkeys(results)
+        for restart, result in results.items():
+            place, (record, faults) = restart.place, self._compared_with_input(result)
+            if self._envelope.original(place) != place:
+                self._images[place] = record
+            elif limit := self._limit_of_ring(restart, result):
+                self._limits[place] = limit
+            elif point := self._point(place, record, faults):
+                found[restart] = point
+            else:
+                self._failures.setdefault(place, record)
+            self.starts += 1
+            self._evaluations += record.outcome.evaluations
+        self._restarts.take(found)
+
+    def _compared_with_input(self, record: Record) -> tuple[Record, int]:
+        """Flag how it differs from the input, and return it with the number of those changes."""
+        (structure, ended), coordinate = record, self._coordinate
+        kept = tuple(flag for flag in ended.flags if flag not in _OF_ONE_STEP)
+        keys = {name: value for name, value in ended.keys.items() if name != CHANGES}
+        outcome, faults = replace(ended, flags=kept, keys=keys), 0
+        if outcome.energy is not None:
+            outcome.positions = record.positions
+            twisted = coordinate.atoms[1:3] if coordinate.is_torsion else ()
+            faults = changes.flag_one(Record(coordinate.subject, outcome), twisted)
+        return Record(structure, outcome), faults
+
+    def _limit_of_ring(self, restart: Restart, record: Record) -> str | None:
+        energy, known = record.outcome.energy, self._envelope.lowest.values()
+        is_driven = restart.source is not None and not restart.seeks_another_valley
+        if not self._coordinate.in_ring or not is_driven or energy is None:
+            return None
+        if _REACTIONS.intersection(record.flags):
+            return f"gives way ({record.outcome.keys[CHANGES]})"
+        is_strained = energy > min(point.energy for point in known) + MAX_STRAIN
+        return f"is strained by over {MAX_STRAIN / KCAL:.0f} kcal/mol" if is_strained else None
+
+    def _point(self, place: int, record: Record, faults: int) -> ScanPoint | None:
+        coordinate, positions, outcome = self._coordinate, record.positions, record.outcome
+        if outcome.status is Status.FAILED or outcome.energy is None or outcome.forces is None:
+            return None
+        value = self._envelope.values[place]
+        lacking = coordinate.between(value, coordinate.value_in(positions))
+        if not outcome.status.is_success and abs(lacking) > 2 * MET:
+            return None
+        slope = coordinate.slope(positions, outcome.forces)
+        return ScanPoint(record, self.starts, positions, outcome.energy, value, slope, faults)
+
+    def summary(self) -> str:
+        envelope, count = self._envelope, len(self._envelope.values)
+        known = sum(envelope.original(place) in envelope.lowest for place in range(count))
+        return f"{known} of {count} points, {self._evaluations:,} evaluations"
+
+    def records(self) -> list[Record]:
+        envelope, places = self._envelope, range(len(self._envelope.values))
+        shared = profile_keys(self._coordinate.atoms) | {TOTAL_EVALUATIONS: self._evaluations}
+        failures = list(self._failures.values())
+        if not envelope.lowest and all(f.outcome.energy is None for f in failures):
+            subject = replace(failures[0].structure, positions=self._coordinate.subject.positions)
+            return [Record(subject, replace(failures[0].outcome, keys=shared))]
+        jumps, unsettled = self._restarts.jumps(), {each.place for each in self._restarts.due()}
+        if envelope.lowest and (jumps or envelope.misses_its_top()):
+            shared[LOWER_BOUND] = True
+        records = [self._record_at(place) for place in places]
+        energies = {k: records[k].outcome.energy for k in places if envelope.at(k)}
+        lowest = min((energy for energy in energies.values() if energy is not None), default=0.0)
+        for place, (_, outcome) in enumerate(records):
+            outcome.keys |= shared | {SCAN_VALUE: float(envelope.grid.values[place])}
+            if envelope.original(place) in jumps:
+                outcome.flags += (SCAN_JUMP,)
+            if envelope.original(place) in unsettled and outcome.status.is_success:
+                outcome.status, outcome.reason = Status.UNCONVERGED, UNSETTLED
+            if (energy := energies.get(place)) is not None:
+                outcome.keys[RELATIVE_ENERGY] = round((energy - lowest) / KCAL, 6)
+        return records
+
+    def _record_at(self, place: int) -> Record:
+        envelope, coordinate = self._envelope, self._coordinate
+        point, original = envelope.lowest.get(place), envelope.original(place)
+        if record := point.record if point else self._images.get(place, self._failures.get(place)):
+            return record
+        unmoved = coordinate.start(coordinate.subject.positions, envelope.values[place]).structure
+        if failure := self._failures.get(original):
+            return Record(unmoved, Outcome(Status.FAILED, failure.outcome.reason))
+        cause = "cannot be relaxed on the way there"
+        if self._limits:
+            limit = envelope.nearest(envelope.values[original], list(self._limits))
+            value = KINDS[len(coordinate.atoms)].shown(envelope.grid.values[limit])
+            cause = f"{self._limits[limit]} at {value}"
+        reason = f"its ring {cause}; keep within its reach with --from and --to"
+        return Record(unmoved, Outcome(Status.REJECTED, reason, flags=(OUT_OF_REACH,)))

@@ -1,0 +1,62 @@
+"""The chemistry around the engine: the checks of a start, and what is added to its result."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+
+from autobatch.chem.checks.changes import flag_changes
+from autobatch.chem.checks.inputs import checked
+from autobatch.chem.checks.scope import ModelScope
+from autobatch.chem.constraints.internal_coordinates import flag_lost_constraints
+from autobatch.core.settings import Settings
+from autobatch.core.start import Goal, Result, Start
+from autobatch.core.structures import Structure
+from autobatch.device.meter import Meter
+from autobatch.ensemble.funnel import carry_over
+from autobatch.ensemble.thermochemistry import add_free_energies
+
+
+def input_starts(
+    structures: Iterable[Structure], model: ModelScope, settings: Settings
+) -> Iterator[Start]:
+    """Check the structures of an input, and make each a start."""
+    for structure in checked(structures, model, settings):
+        yield Start(structure, is_input=True, is_checked=True)
+
+
+def checked_starts(starts: Sequence[Start], model: ModelScope, settings: Settings) -> list[Start]:
+    """Return checked copies of a study's starts, which may share their structures."""
+    copies = [replace(start, structure=_copy_of(start), is_checked=True) for start in starts]
+    for are_inputs in (False, True):
+        due = [
+            own.structure
+            for start, own in zip(starts, copies, strict=True)
+            if not start.is_checked and start.is_input == are_inputs
+        ]
+        list(checked(due, model, settings, are_inputs))
+    return copies
+
+
+def _copy_of(start: Start) -> Structure:
+    own = copy(given := start.structure)
+    own.info, own.arrays, own.data = dict(given.info), dict(given.arrays), dict(given.data)
+    own.constraints = list(given.constraints)
+    own.fixed_internals = start.held or given.fixed_internals
+    return own
+
+
+def assess(results: Sequence[Result], settings: Settings, meter: Meter) -> None:
+    """Flag how each result differs from its start, and add its free energy if that is wanted.
+
+    The engine calls this where it runs, so that many workers need not wait for one client.
+    """
+    with meter.span("changes", on_host=True):
+        for are_inputs in (False, True):
+            flag_changes([r.record for r in results if r.start.is_input == are_inputs], are_inputs)
+        flag_lost_constraints([result.record for result in results])
+    goals = (Goal.HESSIAN, Goal.AS_SET) if settings.thermo else (Goal.HESSIAN,)
+    if with_frequencies := [result.record for result in results if result.start.goal in goals]:
+        with meter.span("thermochemistry", on_host=True):
+            add_free_energies(with_frequencies, settings.temperature)
+    for result in results:
+        carry_over(result.record, settings)
