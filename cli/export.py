@@ -63,9 +63,15 @@ def export(
         export(results, output, format, template, keywords, criteria, overwrite, not no_solvent)
     )
     files, written = done["files"], done["written"]
+    program = {ExportFormat.ORCA: "ORCA input", ExportFormat.GAUSSIAN: "Gaussian input"}
+    noun, folder = program.get(format or ExportFormat.XYZ, "file"), f"{output}/"
+    listings = (some(files, shown) for shown in range(5, 1, -1))
+    say(next((text for text in listings if len(text) <= 80), some(files, 1)))
+    rest = f"; {plural(done['left_out'], 'result')} left out" if done["left_out"] else ""
     if written == len(files):
-        wrote(f"{plural(written, 'file')} in {output}: {some(files)}")
+        wrote(f"{plural(written, noun)} to {folder}{rest}")
     elif written:
-        wrote(f"{plural(written, 'file')} in {output}, beside {len(files) - written:,} up to date")
+        kept = len(files) - written
+        wrote(f"{plural(written, noun)} to {folder}, beside {kept:,} up to date{rest}")
     else:
-        say(f"{output} is up to date, with {plural(len(files), 'file')}")
+        say(f"{folder} is up to date, with {plural(len(files), noun)}{rest}")

@@ -4,11 +4,11 @@ import pickle
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
-from autobatch.chem.names import name_of, title_of
+from autobatch.chem.names import mention
 from autobatch.core.errors import InputError, SettingsError, some
 from autobatch.core.events import Done, Event, Notice, Stage, Waiting
 from autobatch.core.result_keys import RANK, SCAN
@@ -61,7 +61,8 @@ def export(
         yield from (Notice(f"left out {line}") for line in selection.left_out.lines())
         yield from map(Notice, inputs.cautions.lines())
         written = yield from _write(inputs, folder, [*sources, template_file], overwrite)
-    yield Done({"files": inputs.names, "written": written})
+    left_out = selection.left_out.counts.total()
+    yield Done({"files": inputs.names, "written": written, "left_out": left_out})
 
 
 def _template(format: ExportFormat | None, file: Path | None) -> InputTemplate:
@@ -93,19 +94,19 @@ class NamedCounts:
     """How many structures each remark applies to, and the first few of them."""
 
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
         self._first: defaultdict[str, list[str]] = defaultdict(list)
 
     def add(self, remark: str, name: str) -> None:
-        self._counts[remark] += 1
-        if self._counts[remark] <= 5:
+        self.counts[remark] += 1
+        if self.counts[remark] <= 5:
             self._first[remark].append(name)
 
     def lines(self) -> Iterator[str]:
-        for remark, count in self._counts.items():
+        for remark, count in self.counts.items():
             first = self._first[remark]
-            more = f" and {count - len(first):,} more" if count > len(first) else ""
-            yield f"{count:,} {remark}: {', '.join(first)}{more}"
+            more = f"; and {count - len(first):,} more" if count > len(first) else ""
+            yield f"{count:,} {remark}: {'; '.join(first)}{more}"
 
 
 class PendingInputs:
@@ -144,9 +145,11 @@ class Selection:
     ranking: Ranking
     inputs: PendingInputs
     left_out: NamedCounts = field(default_factory=NamedCounts)
+    offered: Counter[Path] = field(default_factory=Counter)
 
     def offer(self, source: Path, record: Record) -> None:
         keys, top = record.outcome.keys, self.criteria.top
+        self.offered[source] += 1
         if top and SCAN in keys:
             raise SettingsError(f"{source} holds a scan, and --top picks conformers; leave it out")
         if RANK in keys:
@@ -154,9 +157,9 @@ class Selection:
             if top and keys[RANK] > top:
                 return
         if cause := self._obstacle(record):
-            name = title_of(name_of(record.structure))
-            place = f"index {record.structure.index} of {source}"
-            self.left_out.add(cause, f"{name} ({place})" if name else place)
+            # In a shard or a ranking, its own index is not its place in this file.
+            placed = replace(record.structure, index=self.offered[source] - 1)
+            self.left_out.add(cause, mention(placed, source))
         elif top and RANK not in keys:
             self.ranking.add(source, record)
         else:

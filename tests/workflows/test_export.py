@@ -226,10 +226,18 @@ def test_what_is_left_out_is_named(top, export):
     assert export(records, "--format", "xyz", *top, status=2) is None
     assert "nothing is left to export: 1 failed" in export.done.stderr
     assert len(export([*records, result("O")], "--format", "xyz", *top)) == 1
-    assert "left out 1 failed: ammonia (index 0 of r.xyz)" in export.done.stderr
+    assert "left out 1 failed: ammonia, the 1st structure of r.xyz" in export.done.stderr
+    assert export.done.stderr.endswith("Wrote 1 file to dft/; 2 results left out\n")
     assert "which --keep saddle would export: methanol" in export.done.stderr
     assert len(export("r.xyz", "--format", "xyz", "--keep", "saddle", *top)) == 2
     assert "in spite of" in export.done.stderr
+
+
+def test_the_last_lines_say_what_was_written_and_where(export):
+    export([result("O", name="a long name of a molecule")] * 7, "--format", "orca")
+    *_, names, answer = export.done.stderr.splitlines()
+    assert len(names) <= 80 and names.endswith("_index0.inp and 6 more")
+    assert answer == "Wrote 7 ORCA inputs to dft/"
 
 
 def test_the_points_of_a_scan_are_named_by_their_values(export):
