@@ -11,6 +11,7 @@ from ase.data import chemical_symbols
 from rdkit.Chem import Kekulize
 
 from autobatch.chem.graph.bonds import find_bonds
+from autobatch.chem.graph.rdkit_atoms import charges_of
 from autobatch.chem.names import mention
 from autobatch.core.errors import OutputError
 from autobatch.core.provenance import Provenance
@@ -62,7 +63,7 @@ def _lewis_structure(record: Record) -> tuple[list[int], list[Bond]]:
         pairs = find_bonds(structure.numbers, record.positions).T.tolist()
         return neutral, [(first, second, 1) for first, second in pairs]
     Kekulize(molecule)
-    return [atom.GetFormalCharge() for atom in molecule.GetAtoms()], [
+    return charges_of(molecule).tolist(), [
         (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), int(bond.GetBondTypeAsDouble()))
         for bond in molecule.GetBonds()
     ]

@@ -12,7 +12,7 @@ from autobatch.chem.checks.hydrogens import NO_HYDROGENS
 from autobatch.chem.checks.stated_bonds import unstated_charge
 from autobatch.chem.elements import IMPLIED_CHARGE
 from autobatch.chem.graph.drawings import BadDrawing, parse_molblock, smiles_of
-from autobatch.chem.graph.rdkit_atoms import bonds_of, isotopes_of, numbers_of
+from autobatch.chem.graph.rdkit_atoms import bonds_of, charges_of, isotopes_of, numbers_of
 from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.provenance import Provenance
@@ -160,8 +160,8 @@ def _why_unfit(molecule: Chem.Mol, block: str, open_shell: bool) -> str | None:
         )
     if not any(map(molecule.HasSubstructMatch, _MAY_HIDE_A_CHARGE)):
         return None
-    charges = np.array([atom.GetFormalCharge() for atom in atoms], np.int64)
-    return unstated_charge(numbers_of(molecule), *bonds_of(molecule), charges, open_shell)
+    numbers, charges = numbers_of(molecule), charges_of(molecule)
+    return unstated_charge(numbers, *bonds_of(molecule), charges, open_shell)
 
 
 def _may_lack_hydrogens(atom: Chem.Atom) -> bool:
