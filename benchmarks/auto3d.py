@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import autobatch
-from autobatch.core.rows import padded
+from autobatch.device.rows import padded
 from autobatch.potentials.weights import package_folder
 from benchmarks.conformers import DRUGS, machine
 

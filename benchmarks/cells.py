@@ -13,8 +13,8 @@ from ase.calculators.emt import EMT
 from ase.filters import FrechetCellFilter
 from ase.optimize import LBFGS
 
-from autobatch.core.batch import Batch
 from autobatch.core.settings import Settings
+from autobatch.device.batch import Batch
 from autobatch.engine.local import LocalEngine
 from autobatch.io.atoms import from_atoms
 from autobatch.optimize import Optimizer

@@ -11,9 +11,9 @@ from collections.abc import Generator
 
 import torch
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.events import Event
 from autobatch.core.settings import Precision
+from autobatch.device.batch import Batch, Prediction
 from autobatch.engine import local
 from autobatch.potentials.loading import Loaded
 

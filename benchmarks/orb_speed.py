@@ -20,9 +20,9 @@ import ase.io
 import numpy as np
 import torch
 
-from autobatch.core.batch import Batch
 from autobatch.core.settings import Settings
 from autobatch.device import kernels
+from autobatch.device.batch import Batch
 from autobatch.device.memory import HostMemory
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import count_edges

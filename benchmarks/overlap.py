@@ -21,9 +21,9 @@ import numpy as np
 import torch
 from relax_cli.main import invoke
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.events import Event
 from autobatch.core.settings import Precision
+from autobatch.device.batch import Batch, Prediction
 from autobatch.engine import local
 from autobatch.optimize import Optimizer
 from autobatch.optimize.phases.minimisation import Minimisation

@@ -21,11 +21,11 @@ from ase.constraints import FixAtoms, FixBondLengths
 from samples import SMALL_ORB
 from stand_in import CARD, plugged_in
 
-from autobatch.core.batch import Batch, Prediction, Rounding
 from autobatch.core.events import drained
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Precision, Settings
 from autobatch.core.structures import Bools, Structure
+from autobatch.device.batch import Batch, Prediction, Rounding
 from autobatch.device.memory import memory_of
 from autobatch.device.meter import Meter
 from autobatch.engine.local import LocalEngine

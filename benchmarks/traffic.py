@@ -15,7 +15,7 @@ import torch
 from stand_in import CARD, plugged_in
 from torch._inductor import metrics
 
-from autobatch.core.batch import Batch
+from autobatch.device.batch import Batch
 from benchmarks.conformers import drugs
 from benchmarks.orb_speed import our_engine
 

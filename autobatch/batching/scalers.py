@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from autobatch.core.batch import Batch
 from autobatch.core.settings import Scaler
 from autobatch.core.structures import Floats, Ints, Structure
+from autobatch.device.batch import Batch
 from autobatch.device.neighbours import LARGE, count_edges
 
 EDGE_BYTES = 65_000

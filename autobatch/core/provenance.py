@@ -155,3 +155,9 @@ def require_known_format(version: int, latest: int, origin: Path) -> None:
             f"{origin} has format version {version}, and this release reads up to {latest}; "
             "upgrade relax"
         )
+
+
+def solvent_in(model_label: object) -> str | None:
+    """Return the solvent in a result's `relax_model`, such as `gfn2-xtb+alpb-water`."""
+    last_term = str(model_label).partition("+")[2].rpartition("+")[2]
+    return last_term.partition("-")[2] or None

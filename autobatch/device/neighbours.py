@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.core.batch import Batch
 from autobatch.core.structures import Bools, Floats, Ints, water
 from autobatch.device import kernels
+from autobatch.device.batch import Batch
 
 LARGE = 2000
 """Atoms above which a system gets a cell list, since trying every pair is quadratic."""

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from autobatch.batching.budget import Budget
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.errors import ModelError, NoStressError, one_line
 from autobatch.core.events import drained
 from autobatch.core.results import Outcome
 from autobatch.core.structures import Bools, Ints, Structure, water
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.memory import Memory, is_out_of_memory, unpin
 from autobatch.potentials.terms import Potential, sum_by
 

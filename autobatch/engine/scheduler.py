@@ -16,12 +16,12 @@ from torch import Tensor
 
 from autobatch.batching.budget import Budget
 from autobatch.batching.kinds import Candidate
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Step
 from autobatch.core.results import Outcome, Status
 from autobatch.core.start import Result, Start
 from autobatch.core.structures import water
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.memory import is_crowded, is_out_of_memory, unpin
 from autobatch.device.meter import Meter
 from autobatch.engine.evaluator import NO_MEMORY_LEFT, Evaluator

@@ -11,8 +11,8 @@ from autobatch.chem.names import formula_of, name_of, with_state
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
 from autobatch.core.errors import InputError, ordinal
+from autobatch.core.provenance import solvent_in
 from autobatch.core.results import Record
-from autobatch.core.stated_job import solvent_in
 from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.free_energies import frequencies_model
 

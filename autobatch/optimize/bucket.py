@@ -11,10 +11,10 @@ from ase.units import GPa
 from numpy.typing import NDArray
 
 from autobatch.chem.constraints.turning import rotated_to_targets
-from autobatch.core.rows import Rows, padded, upload
 from autobatch.core.settings import Settings
 from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import Rows, padded, upload
 from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.lattice import Lattice

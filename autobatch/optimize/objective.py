@@ -4,9 +4,9 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
-from autobatch.core.batch import Rounding
 from autobatch.core.settings import Settings
 from autobatch.core.start import Goal
+from autobatch.device.batch import Rounding
 
 
 class Check(Enum):

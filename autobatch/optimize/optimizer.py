@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from autobatch.chem.constraints.held import constrained
-from autobatch.core.batch import Batch, Rounding
 from autobatch.core.results import Outcome
-from autobatch.core.rows import Rows, download, upload
 from autobatch.core.settings import Coordinates, Settings
 from autobatch.core.start import Goal, Start
 from autobatch.core.structures import Bools, Structure
+from autobatch.device.batch import Batch, Rounding
+from autobatch.device.rows import Rows, download, upload
 from autobatch.optimize.bucket import Bucket, new_buckets
 from autobatch.optimize.layout import Layout
 from autobatch.optimize.objective import Objective

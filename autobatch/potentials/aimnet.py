@@ -12,11 +12,11 @@ import numpy as np
 import torch
 import yaml  # type: ignore[import-untyped]
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.settings import Precision, Settings
 from autobatch.core.structures import Bools, Ints
 from autobatch.device import kernels
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
 from autobatch.potentials.loading import Loaded, read_checkpoint
 from autobatch.potentials.models import Damping, Model

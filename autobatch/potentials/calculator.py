@@ -11,10 +11,10 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.errors import ModelError, NoStressError, one_line
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, Floats, Structure
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
 from autobatch.potentials.loading import Loaded
 from autobatch.potentials.models import Model

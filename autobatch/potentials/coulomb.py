@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.device import kernels
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import all_pairs, find_edges
 from autobatch.potentials.terms import stresses_from, sum_by
 

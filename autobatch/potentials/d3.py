@@ -3,9 +3,9 @@
 import torch
 from ase.units import Bohr, Hartree
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.errors import ModelError
 from autobatch.device import kernels
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import Edges, all_pairs, edges_by_kind, needs_search
 from autobatch.potentials.loading import trial_batch
 from autobatch.potentials.models import PBE, Damping, Model

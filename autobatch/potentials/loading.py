@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from autobatch.core.batch import Batch, Rounding
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Stage, Waiting
 from autobatch.core.settings import Precision, Settings
 from autobatch.core.structures import Structure
+from autobatch.device.batch import Batch, Rounding
 from autobatch.device.meter import Meter
 from autobatch.potentials.models import Model
 from autobatch.potentials.terms import Potential, Sum

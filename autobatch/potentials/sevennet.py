@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from autobatch.core.batch import Prediction
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.settings import Precision, Settings
+from autobatch.device.batch import Prediction
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import Edges
 from autobatch.potentials.loading import Loaded, read_checkpoint

@@ -11,8 +11,8 @@ from ase.units import Bohr, Hartree
 from tblite.interface import Calculator
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.structures import Floats, Ints, Structure
+from autobatch.device.batch import Batch, Prediction
 from autobatch.potentials.models import Model
 from autobatch.potentials.xtb import ACCURACY, valence_spin
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.core.batch import Batch, Prediction
 from autobatch.core.structures import Bools
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import Edges, count_neighbours, find_edges, needs_search
 from autobatch.potentials.models import Model

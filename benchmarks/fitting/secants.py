@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from autobatch.core.rows import padded
+from autobatch.device.rows import padded
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.environments import Environments
 from autobatch.optimize.coordinates.internals import Internals

@@ -15,8 +15,8 @@ from samples import CappedMemory, assert_same_results, conformers, rattled, spri
 
 from autobatch.chem.checks import changes
 from autobatch.chem.graph.bonds import CHEMICAL_REACH
-from autobatch.core.batch import Rounding
 from autobatch.core.settings import Precision
+from autobatch.device.batch import Rounding
 from autobatch.engine import local
 from autobatch.optimize import Optimizer
 from autobatch.potentials.loading import Loaded

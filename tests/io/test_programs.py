@@ -13,8 +13,8 @@ from samples import ROOT
 
 from autobatch.core.errors import InputError
 from autobatch.core.results import Outcome, Record, Status
-from autobatch.core.stated_job import StatedJob
 from autobatch.io.inputs import Input
+from autobatch.io.keys.stated_job import StatedJob
 
 FAULTS = ROOT / "tests" / "fixtures" / "faults"
 PEROXIDE = [("H", 0, 1, 0), ("O", 0, 0, 0), ("O", 1.5, 0, 0), ("H", 1.5, 0, 1)]

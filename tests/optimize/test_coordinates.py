@@ -12,7 +12,7 @@ from scipy.linalg import eigh, null_space
 from scipy.spatial.transform import Rotation
 from surfaces import relax, xtb
 
-from autobatch.core.rows import padded
+from autobatch.device.rows import padded
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates import primitives
 from autobatch.optimize.coordinates.internals import Internals

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from surfaces import case, evaluate, relax, structure
 
-from autobatch.core.batch import Rounding
 from autobatch.core.settings import Settings
 from autobatch.core.start import Goal, Start
+from autobatch.device.batch import Rounding
 from autobatch.optimize import Optimizer
 
 JOBS = {

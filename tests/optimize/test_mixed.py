@@ -9,10 +9,10 @@ from ase.constraints import FixAtoms, FixBondLengths
 from samples import rattled
 from surfaces import case, emt, evaluate, structure
 
-from autobatch.core.batch import Rounding
 from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import Outcome, Status
 from autobatch.core.settings import Settings
+from autobatch.device.batch import Rounding
 from autobatch.optimize import Optimizer
 
 NAMES = ("CH3OH", "NH3", "CH4", "H2CO")

@@ -13,8 +13,8 @@ from dftd3.ase import DFTD3
 from samples import conformers
 
 from autobatch import RelaxError
-from autobatch.core.batch import Prediction
 from autobatch.core.settings import Precision
+from autobatch.device.batch import Prediction
 from autobatch.potentials.loading import Loaded
 from autobatch.potentials.models import MODELS, Damping, Model
 from autobatch.potentials.terms import GraphPotential, sum_by

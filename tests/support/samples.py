@@ -9,7 +9,7 @@ from ase.build import bulk, fcc111, molecule
 from ase.calculators.calculator import Calculator
 from ase.calculators.emt import EMT
 
-from autobatch.core.batch import Batch, Prediction
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import all_pairs
 from autobatch.io.atoms import from_atoms

@@ -17,15 +17,15 @@ from autobatch.chem.constraints.held import constrained
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import formula_of, name_of, on_one_line
 from autobatch.core.errors import InputError, one_line
-from autobatch.core.provenance import ANY_JOB
+from autobatch.core.provenance import ANY_JOB, solvent_in
 from autobatch.core.result_keys import MODEL
 from autobatch.core.results import Record
-from autobatch.core.stated_job import StatedJob, solvent_in
 from autobatch.core.structures import FixedInternal, Structure
 from autobatch.io.export import SUFFIXES, ExportFormat
 from autobatch.io.files.text import read_text
 from autobatch.io.inputs import reading, regular
 from autobatch.io.keys.conventions import portable_data
+from autobatch.io.keys.stated_job import StatedJob
 
 MAX_TEMPLATE_BYTES = 10**7
 """This leaves room for a basis set."""

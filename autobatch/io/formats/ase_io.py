@@ -16,13 +16,13 @@ from autobatch.chem.constraints.held import UNSUPPORTED
 from autobatch.core.errors import InputError, ordinal
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
-from autobatch.core.stated_job import JobType, StatedJob
 from autobatch.core.structures import Structure
 from autobatch.io.atoms import as_read, take_unstored, to_atoms
 from autobatch.io.files.text import as_laid_out, numbered
 from autobatch.io.formats.registry import refuse_unread_format
 from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import DISORDERED, portable_data
+from autobatch.io.keys.stated_job import JobType, StatedJob
 from autobatch.io.keys.storable import escaped_for_ase, joined, named_by_text, plain
 
 _STATEMENTS = {

@@ -19,7 +19,7 @@ from autobatch.chem.constraints.ase_constraints import fixes_cartesians
 from autobatch.chem.names import ranked_title
 from autobatch.core.errors import one_line
 from autobatch.core.keys import add_keys
-from autobatch.core.provenance import Provenance
+from autobatch.core.provenance import Provenance, solvent_in
 from autobatch.core.result_keys import (
     CHANGES,
     COPIES,
@@ -44,9 +44,9 @@ from autobatch.core.result_keys import (
     THERMO_KEYS,
 )
 from autobatch.core.results import Status
-from autobatch.core.stated_job import StatedJob, solvent_in
 from autobatch.core.structures import MASSES, MOLBLOCK, EarlierMinimum, Structure
 from autobatch.io.files.text import spaced
+from autobatch.io.keys.stated_job import StatedJob
 from autobatch.io.keys.storable import joined
 
 _CHARGES = "charge total_charge total_charge_e tot_charge net_charge formal_charge molecular_charge"

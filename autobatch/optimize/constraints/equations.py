@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from autobatch.chem.constraints.internal_coordinates import is_straight, minimum_images
-from autobatch.core.rows import Rows, padded
 from autobatch.core.structures import Bools, Floats, Structure
+from autobatch.device.rows import Rows, padded
 from autobatch.optimize.coordinates.primitives import Bends, Distances, Links, Torsions
 from autobatch.optimize.coordinates.wilson import cholesky
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from autobatch.core.rows import Rows, finite_rows
+from autobatch.device.rows import Rows, finite_rows
 from autobatch.optimize.constraints.equations import (
     ConstraintEquations,
     IdentityProjector,

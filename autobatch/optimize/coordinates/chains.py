@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.core.rows import Rows, upload
+from autobatch.device.rows import Rows, upload
 from autobatch.optimize.coordinates.primitives import Links
 from autobatch.optimize.coordinates.tables import HARMONICS, Counts
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 from torch.nn.functional import pad
 
-from autobatch.core.rows import upload, where_rows
+from autobatch.device.rows import upload, where_rows
 from autobatch.optimize.constraints.equations import IdentityProjector, Projector
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.chains import Chains, taken

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.linalg import cross, vecdot, vector_norm
 
-from autobatch.core.rows import Rows
+from autobatch.device.rows import Rows
 
 STRAIN_PER_RADIUS = 0.25
 """1/Å. The strain that counts as a step of unit length."""

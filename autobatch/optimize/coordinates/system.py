@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from autobatch.core.rows import Rows
+from autobatch.device.rows import Rows
 from autobatch.optimize.constraints.equations import IdentityProjector
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
 from autobatch.optimize.steps.lbfgs import History

@@ -20,8 +20,8 @@ from torch.linalg import solve_triangular, vecdot, vector_norm
 from torch.nn.functional import normalize
 
 from autobatch.core.results import NOISE
-from autobatch.core.rows import Rows, finite_rows, upload, where_rows
 from autobatch.core.structures import Floats
+from autobatch.device.rows import Rows, finite_rows, upload, where_rows
 from autobatch.optimize.coordinates.lattice import symmetric
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
 from autobatch.optimize.coordinates.wilson import cholesky

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from autobatch.core.rows import Rows, finite_rows, upload, where_rows
 from autobatch.core.structures import Ints
+from autobatch.device.rows import Rows, finite_rows, upload, where_rows
 from autobatch.optimize.constraints.equations import Projector
 from autobatch.optimize.coordinates.internals import InternalLinearisation
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation

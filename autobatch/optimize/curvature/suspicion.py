@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from autobatch.chem.geometry.periodic import images_within, lattice_of
-from autobatch.core.rows import Rows
 from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints, Structure
+from autobatch.device.rows import Rows
 
 SAME_LENGTH = 0.002
 """Å. Coordinates with three decimals still show their symmetry."""

@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from autobatch.core.flags import CURVATURE_UNKNOWN
-from autobatch.core.rows import padded, upload
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import padded, upload
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.curvature.rigid import rigid_motions
 from autobatch.optimize.layout import LARGEST_MODEL

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.core.rows import Rows, upload
 from autobatch.core.structures import Bools, Ints
+from autobatch.device.rows import Rows, upload
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.system import CoordinateSystem

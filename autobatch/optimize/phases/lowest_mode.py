@@ -10,8 +10,8 @@ from torch import Tensor
 from autobatch.core.flags import CURVATURE_UNKNOWN, SADDLE
 from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import NOISE, Outcome
-from autobatch.core.rows import upload, where_rows
 from autobatch.core.structures import Bools, Ints
+from autobatch.device.rows import upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.curvature.davidson import (

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autobatch.core.rows import upload, where_rows
 from autobatch.core.structures import Bools, Floats
+from autobatch.device.rows import upload, where_rows
 from autobatch.optimize.phases.minimisation import Minimisation, StepReadback
 from autobatch.optimize.phases.phase import Routing
 from autobatch.optimize.steps.iterate import Condition, LastTrial

@@ -12,8 +12,8 @@ import numpy as np
 from torch import Tensor
 
 from autobatch.core.results import Outcome
-from autobatch.core.rows import Rows, padded, upload
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import Rows, padded, upload
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.system import CoordinateSystem

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from autobatch.core.rows import Rows, upload
 from autobatch.core.structures import Bools, Ints
+from autobatch.device.rows import Rows, upload
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.internals import Internals

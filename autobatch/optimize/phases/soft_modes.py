@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from autobatch.core.rows import Rows, padded, upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import Rows, padded, upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.curvature.normal_modes import NormalModes, wavenumbers

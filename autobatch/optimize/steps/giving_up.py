@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from autobatch.chem.geometry.dihedrals import dihedrals, largest_turns
 from autobatch.chem.units import KCAL
 from autobatch.core.results import NEAR_KNOWN, OUT_OF_EVALUATIONS, TOO_HIGH
-from autobatch.core.rows import Rows
 from autobatch.core.start import KnownMinima, Start, StopRule
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import Rows
 from autobatch.optimize.steps.iterate import Condition, LowestPoint
 
 FIRST_VERDICT = 2

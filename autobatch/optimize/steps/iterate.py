@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from autobatch.chem.constraints.internal_coordinates import MET
-from autobatch.core.rows import Rows, finite_rows, is_finite, where_rows
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, Floats
+from autobatch.device.rows import Rows, finite_rows, is_finite, where_rows
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
 from autobatch.optimize.layout import LARGEST_AUTO
 from autobatch.optimize.objective import bounds_last_step

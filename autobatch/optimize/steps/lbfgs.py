@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular, vecdot
 
-from autobatch.core.rows import Rows
+from autobatch.device.rows import Rows
 
 MEMORY = 24
 LEAST_CURVATURE = 0.25

@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from autobatch.core.batch import Rounding
-from autobatch.core.rows import Rows, upload
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.batch import Rounding
+from autobatch.device.rows import Rows, upload
 
 FIRST_FACTOR, LEARNING, HARMONIC = 0.42, 0.4, 0.1
 """The next residual is about a factor times the geometric mean of the last one, in eV/Å, and the

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from autobatch.core.rows import Rows, finite_rows, where_rows
+from autobatch.device.rows import Rows, finite_rows, where_rows
 from autobatch.optimize.constraints.equations import Projector
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation, Slope

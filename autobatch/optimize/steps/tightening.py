@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from autobatch.core.rows import upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import upload, where_rows
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.curvature.rigid import rigid_part
 from autobatch.optimize.objective import Check

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from autobatch.core.batch import Batch, Prediction
+from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import Edges
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint, Weights
 from autobatch.potentials.orb.geometry import Geometry

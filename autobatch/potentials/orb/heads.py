@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
-from autobatch.core.batch import Batch, Prediction
+from autobatch.device.batch import Batch, Prediction
 from autobatch.potentials.coulomb import coulomb
 from autobatch.potentials.orb.checkpoint import Affine, Weights
 from autobatch.potentials.terms import sum_by

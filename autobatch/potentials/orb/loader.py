@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from autobatch.core.batch import Batch, Rounding
 from autobatch.core.cache import entry_path, new_entry, recall, remember
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Waiting
 from autobatch.core.provenance import remembered_digest
 from autobatch.core.settings import Precision, Settings
+from autobatch.device.batch import Batch, Rounding
 from autobatch.device.cards import CPU, has_tf32, seen_by_torch
 from autobatch.device.memory import unpin
 from autobatch.device.meter import Meter

@@ -6,10 +6,10 @@ from enum import StrEnum
 import numpy as np
 import torch
 
-from autobatch.core.batch import Batch, Rounding
 from autobatch.core.errors import one_line
 from autobatch.core.events import Notice, Stage
 from autobatch.core.structures import Structure
+from autobatch.device.batch import Batch, Rounding
 from autobatch.device.memory import is_out_of_memory, unpin
 from autobatch.potentials.terms import Potential
 

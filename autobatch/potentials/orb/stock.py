@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from autobatch.core.batch import Prediction
 from autobatch.core.errors import ModelError, NoStressError, one_line
 from autobatch.device import kernels
+from autobatch.device.batch import Prediction
 from autobatch.device.neighbours import Edges
 from autobatch.device.torch_settings import allowing_tf32
 from autobatch.potentials.models import OrbModel

@@ -1,9 +1,9 @@
 """The checkpoint and the model, against their maker's digests and energies."""
 
-from autobatch.core.batch import Batch
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Stage, Waiting
 from autobatch.core.provenance import sha256_of
+from autobatch.device.batch import Batch
 from autobatch.engine.local import LocalEngine
 from autobatch.potentials.models import MODELS, Download, Packaged
 from autobatch.potentials.terms import Sum

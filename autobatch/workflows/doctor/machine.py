@@ -5,11 +5,11 @@ from dataclasses import asdict, replace
 
 import torch
 
-from autobatch.core.batch import Batch
 from autobatch.core.events import drained
 from autobatch.core.results import Status
 from autobatch.core.settings import Precision, Settings
 from autobatch.device import cards, kernels
+from autobatch.device.batch import Batch
 from autobatch.engine.plan import Plan
 from autobatch.workflows.doctor.rows import Failed, Skipped, verify
 from autobatch.workflows.doctor.subject import Subject

@@ -10,8 +10,8 @@ from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
 from autobatch.chem.graph.rdkit_atoms import numbers_of
-from autobatch.core.batch import Batch
 from autobatch.core.structures import Structure
+from autobatch.device.batch import Batch
 from autobatch.io.atoms import from_atoms
 
 

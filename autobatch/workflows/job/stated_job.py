@@ -5,8 +5,8 @@ import re
 from autobatch.core.errors import SettingsError
 from autobatch.core.result_keys import PREVIOUS_ENERGY
 from autobatch.core.settings import Settings
-from autobatch.core.stated_job import STATED_KEYS, StatedJob
 from autobatch.core.structures import Structure
+from autobatch.io.keys.stated_job import STATED_KEYS, StatedJob
 from autobatch.potentials.solvents import solvent_named
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from autobatch.core.stated_job import JobType, StatedJob
+from autobatch.io.keys.stated_job import JobType, StatedJob
 
 OPT = "[fp]?opt(?:i[a-z]*)?"
 """Gaussian takes any abbreviation that is unique."""

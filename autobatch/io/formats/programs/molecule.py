@@ -18,9 +18,9 @@ from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import find_bonds
 from autobatch.chem.isotopes import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, isotope_masses
 from autobatch.core.flags import CONVERTED
-from autobatch.core.stated_job import StatedJob
 from autobatch.core.structures import Floats, Structure
 from autobatch.io.atoms import as_read
+from autobatch.io.keys.stated_job import StatedJob
 
 DUMMY, GHOST = -1, 0
 """These stand in place of an atomic number. A dummy atom only helps to place others, and is left

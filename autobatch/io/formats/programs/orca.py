@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from ase.units import Bohr
 
-from autobatch.core.stated_job import StatedJob
 from autobatch.core.structures import Structure
 from autobatch.io.files.text import Line, numbered, real, split_at, whole
 from autobatch.io.formats import registry as formats
 from autobatch.io.formats.programs.keywords import OrcaKeywords
 from autobatch.io.formats.programs.molecule import GHOST, StatedMolecule
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
+from autobatch.io.keys.stated_job import StatedJob
 
 _NEW_JOB = re.compile(r"(?i)\s*\$new_job")
 _OPENING = re.compile(r"(?i)\*\s*([a-z]+)\s+([-+]?\d+)\s+([-+]?\d+)\s*(.*)")

@@ -10,12 +10,12 @@ import numpy as np
 from ase.data import chemical_symbols
 from ase.units import Bohr
 
-from autobatch.core.stated_job import JobType, StatedJob
 from autobatch.core.structures import Structure
 from autobatch.io.files.text import BadLine, Line, numbered, real, split_before, whole
 from autobatch.io.formats.ligands import cell_of
 from autobatch.io.formats.programs.molecule import StatedMolecule
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
+from autobatch.io.keys.stated_job import JobType, StatedJob
 
 _INTERNALS = {"distance": 2, "angle": 3, "dihedral": 4, "stre": 2, "bend": 3, "tors": 4}
 _STATE = re.compile(r"\b(charge|chrg|unpaired|uhf|spin)[\s=]+(\S+)")

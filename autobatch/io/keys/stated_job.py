@@ -37,9 +37,3 @@ class StatedJob(NamedTuple):
             self.solvent or other.solvent,
             self.unsupported or other.unsupported,
         )
-
-
-def solvent_in(model_label: object) -> str | None:
-    """The solvent in a result's `relax_model`, such as `gfn2-xtb+alpb-water`."""
-    last_term = str(model_label).partition("+")[2].rpartition("+")[2]
-    return last_term.partition("-")[2] or None

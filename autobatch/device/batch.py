@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from autobatch.core.rows import PER_ATOM, Rows, upload
 from autobatch.core.structures import Bools, Floats, Ints, Structure
+from autobatch.device.rows import PER_ATOM, Rows, upload
 
 
 @dataclass(frozen=True)
