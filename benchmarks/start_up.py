@@ -1,14 +1,13 @@
-"""What a call costs beside its work: cold, inside `relax warm`, and in an earlier release.
+"""What a call costs beside its work: cold, and inside `relax warm`.
 
-python -m benchmarks.start_up [--release DIR] [--weights FILE]
+python -m benchmarks.start_up [--weights FILE]
 
 Small molecules, one to a file, on ORB v3 + D3 with random weights of the published size. Those
-never converge, so each molecule gets five evaluations. Takes about seven minutes.
+never converge, so each molecule gets five evaluations. Takes about four minutes.
 """
 
 import argparse
 import os
-import pickle
 import resource
 import shutil
 import subprocess
@@ -22,7 +21,6 @@ from statistics import median
 import ase.io
 import psutil
 from ase.build import molecule
-from distributed import LocalCluster, Security
 
 from autobatch.engine.warm.address import VARIABLE
 from benchmarks.conformers import machine
@@ -32,28 +30,18 @@ RUN = "relax run --weights w.ckpt --max-steps 4 --device cpu --allow-partial"
 LOOP = f'for file in in/*.xyz; do {RUN} "$file" -o "out/${{file##*/}}" || exit; done'
 MAKEFILE = f"all: $(patsubst in/%,out/%,$(wildcard in/*.xyz))\nout/%: in/%\n\t{RUN} $< -o $@\n"
 WAYS = {"loop": "sh loop.sh", "make -j2": "make -j2"}
-DASK_CLIENT = """
-import pickle, distributed
-address, security = pickle.load(open("cluster", "rb"))
-with distributed.Client(address, security=security) as client:
-    client.submit(abs, 1).result()
-"""
 
 
-class Installation:
-    """A copy of a source tree, with a folder to work in."""
+class Folder:
+    """A folder to work in, with the weights, a shell loop and a Makefile."""
 
-    def __init__(self, tree: Path, folder: Path, weights: Path) -> None:
+    def __init__(self, folder: Path, weights: Path) -> None:
         self.folder = folder
-        packages = {"autobatch": "autobatch", "cli": "relax_cli", "configs": "relax_configs"}
-        for source, package in packages.items():
-            shutil.copytree(tree / source, folder / "site" / package)
         (folder / "w.ckpt").symlink_to(weights.resolve())
         (folder / "loop.sh").write_text(LOOP)
         (folder / "Makefile").write_text(MAKEFILE)
         self.environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(folder / "site"),
             "PYTHONDONTWRITEBYTECODE": "",  # as after pip install
             "OMP_NUM_THREADS": "1",
             VARIABLE: "",
@@ -81,16 +69,11 @@ def children_seconds() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def single_calls(ours: Installation, repeats: int) -> None:
+def single_calls(ours: Folder, repeats: int) -> None:
     call, hold = f"{RUN} in/00.xyz -o out/00.xyz", ["sh", "-c", f"echo ${VARIABLE}; exec cat"]
-    security, pipes = Security.temporary(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with (
-        subprocess.Popen(["relax", "warm", *hold], env=ours.environment, **pipes) as warm,
-        LocalCluster(n_workers=1, processes=False, host="127.0.0.1", protocol="tls",
-                     security=security, dashboard_address="127.0.0.1:0") as cluster,
-    ):  # fmt: skip
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["relax", "warm", *hold], env=ours.environment, **pipes) as warm:
         address = {VARIABLE: warm.stdout.readline().decode().strip()}
-        (ours.folder / "cluster").write_bytes(pickle.dumps((cluster.scheduler_address, security)))
 
         def warm_call() -> float:
             engine = psutil.Process(warm.pid).children(recursive=True)
@@ -98,15 +81,11 @@ def single_calls(ours: Installation, repeats: int) -> None:
             own = ours.cost(call, **address)[1]
             return own + sum(sum(process.cpu_times()[:2]) for process in engine) - before
 
-        def python(code: str) -> float:
-            return ours.cost(f"python -c '{code}'")[1]
-
         warm_call()
         trials: dict[str, Callable[[], float]] = {
-            "import torch": lambda: python("import torch"),
+            "import torch": lambda: ours.cost("python -c 'import torch'")[1],
             "a cold call": lambda: ours.cost(call)[1],
             "a warm call, with the engine's part": warm_call,
-            "what a Dask client would add to it": lambda: python(DASK_CLIENT) - python(""),
         }
         rounds = [[trial() for trial in trials.values()] for _ in range(repeats)]
     print("\nOne water molecule: CPU seconds, and relative to import torch")
@@ -115,13 +94,10 @@ def single_calls(ours: Installation, repeats: int) -> None:
         print(f"{name:36} {seconds:5.2f} s {median(e[column] / e[0] for e in rounds):5.2f}")
 
 
-def many_files(ours: Installation, release: Installation | None, files: int, timed: int) -> None:
+def many_files(ours: Folder, files: int, timed: int) -> None:
     print(f"\n{files} files: seconds on the clock, and times faster than the first row")
     for way, command in WAYS.items():
-        cold = {"release": release, "cold": ours} if release else {"cold": ours}
-        seconds = {
-            name: each.cost(command, timed)[0] * files / timed for name, each in cold.items()
-        }
+        seconds = {"cold": ours.cost(command, timed)[0] * files / timed}
         seconds["warm"] = ours.cost(f"relax warm -- {command}", files)[0]
         seconds["one folder call"] = ours.cost(f"{RUN} in/ -o out/", files)[0]
         first = next(iter(seconds.values()))
@@ -131,7 +107,6 @@ def many_files(ours: Installation, release: Installation | None, files: int, tim
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", type=Path, help="the unpacked tree of an earlier release")
     parser.add_argument("--weights", type=Path, help="a full-size checkpoint, instead of a new one")
     parser.add_argument("--files", type=int, default=20)
     parser.add_argument(
@@ -145,10 +120,9 @@ def main() -> None:
         weights = random_checkpoint()
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
-        ours = Installation(Path(__file__).parents[1], Path(scratch, "ours"), weights)
-        release = options.release and Installation(options.release, Path(scratch, "old"), weights)
+        ours = Folder(Path(scratch), weights)
         single_calls(ours, options.repeats)
-        many_files(ours, release, options.files, min(options.cold_files, options.files))
+        many_files(ours, options.files, min(options.cold_files, options.files))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,8 @@
 """What the optimiser's own work costs on drugs12: processor time, and kernel launches.
 
-python -m benchmarks.step_cost [--beside FOLDER] [--rounds N]
-
-FOLDER is another checkout, which is then measured in turn with this one.
+python -m benchmarks.step_cost
 """
 
-import argparse
-import json
-import os
-import subprocess
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,7 +10,6 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import ase.io
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -94,26 +86,9 @@ def figures() -> dict[str, float]:
     }
 
 
-def figures_of(checkout: Path) -> dict[str, float]:
-    command, path = [sys.executable, __file__, "--json"], {"PYTHONPATH": str(checkout)}
-    return json.loads(subprocess.check_output(command, env=os.environ | path))
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--beside", type=Path, metavar="FOLDER")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.json:
-        print(json.dumps(figures()))
-        return
-    checkouts = [Path(__file__).parents[1], *filter(None, [arguments.beside])]
-    rounds = [[*map(figures_of, checkouts)] for _ in range(arguments.rounds)]
-    for name in rounds[0][0]:
-        own, *other = np.median([[each[name] for each in turn] for turn in rounds], axis=0)
-        beside = "".join(f" beside {value:7.2f}, ratio {own / value:.2f}" for value in other)
-        print(f"{name:55} {own:7.2f}{beside}")
+    for name, value in figures().items():
+        print(f"{name:55} {value:7.2f}")
 
 
 if __name__ == "__main__":
