@@ -38,10 +38,13 @@ class CardLock:
             return
         if (parts := min(int(fraction * PARTS) + 1, PARTS)) > self._parts:
             self.release()  # or two jobs could each wait for the other's part
-            if not _lock(file, parts):
-                yield Notice("Waiting for another job on this card to finish", warning=False)
-                while not _lock(file, parts) and _idle_seconds(file) < MAX_IDLE_SECONDS:
-                    time.sleep(0.1)
+            notices = [Notice("Waiting for another job on this card to finish", warning=False)]
+            while not _lock(file, parts):
+                if _idle_seconds(file) > MAX_IDLE_SECONDS:
+                    return  # without a part, and so without a sign of life that others wait for
+                yield from notices
+                notices.clear()
+                time.sleep(0.1)
             self._parts = parts
         if _idle_seconds(file) > 1:
             with suppress(OSError):

@@ -200,4 +200,6 @@ def test_no_job_waits_for_one_that_is_suspended(machine):
     with another_job(1.0):
         (path,) = (cache_folder() / "cards").glob(f"{identity(CPU)}.lock")
         os.utime(path, (0, 0))
-        assert machine.budget(relaxing=True)[0] > 0
+        with machine.job() as (engine, plan, work):
+            assert not any(isinstance(event, Notice) for event in engine.prepare(plan))
+            assert sum(len(step.finished) for step in engine.relax(plan, work)) == len(work)
