@@ -4,8 +4,9 @@ import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def relax(
 def search(
     molecules: Iterable[str | Atoms] | str | Atoms, model: str | None = None, **settings: Any
 ) -> list[Atoms]:
-    """The ranked conformers of a molecule or of several, each a SMILES or an `Atoms`.
+    """Return the ranked conformers of a molecule or of several, each a SMILES or an `Atoms`.
 
     `model` and `settings` are the options of `relax search`, with underscores. The list has what
     that command writes: `relax_parent` says which molecule a conformer is of, and `relax_group`
@@ -111,10 +112,15 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
             check_trajectories(folder, {"structure": job}, {}, overwrite=False)
         except WouldReplace as error:
             raise OutputError(f"{error.args[0]}; choose another trajectory folder") from None
-    loop = Loop(drained(start_engine(model, settings), _warn), settings)
-    loop.plan.is_complete = False
-    drained(loop.engine.prepare(loop.plan), _warn)
     structures = (with_job_checked(_structure(*each), settings) for each in enumerate(images))
+    with closing(drained(start_engine(model, settings), _warn)) as engine:
+        for record in _in_order(structures, Loop(engine, settings)):
+            if folder is not None:
+                write_trajectory(folder, "structure", record, job)
+            yield to_atoms(record, job)
+
+
+def _in_order(structures: Iterator[Structure], loop: Loop) -> Iterator[Record]:
     early: dict[int, Record] = {}
     relaxations = Relaxations(
         loop,
@@ -122,13 +128,11 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
         keep=lambda shares: early.update((r.structure.index, r) for r in shares.get(PYTHON, ())),
     )
     due = 0
-    for event in loop.run(relaxations, earlier=Counter()):
+    for event in chain(loop.engine.prepare(loop.plan), loop.run(relaxations, Counter())):
         if isinstance(event, Notice):
             _warn(event)
         while due in early:
-            if folder is not None:
-                write_trajectory(folder, "structure", early[due], job)
-            yield to_atoms(early.pop(due), job)
+            yield early.pop(due)
             due += 1
 
 

@@ -19,7 +19,7 @@ def cache_folder() -> Path:
 
 
 def recall(folder: str, key: object) -> Any:
-    """What was remembered under `key`, or None."""
+    """Return what was remembered under `key`, or None."""
     with suppress(OSError, ValueError):
         entry = json.loads(entry_path(folder, key).read_bytes())
         if isinstance(entry, dict) and entry.get("checksum") == _hash([key, entry.get("value")]):
@@ -28,7 +28,7 @@ def recall(folder: str, key: object) -> Any:
 
 
 def remember(folder: str, key: object, value: object) -> None:
-    """Both are plain JSON."""
+    """Keep a value under a key. Both are plain JSON."""
     with suppress(OSError), new_entry(entry_path(folder, key)) as partial:
         entry = {"key": key, "value": value, "checksum": _hash([key, value])}
         partial.write_text(json.dumps(entry))
@@ -36,8 +36,7 @@ def remember(folder: str, key: object, value: object) -> None:
 
 @contextmanager
 def new_entry(path: Path) -> Iterator[Path]:
-    """The file to fill, which then becomes `path`. A reader finds the old entry or the new one,
-    never a part."""
+    """Yield the file to fill, which then becomes `path`. A reader never finds a part of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:

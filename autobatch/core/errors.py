@@ -40,14 +40,14 @@ class WouldReplace(OutputError):
 
 
 def one_line(error: BaseException) -> str:
-    """Another library's exception, short enough for a message or a record."""
+    """Shorten another library's exception for a message or a record."""
     text = " ".join(str(error).split())
     text = text if len(text) <= 200 else text[:200] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def some(items: Sequence[object], shown: int = 3) -> str:
-    """The first few of a list, for a message."""
+    """Name the first few of a list, for a message."""
     more = f" and {len(items) - shown:,} more" if len(items) > shown else ""
     return ", ".join(map(str, items[:shown])) + more
 
@@ -57,6 +57,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def ordinal(number: int) -> str:
-    """Such as `1st`, `12th` or `1,203rd`."""
+    """Write a number as `1st`, `12th` or `1,203rd`."""
     endings = {} if 11 <= number % 100 <= 13 else {1: "st", 2: "nd", 3: "rd"}
     return f"{number:,}{endings.get(number % 10, 'th')}"

@@ -11,7 +11,7 @@ def add_keys(
     added: dict[Any, Any],
     reserved: Callable[[str, Any], bool] = lambda name, value: False,
 ) -> None:
-    """Each under its name as text or, if that is taken or reserved, as the first free one of
+    """Add each under its name as text or, if that is taken or reserved, as the first free one of
     `input_NAME`, `input_input_NAME` and so on."""
     for given, value in added.items():
         name = str(given)

@@ -95,7 +95,7 @@ class Record(NamedTuple):
         return self.structure.flags + self.outcome.flags
 
     def info(self, job: Provenance) -> dict[str, Any]:
-        """The input's own keys, the electronic state, and the result keys."""
+        """Return the input's own keys, the electronic state, and the result keys."""
         structure, outcome = self
         info = dict(structure.info)
         for name, value in (("charge", structure.charge), ("spin", structure.spin)):

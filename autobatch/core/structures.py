@@ -12,8 +12,7 @@ type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
 
-MOST_ATOMS = 1_000_000
-"""In one structure."""
+MAX_STRUCTURE_ATOMS = 1_000_000
 MASSES = "masses"
 """The name of ASE's array of them, which is how a structure carries its isotopes."""
 MOLBLOCK = "sdf_molblock"
@@ -72,7 +71,7 @@ class Structure:
     fixed_internals: tuple[FixedInternal, ...] = ()
     """The distances, angles and dihedrals that must not change, once the checks have run."""
     came_constrained: bool = False
-    """Whether its input carried constraints, likewise."""
+    """Whether its input carried constraints, once the checks have run."""
     earlier_minimum: EarlierMinimum | None = None
     earlier: dict[str, Any] | None = None
     """If it is a result with a free energy or a point of a scan, what a single point may keep."""
@@ -85,7 +84,7 @@ class Structure:
         return len(self.numbers)
 
     def as_far_as_placed(self) -> "Structure":
-        """For a result. Atoms without positions, as of a SMILES, would be a false geometry."""
+        """Drop atoms that have no positions, as a SMILES's, which would be a false geometry."""
         if self.positions.any() or len(self) < 2:
             return self
         data = {name: value for name, value in self.data.items() if name != MOLBLOCK}
@@ -99,7 +98,7 @@ class Structure:
 
     @property
     def is_constrained(self) -> bool:
-        """Once the checks have run."""
+        """Whether anything is held, once the checks have run."""
         return bool(self.fixed_internals) or (self.fixed is not None and bool(self.fixed.any()))
 
     @property
@@ -128,7 +127,7 @@ class Source(Protocol):
 
 
 def in_passes[T: Sized](systems: Iterable[T], max_atoms: int) -> Iterator[list[T]]:
-    """Contiguous runs of whole systems with at most `max_atoms` atoms; a larger system is alone."""
+    """Yield runs of whole systems with at most `max_atoms` atoms. A larger system is alone."""
     run: list[T] = []
     atoms = 0
     for system in systems:
@@ -142,6 +141,6 @@ def in_passes[T: Sized](systems: Iterable[T], max_atoms: int) -> Iterator[list[T
 
 
 def water() -> Structure:
-    """For trying a potential on something that hardly any potential refuses."""
+    """Return a structure that hardly any potential refuses, to try one on."""
     positions = np.array([[0, 0, 0.12], [0, 0.76, -0.48], [0, -0.76, -0.48]])
     return Structure(0, np.array([8, 1, 1]), positions, charge=0, spin=1)

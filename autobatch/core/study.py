@@ -30,9 +30,9 @@ class Method(Protocol):
     """What a command makes of each structure of its input, if it does more than relax it."""
 
     name: str
-    """The command's."""
+    """The name of the command."""
     activity: str
-    """Begins its line of progress, such as `Searching`."""
+    """The word that begins its line of progress, such as `Searching`."""
 
     @property
     def pool_from(self) -> int:

@@ -9,7 +9,7 @@ from autobatch.engine.plan import Plan
 
 
 class Eta:
-    """Reckons in evaluations, since nothing finishes during a large batch's first steps."""
+    """It reckons in evaluations, since nothing finishes during a large batch's first steps."""
 
     def __init__(self, earlier: Counter[Status], plan: Plan) -> None:
         self.counts, self._earlier, self._plan = earlier.copy(), earlier.total(), plan

@@ -152,7 +152,7 @@ class Evaluator:
 
 
 def _are_finite(part: Batch, prediction: Prediction) -> Bools:
-    """(B,) Whether all of a structure's energy, forces and stress are."""
+    """Return (B,) whether all of a structure's energy, forces and stress are finite."""
     sums = prediction.energies + sum_by(part.owner, prediction.forces.norm(dim=1), len(part))
     if prediction.stresses is not None:
         sums += prediction.stresses.sum(dim=(1, 2))

@@ -51,7 +51,7 @@ def _with_our_torch_settings[T](method: Callable[..., Stage[T]]) -> Callable[...
 
 class LocalEngine:
     def __init__(self, model: Model, settings: Settings) -> None:
-        """Of the settings, it keeps to those of the potential and the device."""
+        """It keeps to the settings of the potential and the device. A plan brings the others."""
         self.model, self.settings = as_trained(model), settings
         # The few tensors of a serial potential's optimiser are not worth a card's latency.
         name = "cpu" if settings.device == "auto" and not model.batched else settings.device
@@ -122,7 +122,7 @@ class LocalEngine:
 
     @_with_our_torch_settings
     def estimate(self, plan: Plan) -> Stage[dict[str, Any]]:
-        """How long relaxing would take, under the keys of the JSON report."""
+        """Say how long relaxing would take, under the keys of the JSON report."""
         yield from self._find_budgets(plan)
         yield Waiting("Timing a sample")
         seconds, kinds = 0.0, {}
@@ -177,7 +177,7 @@ class LocalEngine:
         return TorchSettings(active=not self.settings.calculator)
 
     def _make_device_current(self) -> None:
-        """For this thread. Libraries would otherwise take some memory on cuda:0 as well."""
+        """Do so for this thread, or libraries would take some memory on cuda:0 as well."""
         try:
             if self.device != CPU:
                 torch.cuda.set_device(self.device)
@@ -237,7 +237,7 @@ class LocalEngine:
         return plan.stored[periodic]
 
     def _trial(self, settings: Settings, structure: Structure, copies: int) -> None:
-        """One evaluation and one step."""
+        """Evaluate and step a batch of copies once."""
         task = Optimizer.of(replace(settings, max_steps=None), self.device)
         task.admit([Start(structure, is_input=True)] * copies, range(copies))
         prediction = (self._ready.on_device or self._ready.potential)(task.batch)
@@ -258,7 +258,7 @@ class LocalEngine:
         return candidate
 
     def _require_warp_for(self, structure: Structure) -> None:
-        """Inside an evaluation, a fault of Warp's would pass for the structure's."""
+        """Start Warp now, since inside an evaluation a fault of Warp's would be the structure's."""
         if self.model.batched and _needs_warp(structure):
             kernels.require(self.device)
 
@@ -272,7 +272,7 @@ class LocalEngine:
         return needed > memory.free()
 
     def _measured_round(self, plan: Plan, kind: Kind) -> float:
-        """The time to evaluate and step every structure of a kind once."""
+        """Return the time to evaluate and step every structure of a kind once."""
         if self.model.keeps_host_busy:  # the probe leaves that out, and no batch speeds it up
             return self._sampled_round(plan, kind, copies=1)
         # A remembered probe's times are those of another day's load.
@@ -320,7 +320,7 @@ def _needs_warp(structure: Structure) -> bool:
 
 
 def _probed_round(probes: list[Probe], kind: Kind) -> float:
-    """The time to step all of a kind once, at each probe's fastest trial; 0 without one."""
+    """Return the time to step all of a kind once, at its probes' best; 0 without a probe."""
     own = [probe for probe in probes if probe.kind == kind.name and probe.ceiling]
     paces = [min(r.seconds / r.scaler for r in each.rungs if r.fits) for each in own]
     return kind.cost * sum(paces) / max(len(paces), 1)

@@ -6,7 +6,7 @@ towards either side, and which of these minima a relaxation finds depends on its
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
@@ -50,6 +50,19 @@ type End = tuple[int, int, int, int]
 
 def holds_a_twist(structure: Structure) -> bool:
     return any(len(held.atoms) == 4 for held in structure.fixed_internals)
+
+
+@dataclass
+class HeldTwists:
+    """The further rounds of `run`, for a result that holds a twist."""
+
+    first: Record
+
+    def rounds(self) -> Rounds[list[Record]]:
+        return [(yield from lowest_minimum(self.first, is_input=True))]
+
+    def summary(self) -> str:
+        return ""
 
 
 def lowest_minimum(first: Record, is_input: bool = False) -> Rounds[Record]:
@@ -111,7 +124,7 @@ def _is_new(record: Record, held: FixedInternal, end: End) -> bool:
 def _rank(
     structure: Structure, outcome: Outcome, held: FixedInternal, advantage: float = 0.0
 ) -> tuple[float, float]:
-    """The input's molecule goes before any that it may turn into, however low."""
+    """Put the input's molecule before any that it may turn into, however low."""
     if outcome.energy is None:
         return math.inf, math.inf
     changes = flag_one(Record(structure, replace(outcome, keys={})), held.atoms[1:3])
@@ -119,7 +132,7 @@ def _rank(
 
 
 def pyramidal_ends(structure: Structure, atoms: Sequence[int], bonds: BondGraph) -> list[End]:
-    """Of the bond that a dihedral turns about: its carbons and nitrogens with three neighbours."""
+    """Find the bent carbons and nitrogens with three neighbours, at the bond of a dihedral."""
     ends = []
     for first, own, other, _ in (atoms, atoms[::-1]) if len(atoms) == 4 else ():
         around = set(bonds.neighbours[own])
@@ -129,7 +142,7 @@ def pyramidal_ends(structure: Structure, atoms: Sequence[int], bonds: BondGraph)
 
 
 def inverted(structure: Structure, ends: Sequence[End], bonds: BondGraph) -> Floats | None:
-    """With these ends bent the other way; None if rings and fixed atoms let none of them."""
+    """Bend these ends the other way. Return None if rings and fixed atoms let none of them."""
     moved = structure
     for end in ends:
         if (positions := _with_inverted(moved, end, bonds)) is not None:
@@ -161,7 +174,7 @@ def _with_inverted(structure: Structure, end: End, bonds: BondGraph) -> Floats |
 
 
 def _bend(structure: Structure, end: End) -> float:
-    """rad. How far an end is from flat, seen along the bond."""
+    """Return how far an end is from flat, in rad, seen along the bond."""
     return float(dihedrals(_seen_from(structure, end[2]), np.array([end]))[0] % math.tau - math.pi)
 
 

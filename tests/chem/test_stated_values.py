@@ -72,3 +72,12 @@ def test_a_nitrogen_in_a_ring_is_inverted_too():
     ]
     energies = [a.get_potential_energy() for a in autobatch.relax(images, "gfn2-xtb")]
     assert energies[::2] == pytest.approx(energies[1::2], abs=0.003)
+
+
+def test_a_fault_in_the_further_starts_of_a_twist_costs_only_its_structure(monkeypatch):
+    monkeypatch.setattr("autobatch.studies.held_twists.pyramidal_ends", lambda *_: 1 / 0)
+    twisted, free = molecule("H2O2"), molecule("H2O2")
+    twisted.info["freeze"] = "3,1,2,4=90"
+    results = list(autobatch.relax([twisted, free], "gfn2-xtb"))
+    assert column(results, "status") == ["failed", "converged"]
+    assert "ZeroDivisionError" in results[0].info["relax_reason"]

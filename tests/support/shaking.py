@@ -10,7 +10,7 @@ from autobatch.core.study import Unsuitable
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.run import Job
 
-ROUNDS, WIDTH = 3, 2
+ROUNDS, WIDTH, STRETCH = 3, 2, 1.03
 
 
 class Shaking:
@@ -41,7 +41,7 @@ class Shaken:
         while len(self.records) < ROUNDS:
             if len(self.records) == self.break_after:
                 raise KeyboardInterrupt
-            (result,) = yield [Start(replace(self.structure, positions=1.03 * positions))]
+            (result,) = yield [Start(replace(self.structure, positions=STRETCH * positions))]
             result.outcome.keys["relax_group"], positions = 1, result.positions
             self.records.append(result)
         return self.records

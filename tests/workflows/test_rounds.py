@@ -2,15 +2,22 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import ase.io
+import psutil
 import pytest
 from ase import Atoms
 from samples import assert_same_results, rattled
-from shaking import ROUNDS, WIDTH, Shaking, run_method
+from shaking import ROUNDS, WIDTH, Shaken, Shaking, run_method
 
+from autobatch.core.errors import RelaxError
 from autobatch.core.events import Waiting
+from autobatch.core.results import Outcome, Record, Status
+from autobatch.core.start import Goal, Start
+from autobatch.core.structures import FixedInternal, water
+from autobatch.core.study import run_rounds
 from autobatch.workflows.job.shards import Shard
 
 FIVE = ("H2O", "NH3", "CH4", "CO", "N2")
@@ -35,6 +42,73 @@ def test_a_study_waits_for_its_results_and_resumes_like_a_file(relax):
     assert report["resumed"] >= 2
     assert_same_results(resumed, whole)
     assert run_method(Shaking(), "cut.xyz")[0]["up_to_date"]
+
+
+@pytest.mark.parametrize(("stretch", "starts"), [(1.03, 1), (1.05, ROUNDS)])
+def test_a_resume_relaxes_only_the_starts_that_its_journal_lacks(monkeypatch, stretch, starts):
+    """The results of other starts, such as another release would make, are not theirs."""
+    with pytest.raises(KeyboardInterrupt):
+        run_method(Shaking(break_after=ROUNDS - 1), "cut.xyz", molecules=[rattled("H2O")])
+    monkeypatch.setattr("shaking.STRETCH", stretch)
+    report, resumed = run_method(Shaking(), "cut.xyz")
+    assert report["atoms"] == 3 * starts
+    assert_same_results(resumed, run_method(Shaking(), "whole.xyz")[1])
+
+
+def test_a_study_runs_in_memory_on_any_function():
+    def unmoved(starts):
+        return [Record(start.structure, Outcome(Status.CONVERGED)) for start in starts]
+
+    *_, last = run_rounds(Shaken(water(), None).rounds(), unmoved)
+    assert last.positions == pytest.approx(1.03**ROUNDS * water().positions)
+
+
+class Survey(Shaken):
+    """It calls another study, and then wants three things of that one's last result at once."""
+
+    def rounds(self):
+        *_, last = yield from super().rounds()
+        assert (yield []) == []
+        relaxed = replace(last.structure, positions=last.positions)
+        held = (FixedInternal((0, 1), 1.2),)
+        return (
+            yield [
+                Start(relaxed, Goal.SINGLE_POINT),
+                Start(relaxed, Goal.HESSIAN),
+                Start(relaxed, held=held),
+            ]
+        )
+
+
+def test_a_study_calls_another_and_each_start_gets_what_it_asks_for(monkeypatch):
+    monkeypatch.setattr("shaking.Shaken", Survey)
+    report, results = run_method(Shaking(), "out.xyz", molecules=[rattled("H2O")])
+    assert keys(results, "status") == ["evaluated", "converged", "converged"]
+    assert [gibbs is not None for gibbs in keys(results, "gibbs")] == [False, True, False]
+    assert results[0].get_potential_energy() == pytest.approx(
+        results[1].get_potential_energy(), 1e-4
+    )
+    assert results[2].get_distance(0, 1) == pytest.approx(1.2, abs=1e-3)
+    assert ["freeze" in atoms.info for atoms in results] == [False, False, True]
+    passes = {each["name"]: [part["name"] for part in each["parts"]] for each in report["passes"]}
+    assert "load" in passes and "thermochemistry" in passes["relax"]
+
+
+def test_a_killed_process_of_the_pool_stops_the_job_and_loses_nothing(monkeypatch):
+    def kill_the_pool(event):
+        if isinstance(event, Waiting) and "1 done" in event.text:
+            for child in psutil.Process().children():
+                if child.status() != "zombie" and "study_pool" in child.cmdline()[-1]:
+                    child.kill()
+
+    molecules = [rattled("H2O"), rattled("NH3")]
+    molecules[1].info["name"] = "slow"
+    with monkeypatch.context() as patch, pytest.raises(RelaxError, match="same command resumes"):
+        patch.setattr(Shaking, "pool_from", 2)
+        run_method(Shaking(), "out.xyz", molecules=molecules, watch=kill_the_pool)
+    Path("go").touch()
+    report, results = run_method(Shaking(), "out.xyz")
+    assert report["atoms"] == 4 * ROUNDS and keys(results, "status") == ["converged"] * 2 * ROUNDS
 
 
 def test_a_structure_that_cannot_be_studied_costs_only_itself(relax):

@@ -11,7 +11,7 @@ from autobatch.chem.graph.bonds import MAX_ALL_PAIRS_ATOMS, bond_vectors, bonded
 from autobatch.chem.names import atom_labels
 from autobatch.core.flags import CONVERTED
 from autobatch.core.result_keys import SCAN
-from autobatch.core.structures import MOST_ATOMS, Bools, Floats, Structure
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Bools, Floats, Structure
 
 CLOSEST = 0.5
 """Å. Atoms any closer are a mistake in the input, on which a model's answer means nothing."""
@@ -46,8 +46,9 @@ def fault(structure: Structure) -> str | None:
 def _bad_geometry(structure: Structure) -> str | None:
     if not len(structure):
         return "it has no atoms; remove it from the input"
-    if len(structure) > MOST_ATOMS:
-        return f"its {len(structure):,} atoms are beyond the limit of {MOST_ATOMS:,}; divide it"
+    if len(structure) > MAX_STRUCTURE_ATOMS:
+        limit = f"{MAX_STRUCTURE_ATOMS:,}"
+        return f"its {len(structure):,} atoms are beyond the limit of {limit}; divide it"
     if not np.abs(structure.positions).max() < FARTHEST:
         return "a coordinate is not finite or is absurdly large; correct it in the input"
     if structure.periodic and not thinnest(structure.cell[structure.pbc]) >= CLOSEST:

@@ -9,7 +9,7 @@ from autobatch.chem.checks.geometry import thinnest
 from autobatch.chem.checks.lanthanides import is_trivalent
 from autobatch.chem.elements import METAL
 from autobatch.chem.graph.bonds import SLACK, reach_of, unwrapped
-from autobatch.core.structures import MOST_ATOMS, Structure
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Structure
 
 WIDE_CELL = 10.0
 """Å. With one k-point, a cell of 5 Å is off by 5 kcal/mol for each urea and 10 for each silicon."""
@@ -48,7 +48,7 @@ class ModelScope:
     ions: bool = True
     open_shells: bool = True
     """If either is false, such structures are rejected."""
-    max_atoms: int = MOST_ATOMS
+    max_atoms: int = MAX_STRUCTURE_ATOMS
     spin_polarised: bool = True
     """If not, parallel spins gain no exchange energy, and low spin is always favoured."""
     f_in_core: bool = False

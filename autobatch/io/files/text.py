@@ -14,9 +14,9 @@ import webencodings  # type: ignore[import-untyped]
 from xopen import xopen
 
 from autobatch.core.errors import InputError, OutputError
-from autobatch.core.structures import MOST_ATOMS
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS
 
-MAX_LINE_LENGTH = 250 * MOST_ATOMS
+MAX_LINE_LENGTH = 250 * MAX_STRUCTURE_ATOMS
 """One line may hold a value for each atom, even a 3 × 3 tensor."""
 CHUNK_BYTES = 2**16
 BYTE = r"\\x[89a-f][0-9a-f]"

@@ -40,6 +40,7 @@ class Loop:
         """Messages name a structure's file if the job has several."""
         self.engine, self.model, self.settings = engine, engine.model, settings
         self.plan = Plan(engine.model, settings, assess)
+        self.plan.is_complete = False  # unless a first reading surveys all of it
         self.findings = Findings(engine.model, settings, names_files)
         self.fell_back = 0
         self._events: list[Event] = []

@@ -13,19 +13,20 @@ from autobatch.core.events import Event, Progress, Stage, Waiting
 from autobatch.core.results import Outcome, Record
 from autobatch.core.start import Result, Start
 from autobatch.core.structures import Floats, Structure
-from autobatch.core.study import Rounds
 from autobatch.engine.protocol import WAIT, Wait
-from autobatch.studies.held_twists import holds_a_twist, lowest_minimum
+from autobatch.studies.held_twists import HeldTwists, holds_a_twist
 from autobatch.workflows.job.checks import input_starts
 from autobatch.workflows.job.loop import Loop
+from autobatch.workflows.job.study_pool import Conclusion, Fault, NextRound, RunningStudy
 
 
 @dataclass
 class FurtherRounds:
     first: Start
-    rounds: Rounds[Record]
-    outcomes: dict[Start, Outcome | None] = field(default_factory=dict)
-    """Of the round that is under way."""
+    study: RunningStudy
+    starts: list[Start] = field(default_factory=list)
+    """Those of the round that is under way."""
+    outcomes: dict[Start, Outcome] = field(default_factory=dict)
 
 
 class Relaxations:
@@ -49,7 +50,7 @@ class Relaxations:
     def survey(self, text: str) -> Stage[None]:
         """Check and size all structures in a first reading, which keeps only their costs."""
         yield Waiting(text)
-        parts = [np.zeros(0)]
+        self._loop.plan.is_complete, parts = True, [np.zeros(0)]
         for candidates in self._loop.passes(self._noted(self._files.pop)):
             parts.append(np.array([cost for _, cost in candidates]))
             candidates.clear()  # or two passes would be in memory at once
@@ -94,18 +95,20 @@ class Relaxations:
         """Return the result of an input, unless that has further rounds to go."""
         if (owner := self._owners.pop(result.start, None)) is not None:
             owner.outcomes[result.start] = result.outcome
-            records = [Record(s.structure, end) for s, end in owner.outcomes.items() if end]
-            if len(records) < len(owner.outcomes):
+            if len(owner.outcomes) < len(owner.starts):
                 return None
         elif holds_a_twist(result.structure):
-            owner = FurtherRounds(result.start, lowest_minimum(result.record, is_input=True))
+            study = RunningStudy(HeldTwists(result.record), self._loop.model, self._loop.settings)
+            owner = FurtherRounds(result.start, study)
         else:
             return result
-        try:
-            starts = owner.rounds.send(records) if owner.outcomes else next(owner.rounds)
-        except StopIteration as end:
-            return Result(owner.first, end.value.outcome)
-        owner.outcomes = dict.fromkeys(starts)
-        self._owners |= dict.fromkeys(starts, owner)
-        self._further += self._loop.further(starts)
+        match owner.study.advance([owner.outcomes.pop(start) for start in owner.starts]):
+            case Conclusion(records):
+                return Result(owner.first, records[0].outcome)
+            case Fault() as fault:
+                return Result(owner.first, fault.outcome("search for the lowest minimum"))
+            case NextRound(starts):
+                owner.starts = starts
+        self._owners |= dict.fromkeys(owner.starts, owner)
+        self._further += self._loop.further(owner.starts)
         return None

@@ -47,7 +47,7 @@ class Request:
     smiles: bool = False
     """Whether the inputs may be SMILES, and files of them."""
     output: str | None = None
-    """As typed, since a slash at its end makes it a folder."""
+    """It is kept as typed, since a slash at its end makes it a folder."""
     select: str | None = None
     shard: Shard | None = None
     workers: WorkerSpec | None = None
@@ -55,7 +55,7 @@ class Request:
     report: Path | None = None
     summary: Path | None = None
     plot: Path | None = None
-    """Of a scan, which draws it once the job is done."""
+    """The figure that a scan draws once the job is done."""
 
     @property
     def folder(self) -> Path | None:
@@ -68,7 +68,7 @@ class Request:
         return path if several or self.output.endswith(os.sep) or path.is_dir() else None
 
     def pairs(self) -> Stage[tuple[list[Pair], Shard | None]]:
-        """The inputs with their outputs, and the shard that is still to be taken of each."""
+        """Return the inputs with their outputs, and the shard that is still to be taken of each."""
         if isinstance(self.inputs, Pair):
             return [self.inputs], None
         sources = yield from find_inputs(
@@ -92,7 +92,7 @@ class Request:
         return (self.method.output_name if self.method else RUN_OUTPUT)(stem, mark, suffix)
 
     def facts(self, source: Source, shard: Shard | None) -> dict[str, str]:
-        """Which structures an output holds, for its `relax_job`."""
+        """Say which structures an output holds, for its `relax_job`."""
         facts = {"input": source.digest, "shard": shard and str(shard)}
         facts["select"] = self.select and quote(self.select, safe="<=>!,")
         if self.method is not None:
@@ -131,7 +131,7 @@ def _size(source: Source) -> int:
 def pair(
     sources: Sequence[Input], folder: Path | None, named: Callable[[str, str], str]
 ) -> list[Pair]:
-    """In `folder` or beside it, `named` by stem and suffix, and longer where two would meet."""
+    """Give each an output in `folder` or beside it, with a longer name where two would meet."""
     if folder is not None and folder.exists() and not folder.is_dir():
         raise OutputError(f"{folder}: several inputs need a folder for -o, and this is a file")
     if folder is not None and formats.of_output(folder) and not folder.is_dir():
@@ -142,12 +142,12 @@ def pair(
 
     outputs = {source: output(source, source.stem) for source in sources}
     for whole_name in (False, True):
-        for rivals in _clashes(outputs):
-            for source, prefix in zip(rivals, _prefixes(rivals), strict=True):
+        for clashing in _clashes(outputs):
+            for source, prefix in zip(clashing, _prefixes(clashing), strict=True):
                 name = source.path.name if whole_name else source.stem
                 outputs[source] = output(source, prefix + name)
-    for rivals in _clashes(outputs):
-        raise OutputError(f"{some([s.path for s in rivals])} would share an output; rename one")
+    for clashing in _clashes(outputs):
+        raise OutputError(f"{some([s.path for s in clashing])} would share an output; rename one")
     return [Pair(*item) for item in outputs.items()]
 
 
@@ -155,11 +155,11 @@ def _clashes(outputs: dict[Input, Path]) -> list[list[Input]]:
     claims = defaultdict(list)
     for source, output in outputs.items():
         claims[real_path(output)].append(source)
-    return [rivals for rivals in claims.values() if len(rivals) > 1]
+    return [clashing for clashing in claims.values() if len(clashing) > 1]
 
 
-def _prefixes(rivals: list[Input]) -> list[str]:
-    """The folders that tell them apart, such as `a-` and `b-` for a/x.xyz and b/x.xyz."""
-    folders = [real_path(source.path.parent) for source in rivals]
+def _prefixes(clashing: list[Input]) -> list[str]:
+    """Return the folders that tell them apart, such as `a-` and `b-` for a/x.xyz and b/x.xyz."""
+    folders = [real_path(source.path.parent) for source in clashing]
     common = os.path.commonpath(folders)
     return ["".join(f"{part}-" for part in folder.relative_to(common).parts) for folder in folders]

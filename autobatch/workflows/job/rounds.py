@@ -39,7 +39,6 @@ MAX_LINES = 50
 """Finished studies that get a line each, and as many structures that could not be studied."""
 PROGRESS_EVERY = 1.0
 """Seconds, while the engine waits for starts."""
-RAISED = "its {} raised {}; check the structure, and report this if it is sound"
 
 
 @dataclass(eq=False)
@@ -50,9 +49,9 @@ class OpenStudy:
     subject: Structure
     running: RunningStudy
     rounds: int = 0
-    """Those that it has made."""
+    """How many it has made."""
     outcomes: dict[int, Outcome] = field(default_factory=dict)
-    """Of its latest round, by the place of their starts."""
+    """Those of its latest round, by the place of their starts."""
     awaited: int = 0
 
     @property
@@ -214,8 +213,8 @@ class OpenStudies:
                 self._begin_round(opened, starts)
             case Conclusion(records, summary):
                 self._conclude(opened, records, summary)
-            case Fault(error):
-                failure = Outcome(Status.FAILED, RAISED.format(self._method.name, error))
+            case Fault():
+                failure = answer.outcome(self._method.name)
                 self._conclude(opened, [Record(opened.subject.as_far_as_placed(), failure)], "")
 
     def _begin_round(self, opened: OpenStudy, starts: list[Start]) -> None:

@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 PEEK = 1000
 """Structures read before anything else, so that a wrong file is named before a download begins."""
 STARTS_AT_ONCE = 16
-"""To expect of a study. A lone one is not worth a probe."""
+"""Starts to expect of each further study. A lone study is not worth a probe."""
 LOCKED_THROUGHOUT = 64
 """Outputs that are locked from the start, so that a second such command is refused at once."""
 CATCH_UP = 3
@@ -74,7 +74,7 @@ class Job:
         self.outputs: list[Output] = []
 
     def journals(self) -> list[Path]:
-        """Those that exist just now."""
+        """Return those that exist just now."""
         paths = (journal_path(output.path) for output in self.outputs if output.totals is None)
         return list(filter(os.path.exists, paths))
 
@@ -124,7 +124,7 @@ class Job:
         stems = Counter(uncompressed(path).stem for _, path in pairs)
         for source, path in pairs:
             stem = uncompressed(path).stem
-            label = stem + f"-{source.digest[:8]}" * (stems[stem] > 1)
+            label = f"{stem}-{source.digest[:8]}" if stems[stem] > 1 else stem
             own = Provenance(job.facts | request.facts(source, shard))
             kind = StudyOutput if request.method else Output
             output = kind(source, path, label, own, request.overwrite, shard, self.settings)
@@ -132,7 +132,7 @@ class Job:
             self.outputs.append(output)
 
     def _inspect(self) -> Stage[list[Output]]:
-        """Returns the outputs that are still to be made."""
+        """Return the outputs that are still to be made."""
         allow_many_open_files()
         notices, todo, several = [], [], len(self.outputs) > 1
         for output in self.outputs:
@@ -142,7 +142,8 @@ class Job:
                 if several:
                     error.add_note(ONLY_THAT_FILE.format(output.source.path))
                 raise
-            todo += [output] * (not output.up_to_date)
+            if not output.up_to_date:
+                todo.append(output)
             if output.up_to_date or len(todo) > LOCKED_THROUGHOUT:
                 output.release()
         yield from dict.fromkeys(notices)
@@ -213,7 +214,6 @@ class Job:
         self, loop: Loop, method: Method, todo: list[Output], earlier: Counter[Status]
     ) -> Iterator[Event]:
         yield from loop.findings.foresee(_pending(todo))
-        loop.plan.is_complete = False
         loop.plan.kinds[False].foreseen = STARTS_AT_ONCE * (self._peeked - 1)
         with closing(OpenStudies(loop, method, cast(list[StudyOutput], todo))) as studies:
             studies.begin()

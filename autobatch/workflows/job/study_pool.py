@@ -11,7 +11,7 @@ from typing import NamedTuple
 from autobatch.chem.checks.scope import ModelScope
 from autobatch.core.errors import RelaxError, one_line
 from autobatch.core.processes import Channel, ChildProcess, usable_cores
-from autobatch.core.results import Outcome, Record
+from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.start import Start
 from autobatch.core.study import Rounds, Study
@@ -37,6 +37,10 @@ class Fault(NamedTuple):
     """What a study raised. It costs only that study's molecule."""
 
     error: str
+
+    def outcome(self, activity: str) -> Outcome:
+        remedy = "check the structure, and report this if it is sound"
+        return Outcome(Status.FAILED, f"its {activity} raised {self.error}; {remedy}")
 
 
 type Answer = NextRound | Conclusion | Fault

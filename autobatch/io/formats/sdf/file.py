@@ -17,7 +17,7 @@ from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
-from autobatch.core.structures import MOLBLOCK, MOST_ATOMS, Structure
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS, MOLBLOCK, Structure
 from autobatch.io.files.text import Line, as_laid_out, read_lines, spaced, write_text
 from autobatch.io.formats.sdf import tables
 from autobatch.io.formats.sdf.tags import ARRAY_PREFIX, has_no_orders, is_array, parse_tags
@@ -52,7 +52,7 @@ class SdfFile(StructureFile):
                 if spaced(text := "".join(record)).strip():
                     yield Line(first, text)
                 record = []
-            elif len(record) < 10 * MOST_ATOMS:
+            elif len(record) < 10 * MAX_STRUCTURE_ATOMS:
                 record.append(line)
             else:
                 raise InputError(f"{self.path}:{first}: this record does not end")

@@ -17,7 +17,7 @@ from autobatch.core.flags import CONVERTED
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB
 from autobatch.core.results import Record
-from autobatch.core.structures import MOST_ATOMS, Structure
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Structure
 from autobatch.io.files.text import (
     BadLine,
     as_laid_out,
@@ -77,7 +77,7 @@ class XyzFile(StructureFile):
 
     def read_keys(self) -> Iterator[Keys]:
         for header in (lines := read_lines(self.path)):
-            size = min(int(header), MOST_ATOMS)
+            size = min(int(header), MAX_STRUCTURE_ATOMS)
             frame = list(islice(lines, size + 1))
             if len(frame) <= size or not frame[-1].endswith("\n"):
                 raise ValueError("the last frame is cut short")
@@ -107,8 +107,10 @@ def _blocks(path: Path) -> Iterator[list[FrameText]]:
 
 
 def _frame(index: int, line: int, header: str, rest: Iterator[str]) -> FrameText:
-    if len(header) > 20 or (size := int(header)) > MOST_ATOMS:
-        raise ValueError(f"a frame of {header[:20]} atoms is beyond the limit of {MOST_ATOMS:,}")
+    if len(header) > 20 or (size := int(header)) > MAX_STRUCTURE_ATOMS:
+        raise ValueError(
+            f"a frame of {header[:20]} atoms is beyond the limit of {MAX_STRUCTURE_ATOMS:,}"
+        )
     lines = list(islice(rest, size + 1))
     if len(lines) <= size:
         raise ValueError(f"the file ends after {len(lines[1:])} of this frame's {size} atoms")
