@@ -18,6 +18,7 @@ from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.start import Goal, Start
 from autobatch.core.structures import FixedInternal, water
 from autobatch.core.study import run_rounds
+from autobatch.io.outputs import read_results
 from autobatch.workflows.job.shards import Shard
 
 FIVE = ("H2O", "NH3", "CH4", "CO", "N2")
@@ -89,7 +90,8 @@ def test_a_study_calls_another_and_each_start_gets_what_it_asks_for(monkeypatch)
         results[1].get_potential_energy(), 1e-4
     )
     assert results[2].get_distance(0, 1) == pytest.approx(1.2, abs=1e-3)
-    assert ["freeze" in atoms.info for atoms in results] == [False, False, True]
+    written = read_results(Path("out.xyz"))
+    assert [bool(structure.constraints) for structure, _ in written] == [False, False, True]
     passes = {each["name"]: [part["name"] for part in each["parts"]] for each in report["passes"]}
     assert "load" in passes and "thermochemistry" in passes["relax"]
 
