@@ -13,6 +13,7 @@ from autobatch.chem.constraints.held import constrain, drop
 from autobatch.chem.constraints.internal_coordinates import (
     ConstraintError,
     InternalCoordinate,
+    axis_of,
     coordinate_name,
     either_way,
 )
@@ -56,11 +57,6 @@ def frozen_by(settings: Settings) -> set[AtomList]:
     """Return the coordinates that --freeze holds, with atoms from 0, each `either_way`."""
     entries = frozen_in(settings.freeze or ())
     return {either_way(tuple(atom - 1 for atom in entry.atoms)) for entry in entries}
-
-
-def axis_of(atoms: AtomList) -> AtomList:
-    """Return what all dihedrals about one bond have in common."""
-    return either_way(atoms[1:3] if len(atoms) == 4 else atoms)
 
 
 class ScannedCoordinate:

@@ -10,9 +10,8 @@ import numpy as np
 from autobatch.chem.constraints.internal_coordinates import KINDS, ScanKind, either_way
 from autobatch.core.errors import SettingsError
 from autobatch.core.structures import Floats
-from autobatch.core.validators import AtomList, frozen_in
+from autobatch.core.validators import ROTATABLE, AtomList, frozen_in
 
-ROTATABLE = "rotatable"
 MAX_POINTS = 1000
 _ROUNDING = 1e-7
 

@@ -68,11 +68,11 @@ def puckered_rings(coordinate: ScannedCoordinate) -> list[Ring]:
     """Return the rings that hold the scanned bond, or two atoms of a distance or an angle."""
     from rdkit import Chem
 
-    graph = Chem.RWMol()
-    for _ in range(len(coordinate.subject)):
-        graph.AddAtom(Chem.Atom(0))
-    for first, second in () if coordinate.subject.periodic else coordinate.bonds.pairs.T.tolist():
-        graph.AddBond(first, second, Chem.BondType.SINGLE)
+    from autobatch.chem.graph.connectivity import skeleton
+
+    if coordinate.subject.periodic:
+        return []
+    graph = skeleton(coordinate.subject.numbers, coordinate.bonds.pairs)
     inner = set(coordinate.atoms[1:3] if coordinate.is_torsion else coordinate.atoms)
     return [
         Ring(coordinate, atoms)

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from autobatch.chem.constraints.internal_coordinates import MET
+from autobatch.chem.constraints.internal_coordinates import MET, axis_of
 from autobatch.chem.constraints.turning import rotated_to_targets, turned_about
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.geometry.superposition import kabsch
 from autobatch.core.structures import FixedInternal, Floats
 from autobatch.studies import held_twists
-from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint, axis_of
+from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
 
 NOISE = 0.01
 """Å."""

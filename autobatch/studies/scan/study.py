@@ -7,6 +7,7 @@ import numpy as np
 from autobatch.chem.checks.inputs import checked_subject
 from autobatch.chem.constraints.internal_coordinates import (
     ConstraintError,
+    axis_of,
     coordinate_name,
     unit_of,
 )
@@ -21,7 +22,7 @@ from autobatch.core.structures import Floats, Structure
 from autobatch.core.study import Rounds, Study, Unsuitable
 from autobatch.core.validators import AtomList
 from autobatch.studies.held_twists import lowest_minimum
-from autobatch.studies.scan.coordinate import ScannedCoordinate, axis_of, frozen_by
+from autobatch.studies.scan.coordinate import ScannedCoordinate, frozen_by
 from autobatch.studies.scan.options import Grid, ScanOptions
 from autobatch.studies.scan.points import Points, profile_keys
 from autobatch.studies.scan.restarts import Restart, Restarts

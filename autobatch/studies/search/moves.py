@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from autobatch.chem.geometry.dihedrals import dihedrals
+from autobatch.chem.geometry.dihedrals import dihedrals, rotated
 from autobatch.core.structures import Bools, Floats
 from autobatch.studies.search.flexibility import Flexibility, Rotor
 from autobatch.studies.search.force_field import Restraint
@@ -38,11 +38,7 @@ class Move:
         self.rotate(rotor.side, near, self.positions[far] - self.positions[near], angle)
 
     def rotate(self, atoms: Bools, pivot: int, axis: Floats, angle: float) -> None:
-        axis, origin = axis / np.linalg.norm(axis), self.positions[pivot].copy()
-        arms = self.positions[atoms] - origin
-        along = np.outer(arms @ axis, axis)
-        across = np.cos(angle) * (arms - along) + np.sin(angle) * np.cross(axis, arms)
-        self.positions[atoms] = origin + along + across
+        self.positions[atoms] = rotated(self.positions[atoms], self.positions[pivot], axis, angle)
 
     def angle(self, atoms: tuple[int, ...]) -> float:
         return float(dihedrals(self.positions, np.array([atoms]))[0])
