@@ -12,9 +12,9 @@ from autobatch.core.settings import Coordinates
 from autobatch.core.structures import Bools, Ints, Structure
 from autobatch.optimize.objective import Check, Objective
 
-LARGEST_AUTO = 364
+MAX_DENSE_ATOMS = 364
 """Atoms. Past this a dense 3N × 3N factor stops being cheap beside the potential."""
-LARGEST_MODEL = 1230
+MAX_MODELLED_ATOMS = 1230
 """Atoms. The same for crystals, whose atoms cost more, and for the curvature, which gains more."""
 
 # Each size is 1.5 times the last: drug-like molecules fill three buckets, and padding stays small.
@@ -94,7 +94,7 @@ class Dimensions(NamedTuple):
         lattice = strained | (periodic & ((equations > 0) | (objective.check in measured)))
         internal = (lattice | ~periodic) & (settings.coordinates != Coordinates.CARTESIAN)
         if settings.coordinates == Coordinates.AUTO:
-            internal &= sizes <= np.where(lattice, LARGEST_MODEL, LARGEST_AUTO)
+            internal &= sizes <= np.where(lattice, MAX_MODELLED_ATOMS, MAX_DENSE_ATOMS)
         return cls(sizes, room, strained, lattice, internal)
 
     def layouts(self) -> Iterator[tuple[Layout, Ints]]:

@@ -22,7 +22,7 @@ def bytes_needed(structures: Sequence[Structure], settings: Settings) -> Ints:
     sizes, constraints, _, lattice, internal = layout.Dimensions.of(structures, objective)
     phases, atoms = phases_for(objective), layout.capacity(sizes)
     rows = atoms + 3 * lattice
-    floats = 3 * rows * PER_COORDINATE + 3 * np.minimum(atoms, layout.LARGEST_AUTO) ** 2
+    floats = 3 * rows * PER_COORDINATE + 3 * np.minimum(atoms, layout.MAX_DENSE_ATOMS) ** 2
     floats += 4 * MEMORY**2 + constraints * (18 * rows + 3 * constraints + 200)
     floats += sum(phase.extra_floats(rows) for phase in phases)
 

@@ -30,7 +30,8 @@ from autobatch.core.settings import Settings
 from autobatch.optimize import Optimizer
 from autobatch.optimize.constraints import equations
 from autobatch.optimize.coordinates import wilson
-from autobatch.optimize.curvature import davidson, rigid
+from autobatch.optimize.curvature import rigid
+from autobatch.optimize.phases import lowest_mode
 
 
 def stiffer(surface, times):
@@ -186,7 +187,7 @@ def test_a_failed_factorisation_spoils_its_own_row_wholly():
     assert bad.isnan().all() and (good == 0.25).all()
 
 
-@pytest.mark.parametrize("module", [davidson, wilson, equations], ids=lambda m: m.__name__)
+@pytest.mark.parametrize("module", [lowest_mode, wilson, equations], ids=lambda m: m.__name__)
 def test_a_failed_factorisation_in_the_search_gives_no_wrong_frequency(module, spoil):
     atoms = molecule("H2O")
     atoms.info["freeze"] = "1,2"

@@ -15,11 +15,10 @@ from samples import SMALL_ORB, assert_same_results, rattled
 from surfaces import Operations, Watched, case, emt, evaluate, relax, structure, xtb
 from torch.profiler import ProfilerActivity, profile
 
-from autobatch.core.results import Status
+from autobatch.core.results import NOISE, Status
 from autobatch.core.settings import Settings
 from autobatch.io.journal import Journal
 from autobatch.optimize import Optimizer, bytes_needed
-from autobatch.optimize.curvature.davidson import NOISE
 
 EVERYTHING = {"relax_cell": True, "ensure_minimum": True}
 

@@ -16,7 +16,7 @@ from autobatch.optimize.constraints.equations import (
 from autobatch.optimize.coordinates.lattice import Lattice
 
 RESTORING_ITERATIONS = 3
-LONGEST_CORRECTION = 0.3
+MAX_CORRECTION = 0.3
 """Å. Nearly dependent constraints can ask for far more than their first order is good for."""
 
 
@@ -83,7 +83,7 @@ class DegreesOfFreedom(Rows):
         """The nearest geometry whose held values fall short by just `slack`, by Newton's method."""
         for _ in range(RESTORING_ITERATIONS if self.constraints is not None else 0):
             move = self.projector(positions).correct(torch.zeros_like(positions), slack)
-            share = (LONGEST_CORRECTION / largest_norm(move)).clamp(max=1.0)
+            share = (MAX_CORRECTION / largest_norm(move)).clamp(max=1.0)
             positions = self.moved(positions, share[:, None, None] * move)
         return positions
 

@@ -103,9 +103,7 @@ def list_neighbours(
         * (METALLIC_LENGTH / spacing) ** METALLIC_POWER
         * np.exp(METALLIC_DECAY * (1 - length[metallic] / spacing))
     )
-    primitives.prefactor[i == supercell.atoms[j]] /= (
-        2  # An atom meets each of its images both ways.
-    )
+    primitives.prefactor[i == supercell.atoms[j]] /= 2  # An atom meets its images both ways.
     force_constants = primitives.prefactor * np.exp(
         primitives.decay[:, 0] * (primitives.covalent[:, 0] - length)
     )

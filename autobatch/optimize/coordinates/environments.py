@@ -23,7 +23,7 @@ FITTED = ("H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I")
 SPECIES = np.full(len(covalent_radii), -1)
 """By atomic number: its place among the fitted elements."""
 SPECIES[[atomic_numbers[symbol] for symbol in FITTED]] = range(len(FITTED))
-MOST_BONDS = np.array([1, 3, 4, 4, 2, 1, 4, 4, 4, 1, 2, 1, 1])
+MAX_FITTED_BONDS = np.array([1, 3, 4, 4, 2, 1, 4, 4, 4, 1, 2, 1, 1])
 """Of each in the fit. A chain with any other atom keeps the simple model."""
 RING_SIZES = (3, 4, 5, 6)
 FEATURES = len(FITTED) + 4 + len(RING_SIZES)
@@ -57,7 +57,7 @@ class Environments(NamedTuple):
     @classmethod
     def of(cls, topology: Topology, relations: model.Relations, primitives: Primitives) -> Self:
         species, degree = SPECIES[topology.numbers], topology.degree
-        known = (species >= 0) & (degree > 0) & (degree <= MOST_BONDS[species])
+        known = (species >= 0) & (degree > 0) & (degree <= MAX_FITTED_BONDS[species])
         atoms, features = np.flatnonzero(known), np.zeros((len(species), FEATURES), np.float32)
         features[atoms, species[atoms]] = features[atoms, len(FITTED) - 1 + degree[atoms]] = 1
 

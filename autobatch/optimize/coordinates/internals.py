@@ -12,8 +12,7 @@ from torch.nn.functional import pad
 
 from autobatch.device.rows import upload, where_rows
 from autobatch.optimize.constraints.equations import IdentityProjector, Projector
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom
-from autobatch.optimize.coordinates.chains import Chains, taken
+from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
 from autobatch.optimize.coordinates.primitives import Bends, Distances, Links, Torsions
 from autobatch.optimize.coordinates.system import (
     BackTransformation,
@@ -22,8 +21,8 @@ from autobatch.optimize.coordinates.system import (
     Slope,
 )
 from autobatch.optimize.coordinates.tables import Tables
-from autobatch.optimize.coordinates.wilson import Factor, Wilson
-from autobatch.optimize.steps.lbfgs import LARGEST_RADIUS
+from autobatch.optimize.coordinates.wilson import Chains, Factor, StrainedWilson, Wilson, taken
+from autobatch.optimize.steps.lbfgs import MAX_RADIUS, History
 
 CORRECTIONS = 3
 """How often a straight step is corrected towards the curved one."""
@@ -38,6 +37,8 @@ WEAKEST = 40.0
 """Of the exponent by which a force constant falls. A CPU is slow at numbers that underflow."""
 STRAIGHT_SHARE = 0.1
 """Of the straight step, which is taken when the curved one fails."""
+RELISTING_MOVE = 1.0
+"""After a move of this length, in the trust radius's measure, the neighbours are listed again."""
 
 
 class Measurement(NamedTuple):
@@ -121,7 +122,7 @@ class Internals(CoordinateSystem):
         gaps = measured.pairs.values - self.covalent[:, : of_pairs.shape[1]]
         of_pairs.div_(gaps.clamp_(min=1.0))
         # No step may take an angle through 180°, where it has a cusp.
-        room = torch.add(self.linear, measured.bends.angles, alpha=1 / LARGEST_RADIUS)
+        room = torch.add(self.linear, measured.bends.angles, alpha=1 / MAX_RADIUS)
         of_bends.div_(room.clamp_(0.1, 1.0))
         of_torsions.mul_(measured.torsions.defined)
         return weights
@@ -242,3 +243,41 @@ class InternalLinearisation(Linearisation):
         torsions = self.system.chains.split(change)[2]
         torsions.add_(math.pi).remainder_(2 * math.pi).sub_(math.pi)
         return change
+
+
+@dataclass
+class PeriodicInternals(Internals):
+    """The coordinates of crystals, whose chains reach into neighbouring cells."""
+
+    origin: Tensor
+    """(B, R, 3) The geometry for which the neighbours were listed."""
+
+    def at(self, positions: Tensor) -> InternalLinearisation:
+        return PeriodicLinearisation(self, positions)
+
+    def wilson(self, measured: Measurement) -> Wilson:
+        lattice = self.dof.lattice
+        assert lattice is not None
+        derivatives = super().wilson(measured).derivatives
+        sizes = [k * count for k, count in enumerate(self.chains.counts, 2)]
+        virials = derivatives.new_zeros(len(derivatives), self.width, 9)
+        kinds = zip(measured[2:], derivatives.split(sizes, dim=2), strict=True)
+        for (kind, own), part in zip(kinds, self.chains.split(virials), strict=False):
+            links = (kind.links.directions * kind.links.lengths).permute(0, 3, 2, 1)
+            part[:] = lattice.virials(
+                links, own.unflatten(2, (-1, part.shape[1])).permute(0, 3, 2, 1)
+            )
+        return StrainedWilson(self.chains, derivatives, self.dof.free, virials)
+
+    def stale(self, positions: Tensor, pairs: Distances, bends: Bends) -> Tensor:
+        weights = self.chains.split(self.weights)[-1].view_as(positions)
+        travel = self.dof.between(self.origin, positions) * weights
+        return super().stale(positions, pairs, bends) | (largest_norm(travel) > RELISTING_MOVE)
+
+
+class PeriodicLinearisation(InternalLinearisation):
+    def scaled(self, step: Tensor, history: History) -> Tensor:
+        """By what the last step found, since solids vary far more than molecules do."""
+        s, y = history.steps[:, -1], history.gradient_changes[:, -1]
+        scale = vecdot(s, y) / vecdot(y, self.inverse_hessian(y))
+        return step * scale.nan_to_num(1.0).clamp(0.1, 4.0)[:, None]

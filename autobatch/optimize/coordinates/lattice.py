@@ -17,7 +17,7 @@ STRAIN_PER_RADIUS = 0.25
 """1/Å. The strain that counts as a step of unit length."""
 DENSEST = 1.5
 """Å³ for each atom, a quarter of diamond's."""
-MOST_SWELLING = 30.0
+MAX_SWELLING = 30.0
 """Times the starting volume. A cell that grows more is being pulled apart."""
 
 
@@ -75,7 +75,7 @@ class Lattice(Rows):
     def absurd(self, positions: Tensor) -> Tensor:
         size, first = volume(positions), self.first_volume
         crushed = (size < DENSEST * self.atoms) & (size < 0.999 * first)
-        return crushed | (size > MOST_SWELLING * first)
+        return crushed | (size > MAX_SWELLING * first)
 
 
 def symmetric(matrices: Tensor) -> Tensor:

@@ -13,8 +13,8 @@ from ase.data import covalent_radii
 from numpy.typing import NDArray
 
 from autobatch.chem.graph.bonds import BONDED
+from autobatch.chem.graph.torsions import cosines
 from autobatch.core.structures import Bools, Floats, Ints
-from autobatch.optimize.coordinates.hydrogen_bonds import HydrogenBonds
 from autobatch.optimize.coordinates.tables import HARMONICS, PrimitiveList
 from autobatch.optimize.coordinates.topology import STRAIGHT, Topology
 
@@ -68,8 +68,12 @@ IMPROPER_DECAY = 14.0
 ANGLE, LINEAR, DONOR_ANGLE, DONOR_LINEAR, ACCEPTOR_ANGLE = range(5)
 """The kinds of bend. The last three are D–H···A and H···A–X in a hydrogen bond."""
 HYDROGEN_BEND, HYDROGEN_BEND_DECAY = 3.0, 2.5
+MAX_HYDROGEN_BOND_LENGTH = 2.9
+"""Å from the hydrogen to the acceptor."""
+MAX_DONOR_BEND, DONOR_STRAIGHT = np.radians(90.0), np.radians(40.0)
+"""A hydrogen bond that bends by less than the second at its hydrogen is treated as linear."""
 FADING = -0.7, -0.7, -0.4
-"""The harmonics that weaken such an angle near 180°, where it has a cusp."""
+"""The harmonics that weaken a hydrogen bond's angle near 180°, where it has a cusp."""
 OPEN, IN_SMALL_RING, IN_SIX_RING, ABOUT_CHAIN, IMPROPER_FOLD = range(5)
 """The kinds of torsion."""
 
@@ -142,9 +146,18 @@ def list_bends(topology: Topology) -> PrimitiveList:
     return bends
 
 
-def list_hydrogen_bends(topology: Topology, bonds: HydrogenBonds) -> PrimitiveList:
-    """Distances hardly feel a hydrogen bond bend, which is about as stiff as its stretch."""
-    parts = bonds.bent, bonds.straight.repeat(3, axis=0), bonds.at_acceptor
+def list_hydrogen_bends(topology: Topology, positions: Floats, near: Ints) -> PrimitiveList:
+    """The bends D–H···A and H···A–X, for pairs (·, 2) of a polar hydrogen and an acceptor in either
+    order. Distances hardly feel such a bend, which is about as stiff as the stretch."""
+    pairs = np.where(topology.numbers[near[:, :1]] != 1, near[:, ::-1], near)
+    chains = np.column_stack([topology.neighbours[pairs[:, 0], 0], pairs])
+    chains = chains[topology.degree[pairs[:, 0]] == 1]
+    cosine = cosines(positions, chains)[:, 0]
+    straight, kept = cosine > np.cos(DONOR_STRAIGHT), cosine > np.cos(MAX_DONOR_BEND)
+    pairs = chains[kept, 1:]
+    beyond = topology.neighbours[pairs[:, 1]]
+    at_acceptor = np.column_stack([pairs[(beyond >= 0).nonzero()[0]], beyond[beyond >= 0]])
+    parts = chains[kept & ~straight], chains[straight].repeat(3, axis=0), at_acceptor
     kind = np.repeat((DONOR_ANGLE, DONOR_LINEAR, ACCEPTOR_ANGLE), [len(part) for part in parts])
     long_link = np.eye(2)[(kind != ACCEPTOR_ANGLE).astype(np.int64)]
     prefactor = np.where(kind == ACCEPTOR_ANGLE, HYDROGEN_BEND / 8, HYDROGEN_BEND)

@@ -9,9 +9,7 @@ import numpy as np
 from ase.data import covalent_radii
 
 from autobatch.core.structures import Bools, Floats, Ints
-from autobatch.optimize.coordinates import hydrogen_bonds
 from autobatch.optimize.coordinates.environments import Environments, corrected, fitted_weights
-from autobatch.optimize.coordinates.hydrogen_bonds import HydrogenBonds
 from autobatch.optimize.coordinates.model_hessian import (
     CARTESIAN,
     CONTACT_SHARE,
@@ -19,6 +17,7 @@ from autobatch.optimize.coordinates.model_hessian import (
     HYDROGEN_BOND,
     IMPROPER_FOLD,
     LINEAR,
+    MAX_HYDROGEN_BOND_LENGTH,
     Relations,
     list_bends,
     list_hydrogen_bends,
@@ -52,11 +51,11 @@ class MoleculePrimitives(NamedTuple):
         topology, n = Topology.of(numbers, positions, real), real.shape[1]
         relations, radii = relations_of(topology), covalent_radii[numbers]
         covalent, distances = radii[..., None] + radii[:, None], distances_within(positions, real)
-        close = (relations == HYDROGEN_BOND) & (distances.ravel() < hydrogen_bonds.LONGEST)
+        close = (relations == HYDROGEN_BOND) & (distances.ravel() < MAX_HYDROGEN_BOND_LENGTH)
         bends = list_bends(topology)
         if close.any():
-            bonds = HydrogenBonds.of(topology, positions.reshape(-1, 3), pairs_at(close, n).T)
-            bends = PrimitiveList.join([bends, list_hydrogen_bends(topology, bonds)])
+            hydrogen = list_hydrogen_bends(topology, positions.reshape(-1, 3), pairs_at(close, n).T)
+            bends = PrimitiveList.join([bends, hydrogen])
         gaps = distances - covalent
         return cls(topology, relations, covalent, gaps, bends, list_torsions(topology))
 

@@ -71,6 +71,10 @@ class Linearisation(ABC):
     def slope(self, forces: Tensor) -> Slope:
         """From the remaining forces."""
 
+    def gradient(self, forces: Tensor) -> Tensor:
+        """The gradient in these coordinates, of the forces that no constraint takes up."""
+        return self.slope(self.dof.projected_forces(self.positions, forces)).gradient
+
     @abstractmethod
     def inverse_hessian(self, vector: Tensor) -> Tensor:
         """The model's inverse Hessian times a vector."""

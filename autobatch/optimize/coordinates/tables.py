@@ -80,7 +80,7 @@ class Slots:
 
 
 class Tables(NamedTuple):
-    """The coordinates of G structures, padded to a layout and ordered as `chains` describes.
+    """The coordinates of G structures, padded to a layout and ordered as `wilson` describes.
 
     There are Q = P + A + T + 3R of them. Padding has no force constant.
     """

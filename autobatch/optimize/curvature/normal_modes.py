@@ -11,8 +11,9 @@ from autobatch.chem.units import KCAL
 from autobatch.core.results import NOISE
 from autobatch.core.settings import ROOM_TEMPERATURE
 from autobatch.core.structures import Floats
-from autobatch.optimize.curvature.davidson import WAVENUMBERS
 
+WAVENUMBERS = units._hbar * 1e10 / (units._e * units._amu) ** 0.5 / units.invcm
+"""cm⁻¹ for a curvature of 1 eV/Å² per atomic mass unit."""
 KT = units.kB * ROOM_TEMPERATURE
 FREE = 0.02
 """eV/rad². A top that curves down by less turns freely: its barrier is under 0.1 kcal/mol."""

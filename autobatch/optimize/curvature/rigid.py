@@ -39,12 +39,9 @@ def rigid_motions(positions: Floats, masses: Floats, free: Bools, periods: Float
     translations = np.broadcast_to(axes, rotations.shape)
     motions = np.concatenate([translations, rotations], axis=1) * (masses > 0)[:, None]
 
-    blocked, rotated_to_targets = (
-        flat(motions * ~free[:, None]),
-        flat(np.cross(axes, periods[:, None])),
-    )
+    blocked, turned = flat(motions * ~free[:, None]), flat(np.cross(axes, periods[:, None]))
     resistance = blocked @ blocked.mT
-    resistance[:, 3:, 3:] += rotated_to_targets @ rotated_to_targets.mT
+    resistance[:, 3:, 3:] += turned @ turned.mT
     costs, mixtures = np.linalg.eigh(resistance)
     allowed = (costs < UNHINDERED)[..., None] * mixtures.mT @ flat(motions * free[:, None])
 

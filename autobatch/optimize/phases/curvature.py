@@ -1,25 +1,39 @@
 """What the phases share that displace converged structures, and push them off saddles."""
 
 from abc import ABC
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.linalg import solve_triangular
 
 from autobatch.core.flags import CURVATURE_UNKNOWN
+from autobatch.core.rows import finite_rows, padded, upload
 from autobatch.core.structures import Bools, Floats, Ints
-from autobatch.device.rows import padded, upload
 from autobatch.optimize.bucket import HostState
+from autobatch.optimize.constraints.equations import Projector
+from autobatch.optimize.coordinates.internals import InternalLinearisation
+from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
 from autobatch.optimize.curvature.rigid import rigid_motions
-from autobatch.optimize.layout import LARGEST_MODEL
+from autobatch.optimize.layout import MAX_MODELLED_ATOMS
 from autobatch.optimize.objective import leaves_saddles
 from autobatch.optimize.phases.phase import Phase
 
-MOST_PUSHES = 5
+MAX_PUSHES = 5
 """A structure that is on a saddle again after so many stays there."""
+PUSH_LENGTH = 0.35
+"""Å or rad."""
+WITHOUT_MODEL = 2.0
+"""eV/Å². What every mode is taken to have in Cartesians."""
 
 
+@dataclass
 class Curvature(Phase, ABC):
     """Only the trial geometry of the iterate changes here."""
+
+    system: CoordinateSystem
 
     @staticmethod
     def accept(host: HostState) -> Bools:
@@ -34,16 +48,30 @@ class Curvature(Phase, ABC):
 
     @staticmethod
     def in_internals(relaxes_in_them: Bools, sizes: Ints) -> Bools:
-        return relaxes_in_them | (sizes <= LARGEST_MODEL)
+        return relaxes_in_them | (sizes <= MAX_MODELLED_ATOMS)
 
     def may_move(self) -> Bools:
         host = self.host
-        return (host.pushes < MOST_PUSHES) & ~host.out_of_steps() & leaves_saddles(host.settings)
+        return (host.pushes < MAX_PUSHES) & ~host.out_of_steps() & leaves_saddles(host.settings)
 
-    def move(self, rows: Ints, pushed: Tensor) -> None:
-        """Have these rows start again from the `pushed` geometries."""
+    def displace(self, local: Linearisation, step: Tensor) -> Tensor:
+        """Make the next trial geometry by a step from the converged one, and return where that
+        worked. The path is curved, so that a torsion stretches no bond."""
+        back = local.back_transform(step)
+        self.iterate.trial = self.system.dof.safeguarded(local.positions, back.positions)
+        return ~back.failed & finite_rows(back.positions)
+
+    def push(self, rows: Ints, modes: Tensor) -> None:
+        """Have these rows start again some way along their modes, on the side that slopes down."""
         self.host.pushes[rows] += 1
         self.host.tightenings[rows] = self.host.turns[rows] = 0
+        system, iterate = self.system.select(rows), self.iterate.select(rows)
+        local, modes = system.at(iterate.positions), modes.view_as(iterate.positions)
+        forces = system.dof.projected_forces(iterate.positions, iterate.forces)
+        sense = torch.where((forces * modes).sum(dim=(1, 2)) < 0, -PUSH_LENGTH, PUSH_LENGTH)
+        step = local.to_internal(modes)
+        back = local.back_transform((sense / local.length(step))[:, None] * step)
+        pushed = system.dof.safeguarded(iterate.positions, back.positions)
         self.iterate.trial = self.iterate.trial.index_copy(0, upload(rows, pushed.device), pushed)
 
 
@@ -56,3 +84,21 @@ def masses_and_rigid_motions(host: HostState) -> tuple[Floats, Floats]:
     masses = padded([s.masses for s in host.structures], host.layout.rows)[..., None]
     rigid = rigid_motions(host.positions, masses, host.free, host.periods)
     return masses.repeat(3, axis=1)[..., 0], rigid
+
+
+def inverse_model_hessian(local: Linearisation) -> Tensor:
+    """(B, 3R, 3R) P⁻¹, as far as the constraints allow."""
+    free = local.dof.free.flatten(1)
+    inverse = torch.diag_embed(free.double())
+    if modelled := isinstance(local, InternalLinearisation):
+        inverse = local.factor.solve_rows(inverse) * free[:, None]
+    if isinstance(projector := local.projector, Projector):
+        held = solve_triangular(projector.lower, projector.inverse_metric, upper=False)
+        inverse = inverse - held.mT @ held
+    return inverse if modelled else inverse / WITHOUT_MODEL
+
+
+@lru_cache(maxsize=32)
+def white_noise(width: int) -> Floats:
+    """The same for every structure, which makes a run repeatable."""
+    return np.random.default_rng(0).normal(size=(1, width))

@@ -1,10 +1,20 @@
-"""All harmonic frequencies of converged structures, and the push off a saddle."""
+"""All frequencies of converged structures, from little more than one displacement for each.
+
+A one-sided difference along a single mode takes in all of that mode's anharmonicity. So every
+displacement goes a short way along all of the model's modes at once, each with a harmonic of its
+own. The forces' share in that harmonic is the mode's row of the Hessian. What is quadratic in a
+mode lands in other harmonics, and mostly in the constant one, which is not used.
+
+The path is curved and the gradients are compared in internal coordinates. Otherwise the force of
+a stretched bond, turned by a torsion, would outweigh the force of that torsion.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor, from_numpy
 
 from autobatch.chem.geometry.symmetry import is_linear
@@ -13,19 +23,28 @@ from autobatch.chem.units import KCAL
 from autobatch.core.flags import CURVATURE_UNKNOWN, FREQUENCIES_UNCERTAIN, IMAGINARY, SADDLE
 from autobatch.core.result_keys import FREQUENCIES, LOWEST_FREQUENCY, ROTOR_SHARES, ROTORS
 from autobatch.core.results import NOISE, Outcome, Status
+from autobatch.core.rows import Rows, finite_rows, padded, upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
-from autobatch.device.rows import Rows, padded, upload
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
-from autobatch.optimize.curvature.davidson import pushed_along
-from autobatch.optimize.curvature.finite_differences import FiniteDifferences
 from autobatch.optimize.curvature.normal_modes import NormalModes
-from autobatch.optimize.phases.curvature import Curvature, masses_and_rigid_motions
+from autobatch.optimize.phases.curvature import (
+    Curvature,
+    inverse_model_hessian,
+    masses_and_rigid_motions,
+    white_noise,
+)
 from autobatch.optimize.phases.orientation import feels_torque
 from autobatch.optimize.phases.phase import Routing
 from autobatch.optimize.steps.iterate import Iterate
 
-NOTABLE_DOUBT, MOST_DOUBT = 0.1 * KCAL, 0.5 * KCAL
+SPARE = 6
+"""Displacements beyond the number of modes, which is doubled at the most."""
+STRAIN = 0.002
+"""√eV. The root mean square along each mode: the model expects half its square in energy."""
+SOFTEST, STIFFEST = 0.02, 1e5
+"""eV/Å². A softer mode of the model is displaced no further, and a stiffer one is held."""
+NOTABLE_DOUBT, MAX_DOUBT = 0.1 * KCAL, 0.5 * KCAL
 """Of a free energy. Past the first it is flagged, and past the second no success."""
 TOO_UNCERTAIN = (
     "The forces are too noisy for frequencies, and the free energy may be off by {:.1f} kcal/mol; "
@@ -43,7 +62,15 @@ class HessianReadback(Rows):
 
 @dataclass
 class Hessian(Curvature):
-    differences: FiniteDifferences
+    modes: Tensor
+    """(B, 3R, 3R) Each row is the move along one, in Å. The softest come first, and zeros last."""
+    sums: Tensor
+    """(B, 3R, 3R) Of the gradients, weighted as each mode was displaced."""
+    needed: Ints
+    """(B,) How many displacements. It is even."""
+    taken: Ints
+    valid: Tensor
+    """(B,) False once an evaluation or a factorisation has failed, after which nothing is known."""
 
     @staticmethod
     def extra_floats(rows: Ints) -> Ints:
@@ -56,43 +83,61 @@ class Hessian(Curvature):
         on_host = Iterate.starting(from_numpy(host.positions), from_numpy(host.real))
         for part in super().entered_by(Bucket(host, on_host)):
             iterate = bucket.part(np.isin(host.tickets, part.host.tickets)).iterate
-            differences = part.differences.map(
-                lambda x: upload(x.numpy(), device) if isinstance(x, Tensor) else x
-            )
-            yield cls(part.host, iterate, differences)
+            tensors = part.modes, part.sums, part.valid
+            modes, sums, valid = (upload(tensor.numpy(), device) for tensor in tensors)
+            system = part.system.map(lambda tensor: upload(tensor.numpy(), device))
+            yield cls(part.host, iterate, system, modes, sums, part.needed, part.taken, valid)
 
     @classmethod
     def starting(cls, bucket: Bucket, system: CoordinateSystem) -> Self:
-        host, positions = bucket.host, bucket.iterate.positions
-        masses, rigid = masses_and_rigid_motions(host)
-        for row in _linear_molecules(host):
-            rigid[row, 0] = 0.0  # What is left of a bend is no reason to turn about the axis.
-        tables = map(from_numpy, (masses, rigid))
-        return cls(host, bucket.iterate, FiniteDifferences.starting(system, positions, *tables))
+        host, iterate = bucket.host, bucket.iterate
+        inverse = _without_rigid_motions(inverse_model_hessian(system.at(iterate.positions)), host)
+        valid = finite_rows(inverse)  # `eigh` would raise for the whole bucket.
+        modes = _scaled_modes(where_rows(valid, inverse, 0.0)) * system.dof.free.flatten(1)[:, None]
+        count = modes.any(dim=2).sum(dim=1).numpy()
+        needed = count + np.minimum(SPARE - count % 2, count)
+        sums = torch.zeros_like(modes)
+        return cls(host, iterate, system, modes, sums, needed, np.zeros_like(needed), valid)
+
+    def weights(self) -> Tensor:
+        """(B, 3R) Each mode's weight in the present displacement: a row of the Hartley transform.
+
+        The softer modes get the odd harmonics, which a product of two such cannot imitate.
+        """
+        period, odd = self.needed.clip(min=1)[:, None], 2 * np.arange(self.modes.shape[1]) + 1
+        harmonics = np.where(odd < period, odd, odd + 1 - period)
+        angles = 2 * np.pi * harmonics * self.taken[:, None] / period
+        return upload(np.cos(angles) + np.sin(angles), self.modes.device)
+
+    def advance(self) -> None:
+        local = self.system.at(self.iterate.positions)
+        move = (self.weights()[:, None] @ self.modes).view_as(local.positions)
+        self.valid = self.valid & self.displace(local, local.to_internal(move))
 
     def judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> HessianReadback:
         self.host.displacements += 1
-        (differences := self.differences).judge(self.iterate, energies, forces)
-        last = upload(np.flatnonzero(differences.taken >= differences.needed), forces.device)
-        return HessianReadback(differences.valid, differences.modes[last], differences.sums[last])
+        internal = self.system.at(self.iterate.trial).gradient(forces)
+        gradient = self.system.at(self.iterate.positions).to_cartesian(internal).flatten(1)
+        self.valid = self.valid & energies.isfinite() & finite_rows(gradient)
+        self.sums.addcmul_(self.weights()[..., None], gradient[:, None])
+        self.taken = self.taken + 1
+        last = upload(np.flatnonzero(self.taken >= self.needed), forces.device)
+        return HessianReadback(self.valid, self.modes[last], self.sums[last])
 
     def route(self, readback: HessianReadback) -> Routing:
-        complete = self.differences.taken >= self.differences.needed
+        complete = self.taken >= self.needed
         for outcome in self.host.outcomes[~readback.valid]:
             outcome.flags = (CURVATURE_UNKNOWN, *outcome.flags)
         each = zip(np.flatnonzero(complete).tolist(), readback.modes, readback.sums, strict=True)
         found = {row: self.normal_modes(row, *rest) for row, *rest in each if readback.valid[row]}
         done = complete | ~readback.valid
-        return note_or_push(self, self.differences.system, found, done, averaged=False)
-
-    def advance(self) -> None:
-        self.iterate.trial = self.differences.displaced(self.iterate.positions)
+        return note_or_push(self, found, done, averaged=False)
 
     def normal_modes(self, row: int, moves: Floats, sums: Floats) -> NormalModes:
         structure, outcome = self.host.structures[row], self.host.outcomes[row]
         masses, used = structure.masses.repeat(3), moves.any(axis=1)
         basis, products = moves[used, : len(masses)], sums[used, : len(masses)]
-        products /= self.differences.taken[row]
+        products /= self.taken[row]
         modes = NormalModes.of(basis, products, masses, outcome.forces.ravel())
         if not _is_free(self.host, row):
             return modes
@@ -100,11 +145,7 @@ class Hessian(Curvature):
 
 
 def note_or_push(
-    phase: Curvature,
-    system: CoordinateSystem,
-    found: dict[int, NormalModes],
-    done: Bools,
-    averaged: bool,
+    phase: Curvature, found: dict[int, NormalModes], done: Bools, averaged: bool
 ) -> Routing:
     """Give each of these rows its frequencies, or push it off its saddle.
 
@@ -121,13 +162,13 @@ def note_or_push(
         else:
             _note(host.outcomes[row], modes, host.structures[row].masses)
             host.modes[row] = modes
-            if modes.doubt > MOST_DOUBT and host.settings.max_steps != 0 and _is_free(host, row):
+            if modes.doubt > MAX_DOUBT and host.settings.max_steps != 0 and _is_free(host, row):
                 outcome, doubt = host.outcomes[row], modes.doubt / KCAL
                 outcome.status, outcome.reason = Status.UNCONVERGED, TOO_UNCERTAIN.format(doubt)
     if downhill:
         rows, moves = np.array(list(downhill)), list(downhill.values())
         along = upload(padded(moves, 3 * host.layout.rows), phase.iterate.positions.device)
-        phase.move(rows, pushed_along(along, system.select(rows), phase.iterate.select(rows)))
+        phase.push(rows, along)
     pushed = np.isin(np.arange(len(phase)), list(downhill))
     return Routing(staying=~done, passing=done & ~pushed, restarting=pushed, displaced=True)
 
@@ -136,13 +177,29 @@ def _is_free(host: HostState, row: int) -> bool:
     return bool(host.isolated[row]) and not host.structures[row].fixed_internals
 
 
-def _linear_molecules(host: HostState) -> list[int]:
-    rows = np.flatnonzero(host.isolated).tolist()
-    return [r for r in rows if is_linear(host.positions[r, : host.sizes[r]])]
+def _without_rigid_motions(inverse_hessian: Tensor, host: HostState) -> Tensor:
+    masses, rigid = map(from_numpy, masses_and_rigid_motions(host))
+    for row in np.flatnonzero(host.isolated).tolist():
+        if is_linear(host.positions[row, : host.sizes[row]]):
+            rigid[row, 0] = 0.0  # What is left of a bend is no reason to turn about the axis.
+    momenta = rigid * masses[:, None]
+    half = inverse_hessian - rigid.mT @ (momenta @ inverse_hessian)
+    return half - half @ momenta.mT @ rigid
+
+
+def _scaled_modes(inverse_hessian: Tensor) -> Tensor:
+    """The eigenvectors as rows, each as long as `STRAIN` allows."""
+    # Slightly uneven weights and a rule for the signs, or rounding would choose among equal modes.
+    noise = torch.from_numpy(white_noise(inverse_hessian.shape[1]))
+    uneven = 1 + 0.01 * noise
+    inverses, vectors = torch.linalg.eigh(inverse_hessian * uneven * uneven.mT)
+    inverses, modes = inverses.flip(1), vectors.flip(2).mT / uneven
+    lengths = STRAIN * inverses.clamp(0.0, 1 / SOFTEST).sqrt() * (inverses > 1 / STIFFEST)
+    return modes * lengths[..., None].copysign(modes @ noise.mT)
 
 
 def _note(outcome: Outcome, modes: NormalModes, masses: Floats) -> None:
-    """In place of any that it has."""
+    """Give an outcome these frequencies and their flags, in place of any that it has."""
     frequencies = outcome.keys[FREQUENCIES] = np.sort(modes.frequencies).round(2) + 0.0
     outcome.flags = tuple(f for f in outcome.flags if f not in (IMAGINARY, FREQUENCIES_UNCERTAIN))
     if len(frequencies):

@@ -19,9 +19,7 @@ from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.coordinates.wilson import Factor, cholesky
-from autobatch.optimize.curvature.davidson import white_noise
-from autobatch.optimize.curvature.finite_differences import inverse_model_hessian
-from autobatch.optimize.phases.curvature import can_vibrate
+from autobatch.optimize.phases.curvature import can_vibrate, inverse_model_hessian, white_noise
 from autobatch.optimize.phases.phase import Phase, Routing
 
 STIFF = 2.0
@@ -85,12 +83,12 @@ class HingeTests(Phase):
         if (switch := host.precision_switch) is not None:
             switch.rough = switch.correction.error < ROUGHEST
         local = system.at(iterate.positions)
-        slope = local.slope(system.dof.projected_forces(iterate.positions, iterate.forces))
+        gradient = local.gradient(iterate.forces)
         start = system.measure(upload(host.suspicion.start, iterate.positions.device))
         travelled = system.of_hinges(local.step_from(start.values), host.layout.hinges).abs()
         zero = torch.zeros_like(travelled)
         tables = travelled, zero == 0, zero != 0, zero, zero
-        return cls(host, iterate, system, slope.gradient, *tables, np.zeros_like(host.sizes))
+        return cls(host, iterate, system, gradient, *tables, np.zeros_like(host.sizes))
 
     def advance(self) -> None:
         positions, local = self.iterate.positions, self.system.at(self.iterate.positions)
@@ -126,9 +124,8 @@ class HingeTests(Phase):
         self.host.displacements += 1
         trial, before = self.iterate.trial, self.suspects
         local = self.system.at(trial)
-        gradient = local.slope(self.system.dof.projected_forces(trial, forces)).gradient
         # How far the model would bend each hinge under the forces that the test has met.
-        step = local.inverse_hessian(gradient - self.gradient)
+        step = local.inverse_hessian(local.gradient(forces) - self.gradient)
         response = self.system.of_hinges(step, self.host.layout.hinges)
 
         doubt = (1 - (self.travelled / EXPLORED).square()).maximum(RING_DOUBT * self.in_ring)
@@ -151,6 +148,3 @@ class HingeTests(Phase):
         if (switch := host.precision_switch) is not None:
             switch.rough = switch.rough & staying
         return Routing(staying=staying, passing=~staying, restarting=np.zeros_like(staying))
-
-    def coordinates(self) -> CoordinateSystem:
-        return self.system

@@ -1,6 +1,6 @@
 """The way down to a stationary point, by one quasi-Newton step for each evaluation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,25 +8,32 @@ import torch
 from torch import Tensor
 
 from autobatch.chem.constraints.internal_coordinates import MET
-from autobatch.core.structures import Bools, Floats
-from autobatch.device.rows import Rows, upload
-from autobatch.optimize.bucket import Bucket
+from autobatch.core.rows import Rows, upload, where_rows
+from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem
-from autobatch.optimize.objective import bounds_last_step
+from autobatch.optimize.curvature.rigid import rigid_part
+from autobatch.optimize.objective import Check, bounds_last_step
 from autobatch.optimize.outcomes import FAULTS, frame, outcome
 from autobatch.optimize.phases.phase import Phase, Routing
 from autobatch.optimize.steps.adaptive import Adaptive
-from autobatch.optimize.steps.iterate import Condition, LastTrial, Point
+from autobatch.optimize.steps.iterate import Condition, Iterate, LastTrial, Point
 from autobatch.optimize.steps.quasi_newton import QuasiNewton
-from autobatch.optimize.steps.tightening import needs_tightening, tightened, without_torque
 
-MOST_FAILED_STEPS, MOST_REBUILDS = 3, 25
+MAX_FAILED_STEPS, MAX_REBUILDS = 3, 25
 """A structure that needs more falls back to Cartesians."""
 CELL_CHANGE = 0.1
 """Å for each eV/Å of `fmax`. How far a cell vector may still be expected to move."""
 STRESS_NOISE = 0.01
 """Of the stress that `fmax` allows. Under this share a cell is at rest, whatever is expected."""
+
+TIGHT_FMAX, TIGHT_STEP = 1e-3, 0.005
+"""eV/Å, and Å for any atom."""
+PATIENCE = 40
+"""Points within `fmax` after which one is good enough: a noisy potential allows no better."""
+RESERVE = 10
+"""Steps before the limit in which any point within `fmax` is, rather than end unconverged."""
 
 
 @dataclass
@@ -53,6 +60,10 @@ class Minimisation(Phase):
 
     moves_cell = True
 
+    @property
+    def system(self) -> CoordinateSystem:  # type: ignore[override]
+        return self.quasi_newton.system
+
     @classmethod
     def starting(cls, bucket: Bucket, system: CoordinateSystem) -> Self:
         host, layout = bucket.host, bucket.host.layout
@@ -65,7 +76,7 @@ class Minimisation(Phase):
 
     def judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> StepReadback:
         iterate, steps, settings = self.iterate, self.quasi_newton, self.host.settings
-        dof = steps.system.dof
+        dof = self.system.dof
         if dof.lattice is not None and stresses is not None:
             energies, forces = dof.lattice.under_pressure(iterate.trial, energies, forces, stresses)
         condition = iterate.judge(*self.corrected(energies, forces), dof, settings)
@@ -116,15 +127,12 @@ class Minimisation(Phase):
         followed = without_torque(host, iterate) if needs_tightening(host).any() else iterate
         iterate.trial = self.quasi_newton.advance(followed)
 
-    def coordinates(self) -> CoordinateSystem:
-        return self.quasi_newton.system
-
     def prepare_restarts(self, readback: StepReadback, going: Bools) -> Bools:
         """The rows that need new coordinates, or all of their constraints enforced."""
-        host, lost = self.host, readback.failed_steps >= MOST_FAILED_STEPS
+        host, lost = self.host, readback.failed_steps >= MAX_FAILED_STEPS
         rebuilding = going & (readback.stale | lost) & (readback.last_trial == LastTrial.ACCEPTED)
         host.rebuilds += rebuilding
-        host.internal[rebuilding] = (~lost & (host.rebuilds <= MOST_REBUILDS))[rebuilding]
+        host.internal[rebuilding] = (~lost & (host.rebuilds <= MAX_REBUILDS))[rebuilding]
         slipped = going & ~rebuilding & (readback.point.condition == Condition.SLIPPED)
         if host.constraints is not None:
             host.constraints.redundant[slipped] = False
@@ -133,9 +141,45 @@ class Minimisation(Phase):
     def cell_creep(self) -> Tensor:
         """(B,) The `fmax` at which a cell counts as at rest. Under a stress that a metal would not
         notice, a soft or large cell has far to go."""
-        iterate, dof = self.iterate, self.quasi_newton.system.dof
+        iterate, dof = self.iterate, self.system.dof
         assert dof.lattice is not None
         change = (self.quasi_newton.predicted_positions(iterate) - iterate.positions)[:, -3:]
         forces = dof.projected_forces(iterate.positions, iterate.forces)
         stress = dof.lattice.residual_stress(forces)
         return torch.fmin(largest_norm(change) / CELL_CHANGE, stress / STRESS_NOISE)
+
+
+def needs_tightening(host: HostState) -> Bools:
+    """Which structures go on after they have met the user's `fmax`.
+
+    A soft mode can be far from its minimum under hardly any force, and its frequency changes on
+    the way there. So for frequencies the last step must have been short too. The same holds after
+    a push off a saddle, whose slopes may be too gentle for `fmax`.
+    """
+    pushed = (host.pushes > 0) & host.internal & ~host.pbc.any(axis=1)
+    return np.asarray(pushed | (host.objective.check is Check.HESSIAN))
+
+
+def tightened(host: HostState, point: Point) -> Ints:
+    """The conditions, with those still going that have converged, but not well enough."""
+    step = np.linalg.norm(point.positions - host.positions, axis=2).max(axis=1)
+    loose = (internal_fmax(host, point) > TIGHT_FMAX) | (step > TIGHT_STEP)
+    may_go_on = (host.tightenings < PATIENCE) & ~host.out_of_steps(after=RESERVE)
+    going = (point.condition == Condition.CONVERGED) & needs_tightening(host) & loose & may_go_on
+    host.tightenings += going
+    return np.where(going, Condition.GOING, point.condition)
+
+
+def internal_fmax(host: HostState, point: Point) -> Floats:
+    """The largest force without a free molecule's net force and torque, which are not followed."""
+    rigid = rigid_part(*map(torch.from_numpy, (point.forces, point.positions, host.real))).numpy()
+    largest = np.linalg.norm(point.forces - rigid, axis=2).max(axis=1)
+    return np.where(host.isolated, np.fmin(largest, point.fmax), point.fmax)
+
+
+def without_torque(host: HostState, iterate: Iterate) -> Iterate:
+    """A torque that `fmax` allows is not followed, so that a molecule keeps its orientation."""
+    tightening = upload(host.isolated & needs_tightening(host), iterate.fmax.device)
+    within = tightening & (iterate.fmax < host.settings.fmax)
+    rigid = rigid_part(iterate.forces, iterate.positions, iterate.real)
+    return replace(iterate, forces=iterate.forces - where_rows(within, rigid, 0.0))

@@ -30,7 +30,7 @@ class MixedMinimisation(Minimisation):
     def judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> MixedReadback:
         self.host.repeats += self.switch.repeating
         readback = super().judge(energies, forces, stresses)
-        iterate, dof = self.iterate, self.quasi_newton.system.dof
+        iterate, dof = self.iterate, self.system.dof
         residual = iterate.fmax
         if dof.lattice is not None:
             projected = dof.projected_forces(iterate.positions, iterate.forces)

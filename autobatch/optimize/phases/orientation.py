@@ -15,16 +15,15 @@ from autobatch.core.results import Outcome
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.device.rows import Rows, padded, upload
 from autobatch.optimize.bucket import Bucket, HostState
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.system import CoordinateSystem
+from autobatch.optimize.phases.minimisation import PATIENCE, RESERVE
 from autobatch.optimize.phases.phase import Phase, Routing
-from autobatch.optimize.steps.tightening import PATIENCE, RESERVE
 
 LEAST_TORQUE = 2e-4
 """eV/rad. Rounding leaves less."""
 ALIGNED = 0.005
 """rad."""
-MOST_TURNS = 2
+MAX_TURNS = 2
 """The axes move a little as it relaxes after the first."""
 DEGENERATE = 0.02
 """Of the sum of the second moments. Two that differ by less do not define their axes."""
@@ -39,11 +38,11 @@ class Turned(Rows):
 class Orientation(Phase):
     """One evaluation in the new orientation, from which the minimisation goes on."""
 
-    dof: DegreesOfFreedom
+    system: CoordinateSystem
 
     @staticmethod
     def accept(host: HostState) -> Bools:
-        chosen = host.isolated & (host.turns < MOST_TURNS) & ~host.out_of_steps(after=2 * RESERVE)
+        chosen = host.isolated & (host.turns < MAX_TURNS) & ~host.out_of_steps(after=2 * RESERVE)
         chosen &= host.tightenings < PATIENCE  # or its torque is only noise
         for row in np.flatnonzero(chosen):
             outcome = host.outcomes[row]
@@ -61,10 +60,10 @@ class Orientation(Phase):
         host.turns += 1
         turned = [oriented(outcome.positions) for outcome in host.outcomes]
         iterate.trial = upload(padded(turned, host.layout.rows), iterate.trial.device)
-        return cls(host, iterate, system.dof)
+        return cls(host, iterate, system)
 
     def judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> Turned:
-        self.iterate.judge(energies, forces, self.dof, self.host.settings)
+        self.iterate.judge(energies, forces, self.system.dof, self.host.settings)
         return Turned(self.iterate.positions)
 
     def route(self, readback: Turned) -> Routing:

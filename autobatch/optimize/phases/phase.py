@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -12,14 +12,11 @@ from autobatch.core.structures import Bools, Ints
 from autobatch.device.rows import Rows, upload
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom
-from autobatch.optimize.coordinates.internals import Internals
+from autobatch.optimize.coordinates.crystal_primitives import CrystalPrimitives
+from autobatch.optimize.coordinates.internals import Internals, PeriodicInternals
 from autobatch.optimize.coordinates.molecule_primitives import MoleculePrimitives
-from autobatch.optimize.coordinates.periodic import PeriodicInternals
 from autobatch.optimize.coordinates.system import Cartesians, CoordinateSystem
 from autobatch.optimize.coordinates.tables import Tables
-
-if TYPE_CHECKING:
-    from autobatch.optimize.coordinates.crystal_primitives import CrystalPrimitives
 
 
 class Routing(NamedTuple):
@@ -40,6 +37,7 @@ class Phase(Bucket, ABC):
     For each evaluation the optimiser calls `judge`, `route` and `advance`, in that order.
     """
 
+    system: CoordinateSystem
     moves_cell: ClassVar[bool] = False
     keeps_coordinates: ClassVar[bool] = False
     """Whether the internal coordinates of the phase before will do, which saves building them."""
@@ -77,15 +75,11 @@ class Phase(Bucket, ABC):
         """Its memory for structures of so many padded rows, beyond what a minimisation takes."""
         return 0
 
-    def coordinates(self) -> CoordinateSystem | None:
-        """For a later phase that keeps them."""
-        return None
-
     @classmethod
     def taking_over(cls, before: "Phase", chosen: Bools) -> Iterator["Phase"]:
-        layout, system = before.host.layout, before.coordinates()
-        if cls.keeps_coordinates and system is not None and layout.internal and not layout.lattice:
-            yield cls.starting(before.part(chosen), system.select(np.flatnonzero(chosen)))
+        layout = before.host.layout
+        if cls.keeps_coordinates and layout.internal and not layout.lattice:
+            yield cls.starting(before.part(chosen), before.system.select(np.flatnonzero(chosen)))
         else:
             yield from cls.entered_by(before.part(chosen))
 
@@ -114,11 +108,8 @@ def _internals(tables: Tables, dof: DegreesOfFreedom, host: HostState) -> Intern
     return PeriodicInternals.of(tables, dof, upload(host.positions, dof.free.device))
 
 
-def _primitives(host: HostState, chosen: Bools) -> "MoleculePrimitives | CrystalPrimitives":
+def _primitives(host: HostState, chosen: Bools) -> MoleculePrimitives | CrystalPrimitives:
     geometry = host.numbers[chosen], host.positions[chosen], host.real[chosen]
     if not host.layout.lattice:
         return MoleculePrimitives.of(*geometry)
-    # This imports SciPy, which molecules do not need.
-    from autobatch.optimize.coordinates.crystal_primitives import CrystalPrimitives
-
     return CrystalPrimitives.of(*geometry, host.pbc[chosen])

@@ -22,7 +22,7 @@ from autobatch.optimize.phases.hessian import note_or_push
 from autobatch.optimize.phases.orientation import feels_torque
 from autobatch.optimize.phases.phase import Routing
 
-MOST_MODES, SOFT = 4, 60.0
+MAX_SOFT_MODES, SOFT = 4, 60.0
 """So many of those under so many cm⁻¹ are displaced, each to both sides."""
 LENGTH = 0.12
 """Å or rad."""
@@ -36,11 +36,10 @@ class SoftModeSecant(Rows):
 
 @dataclass
 class SoftModes(Curvature):
-    system: CoordinateSystem
     modes: Tensor
-    """(B, MOST_MODES, 3R) Of unit length in the masses."""
+    """(B, MAX_SOFT_MODES, 3R) Of unit length in the masses."""
     sums: Floats
-    """(B, MOST_MODES) Of the curvatures."""
+    """(B, MAX_SOFT_MODES) Of the curvatures."""
     taken: Ints
     wanted: Ints
     """(B,) Displacements."""
@@ -54,9 +53,9 @@ class SoftModes(Curvature):
     @classmethod
     def starting(cls, bucket: Bucket, system: CoordinateSystem) -> Self:
         host, counts = bucket.host, np.array([_count(modes) for modes in bucket.host.modes])
-        moves = [padded(list(m.moves[:MOST_MODES]), 3 * host.layout.rows) for m in host.modes]
-        modes = upload(padded(moves, MOST_MODES), bucket.iterate.positions.device)
-        sums = np.zeros((len(bucket), MOST_MODES))
+        moves = [padded(list(m.moves[:MAX_SOFT_MODES]), 3 * host.layout.rows) for m in host.modes]
+        modes = upload(padded(moves, MAX_SOFT_MODES), bucket.iterate.positions.device)
+        sums = np.zeros((len(bucket), MAX_SOFT_MODES))
         return cls(host, bucket.iterate, system, modes, sums, np.zeros_like(counts), 2 * counts)
 
     def advance(self) -> None:
@@ -78,8 +77,7 @@ class SoftModes(Curvature):
     def judge(self, energies: Tensor, forces: Tensor, stresses: Tensor | None) -> SoftModeSecant:
         self.host.displacements += 1
         trial, (step, amplitude) = self.iterate.trial, self.step()
-        forces = self.system.dof.projected_forces(trial, forces)
-        gradient = self.system.at(trial).slope(forces).gradient
+        gradient = self.system.at(trial).gradient(forces)
         sound = energies.isfinite() & (trial != self.iterate.positions).flatten(1).any(dim=1)
         return SoftModeSecant(torch.where(sound, vecdot(gradient, step) / amplitude**2, torch.nan))
 
@@ -94,8 +92,8 @@ class SoftModes(Curvature):
             found = np.flatnonzero(np.isfinite(again[: _count(modes)]))
             frequencies[found] = again[found]
             averaged[row] = modes._replace(frequencies=frequencies)
-        return note_or_push(self, self.system, averaged, done, averaged=True)
+        return note_or_push(self, averaged, done, averaged=True)
 
 
 def _count(modes: NormalModes) -> int:
-    return 0 if modes.is_saddle else int((modes.frequencies[:MOST_MODES] < SOFT).sum())
+    return 0 if modes.is_saddle else int((modes.frequencies[:MAX_SOFT_MODES] < SOFT).sum())

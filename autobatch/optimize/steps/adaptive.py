@@ -14,13 +14,13 @@ from autobatch.optimize.coordinates.system import Linearisation, Slope
 from autobatch.optimize.steps.iterate import Iterate
 from autobatch.optimize.steps.quasi_newton import QuasiNewton, Secant
 
-DAMPING, MOST_DAMPED_FORCE = 0.2, 3.0
+DAMPING, MAX_DAMPED_FORCE = 0.2, 3.0
 """1/Å and eV/Å. Each atom is held by a spring in proportion to the largest force, up to the second.
 Until the bonds have relaxed, the forces say little of how far to follow the soft modes."""
 DOUBT = 0.5
 """A coordinate that moved by the step's whole length has twice this weight against its old force
 constant. So has one that took all of the step's strain."""
-LARGEST_CHANGE, LARGEST_SCALE = 1.5, 10.0
+MAX_CHANGE, MAX_SCALE = 1.5, 10.0
 """The factors by which a force constant may change, in one step and in all."""
 FORGETTING = 0.7
 """1/Å or 1/rad. The share of what earlier steps found that gives way to the model, for each unit
@@ -46,7 +46,7 @@ class Adaptive(QuasiNewton):
     def linearised(self, iterate: Iterate) -> Linearisation:
         local, split = self.system.at(iterate.positions), self.system.chains.split
         local.force_constants = local.model_constants * self.scale
-        force = iterate.fmax.clamp(max=MOST_DAMPED_FORCE)[:, None]
+        force = iterate.fmax.clamp(max=MAX_DAMPED_FORCE)[:, None]
         springs = split(local.weights)[-1].square()
         split(local.force_constants)[-1].addcmul_(springs, force, value=DAMPING)
         return local
@@ -66,8 +66,8 @@ class Adaptive(QuasiNewton):
         reach = self.length[:, None] / local.weights.clamp(min=0.3)
         prior = reach.square_().mul_(local.force_constants).clamp_(max=strain[:, None])
         found, modelled = (prior.addcmul(step, y, value=1 / DOUBT) for y in (change, expected))
-        ratio = found.div_(modelled).nan_to_num_(1.0).clamp_(1 / LARGEST_CHANGE, LARGEST_CHANGE)
-        scale = ratio.mul_(self.scale).clamp_(1 / LARGEST_SCALE, LARGEST_SCALE)
+        ratio = found.div_(modelled).nan_to_num_(1.0).clamp_(1 / MAX_CHANGE, MAX_CHANGE)
+        scale = ratio.mul_(self.scale).clamp_(1 / MAX_SCALE, MAX_SCALE)
         return torch.where(usable[:, None], scale, self.scale)
 
     def newton_step(self, local: Linearisation, slope: Slope) -> Tensor:

@@ -14,7 +14,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, Floats
 from autobatch.device.rows import Rows, finite_rows, is_finite, where_rows
 from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
-from autobatch.optimize.layout import LARGEST_AUTO
+from autobatch.optimize.layout import MAX_DENSE_ATOMS
 from autobatch.optimize.objective import bounds_last_step
 
 COLLAPSED = 0.35
@@ -188,7 +188,7 @@ class Iterate(Rows):
 
     def collapsed(self) -> Tensor:
         """Periodic images, and structures too large for all pairs, are left to the other signs."""
-        if self.trial.shape[1] > LARGEST_AUTO:
+        if self.trial.shape[1] > MAX_DENSE_ATOMS:
             return torch.zeros_like(self.real[:, 0])
         before = torch.cdist(self.positions, self.positions)
         close = torch.cdist(self.trial, self.trial) < before.clamp(max=COLLAPSED)

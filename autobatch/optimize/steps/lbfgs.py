@@ -15,8 +15,8 @@ LEAST_CURVATURE = 0.25
 """The least share of the model's curvature that is believed along a step."""
 
 FIRST_RADIUS = 0.4
-SMALLEST_RADIUS = 0.02
-LARGEST_RADIUS = 0.6
+MIN_RADIUS = 0.02
+MAX_RADIUS = 0.6
 """Å or rad."""
 CLEAR_RISE = 0.02
 """eV. A smaller rise may be rounding, or forces that are not quite the energy's gradient."""
@@ -100,4 +100,4 @@ def next_radius(
     uphill = rose | (slope_after > -slope_before)
     held_back = (length > 0.8 * radius) & (slope_after < -0.4 * slope_before)
     radius = torch.where(uphill, length / 2, radius.addcmul(radius, held_back, value=0.5))
-    return radius.clamp_(SMALLEST_RADIUS, LARGEST_RADIUS)
+    return radius.clamp_(MIN_RADIUS, MAX_RADIUS)
