@@ -129,7 +129,7 @@ class Prediction(NamedTuple):
 
     @classmethod
     def unknown(cls, batch: Batch) -> "Prediction":
-        """NaN throughout, to be filled part by part."""
+        """A prediction that is NaN throughout, to be filled part by part."""
         forces = torch.full_like(batch.positions, torch.nan)
         energies = forces.new_full((len(batch),), torch.nan)
         if not batch.strained.any():
@@ -144,7 +144,7 @@ class Prediction(NamedTuple):
             self.stresses[batch.upload(rows)] = part.stresses
 
     def largest_gap(self, other: "Prediction") -> float:
-        """In an energy or a force, on whichever devices; NaN if either has one."""
+        """The largest difference in an energy or a force, on any devices; NaN if either has one."""
         ours, theirs = (torch.cat([p.energies, p.forces.flatten()]).cpu() for p in (self, other))
         return float((ours - theirs).abs().max())
 

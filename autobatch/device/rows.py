@@ -54,7 +54,7 @@ class Rows:
         return self.map(lambda column: upload(column, device))
 
     def map(self, change: Callable[[Any], Any]) -> Self:
-        """With every array and tensor changed."""
+        """Make a copy with every array and tensor changed."""
         return self._map(lambda column, _: change(column))
 
     def _map(self, change: Callable[[Any, bool], Any]) -> Self:
@@ -78,7 +78,7 @@ def upload(values: np.ndarray, device: torch.device) -> Tensor:
 
 
 def download(states: Sequence[Rows]) -> list[Rows]:
-    """The same with NumPy arrays in place of the tensors, for one wait for the device."""
+    """Copy these states with NumPy arrays in place of the tensors, in one wait for the device."""
     tensors: list[Tensor] = []
     for state in states:
         state.map(tensors.append)

@@ -49,7 +49,7 @@ class HostState(Rows):
     constraints: ConstraintEquations | None
     pbc: Bools
     cell: Floats
-    """As it came in."""
+    """The cell as it came in."""
     strained: Bools
     charge: Ints
     spin: Ints
@@ -58,9 +58,9 @@ class HostState(Rows):
     """Whether it relaxes in internal coordinates."""
     evaluations: Ints
     displacements: Ints
-    """Those of the evaluations that went into finite differences, and count as no steps."""
+    """How many of the evaluations went into finite differences. They count as no steps."""
     repeats: Ints
-    """Those that were made again precisely, which are no steps either."""
+    """How many were made again precisely. They are no steps either."""
     rebuilds: Ints
     pushes: Ints
     tightenings: Ints
@@ -144,7 +144,7 @@ class HostState(Rows):
 
     @property
     def rough(self) -> Bools:
-        """Whether the next evaluation may be."""
+        """Whether the next evaluation may be rough."""
         switch = self.precision_switch
         return np.zeros(len(self.tickets), bool) if switch is None else switch.rough
 
@@ -167,7 +167,7 @@ class HostState(Rows):
 
     @property
     def pressure(self) -> Floats:
-        """eV/Å³; zero where the cell is fixed."""
+        """The pressure in eV/Å³, which is zero where the cell is fixed."""
         return np.where(self.strained, self.settings.pressure * GPa, 0.0)
 
     @property
@@ -180,13 +180,13 @@ class HostState(Rows):
         return np.array([Cell(periods).complete() for periods in self.periods])
 
     def out_of_steps(self, after: int = 0) -> Bools:
-        """Now, or `after` so many more."""
+        """Which are at their step limit, now or `after` so many more steps."""
         usual = np.where(self.internal & ~self.pbc.any(axis=1), INTERNAL_STEPS, CARTESIAN_STEPS)
         stated = self.settings.max_steps
         return self.steps + after >= (usual * (1 + self.pushes) if stated is None else stated)
 
     def dependent_constraints(self) -> Bools:
-        """(B, C) Those that nearly follow from the others, and are not yet marked redundant."""
+        """(B, C) Which equations nearly follow from the others, and are not marked redundant."""
         equations = self.constraints
         assert equations is not None
         # Which of a straight angle's three equations repeats the others changes as it turns.

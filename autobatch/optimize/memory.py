@@ -17,7 +17,7 @@ PER_COORDINATE = 4 * MEMORY + 40
 
 
 def bytes_needed(structures: Sequence[Structure], settings: Settings) -> Ints:
-    """The peak for each checked structure."""
+    """Estimate the peak for each checked structure, with the goal that the settings give it."""
     objective = Objective.of(Goal.AS_SET, settings)
     sizes, constraints, _, lattice, internal = layout.Dimensions.of(structures, objective)
     phases, atoms = phases_for(objective), layout.capacity(sizes)

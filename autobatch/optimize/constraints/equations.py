@@ -35,7 +35,7 @@ class ConstraintEquations(Rows):
     axis: Any
     """(B, C, 3) x, y and z in turn for the three equations of a straight angle; else zero."""
     target: Any
-    """(B, C) As `primitives` measures it."""
+    """(B, C) The value to hold, as `primitives` measures it."""
     redundant: Any
     """(B, C) True for those that are only checked, since the others should hold them too."""
 
@@ -45,7 +45,7 @@ class ConstraintEquations(Rows):
         return cls(*(padded(column, room) for column in zip(*tables, strict=True)))
 
     def links(self, positions: Tensor, periodic: bool) -> Tensor:
-        """(B, C, 3, 3) From each atom of a chain to the next."""
+        """(B, C, 3, 3) The vector from each atom of a chain to the next."""
         chains = positions.gather(1, self.atoms.flatten(1)[..., None].expand(-1, -1, 3))
         links = chains.unflatten(1, (-1, 4)).diff(dim=2)
         return (
@@ -109,7 +109,7 @@ class Projector(IdentityProjector):
     """The equations to first order about one geometry. Moves have 3R numbers in any shape."""
 
     def __init__(self, deviation: Tensor, jacobian: Tensor, inverse_metric: Tensor) -> None:
-        """From J, (B, C, 3R), and J P⁻¹ for the metric P of the moves."""
+        """Take the Jacobian J, (B, C, 3R), and J P⁻¹ for the metric P of the moves."""
         self.deviation, self.jacobian, self.inverse_metric = deviation, jacobian, inverse_metric
         gram = jacobian @ inverse_metric.mT
         diagonal = gram.diagonal(dim1=1, dim2=2)

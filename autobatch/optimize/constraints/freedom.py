@@ -89,5 +89,5 @@ class DegreesOfFreedom(Rows):
 
 
 def largest_norm(vectors: Tensor) -> Tensor:
-    """(B,) from (B, R, 3)."""
+    """(B,) The length of the longest of each structure's vectors, (B, R, 3)."""
     return vector_norm(vectors, dim=-1).amax(dim=1)

@@ -1,4 +1,4 @@
-"""From the neighbour graph of some periodic structures to their internal coordinates.
+"""The internal coordinates of periodic structures, from their neighbour graphs.
 
 A cell with a skin of its images is treated like any molecule. Its chains that begin in the cell
 are the crystal's. Metals have only distances, and no bends or torsions.
@@ -37,10 +37,10 @@ WEAKEST = 0.002
 METALLIC, METALLIC_LENGTH, METALLIC_POWER = 2.2, 2.5, 4.5
 """Nearest neighbours that are 2.5 Å apart get 2.2 eV/Å², which falls as this power of that."""
 METAL_FACTOR = np.ones(len(covalent_radii))
-"""By atomic number. The later rows of transition metals are stiffer than their size suggests."""
+"""A factor by atomic number. The later transition metals are stiffer than their size suggests."""
 METAL_FACTOR[40:48], METAL_FACTOR[72:80] = 1.6, 2.3
 METALLIC_DECAY = 6.0
-"""For pairs that are further apart, in units of the nearest neighbours' distance."""
+"""The decay for pairs that are further apart, in units of the nearest neighbours' distance."""
 
 
 class CellPrimitives(NamedTuple):
@@ -112,11 +112,11 @@ def list_neighbours(
 
 
 class CrystalPrimitives(NamedTuple):
-    """Those of G periodic structures of one capacity, before they are padded to a layout."""
+    """The coordinates of G periodic structures of one capacity, before they are padded."""
 
     each: list[CellPrimitives]
     positions: Floats
-    """(G, R, 3) With the cell."""
+    """(G, R, 3) The atoms, and then the cell."""
 
     @classmethod
     def of(cls, numbers: Ints, positions: Floats, real: Bools, pbc: Bools) -> Self:

@@ -21,10 +21,10 @@ from autobatch.optimize.coordinates.topology import Topology
 WEIGHTS = Path(__file__).with_name("environments.npz")
 FITTED = ("H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I")
 SPECIES = np.full(len(covalent_radii), -1)
-"""By atomic number: its place among the fitted elements."""
+"""Each atomic number's place among the fitted elements."""
 SPECIES[[atomic_numbers[symbol] for symbol in FITTED]] = range(len(FITTED))
 MAX_FITTED_BONDS = np.array([1, 3, 4, 4, 2, 1, 4, 4, 4, 1, 2, 1, 1])
-"""Of each in the fit. A chain with any other atom keeps the simple model."""
+"""The most bonds that each had in the fit. A chain with any other atom keeps the simple model."""
 RING_SIZES = (3, 4, 5, 6)
 FEATURES = len(FITTED) + 4 + len(RING_SIZES)
 
@@ -37,7 +37,7 @@ USUAL_STRETCH = {
 }
 """Å, by kind. A corrected decay leaves the force constant as it is at this stretch."""
 BOUNDS = np.array([3.0, 1.5, 1.5, 1.5, 1.5])
-"""On the logarithms of the factors for the prefactor and the decay, and on the harmonics."""
+"""The bounds on the logarithms of the factors for prefactor and decay, and on the harmonics."""
 
 type Weights = Mapping[str, Any]
 
@@ -48,11 +48,11 @@ class Environments(NamedTuple):
     features: Any
     """(G, N, ·) One for an atom's element, for its number of bonds and for each size of ring."""
     bonded: Any
-    """(G, N, N) As numbers."""
+    """(G, N, N) The bond matrix, as numbers."""
     known: Any
     """(G N,) Whether the fit has met such an atom."""
     kinds: tuple[Any, Any, Any]
-    """Of each pair, bend and torsion."""
+    """The kind of each pair, bend and torsion."""
 
     @classmethod
     def of(cls, topology: Topology, relations: model.Relations, primitives: Primitives) -> Self:
@@ -95,7 +95,7 @@ def fitted_weights() -> Weights:
 def corrected(
     primitives: Primitives, environments: Environments, weights: Weights, xp: ModuleType = np
 ) -> Primitives:
-    """`xp` is the library of the arrays.
+    """Apply the network to the force constants. `xp` is the library of the arrays.
 
     The network is in float32 up to its output layer. Those products are taken molecule by molecule,
     so that not even their rounding depends on the others.

@@ -34,9 +34,9 @@ DIVERGING = 0.2
 SHORTEST_LINK = -0.3
 """Å from the covalent length. A link squeezed further gets no stiffer."""
 WEAKEST = 40.0
-"""Of the exponent by which a force constant falls. A CPU is slow at numbers that underflow."""
+"""The largest exponent by which a force constant falls. A CPU is slow at numbers that underflow."""
 STRAIGHT_SHARE = 0.1
-"""Of the straight step, which is taken when the curved one fails."""
+"""The share of the straight step that is taken when the curved one fails."""
 RELISTING_MOVE = 1.0
 """After a move of this length, in the trust radius's measure, the neighbours are listed again."""
 
@@ -52,7 +52,7 @@ class Measurement(NamedTuple):
 
 @dataclass
 class Internals(CoordinateSystem):
-    """The tensors are those of `Tables`."""
+    """The internal coordinates of a bucket on its device. The tensors are those of `Tables`."""
 
     chains: Chains
     prefactor: Tensor
@@ -220,7 +220,7 @@ class InternalLinearisation(Linearisation):
         return BackTransformation(positions, ~arrived, arrived & stale)
 
     def hinge_derivatives(self, count: int) -> Tensor:
-        """(B, H, 3R) Of what `of_hinges` gives, by the positions."""
+        """(B, H, 3R) The derivatives of the hinges' angles by the positions."""
         chains, (rows, n, _) = self.system.chains, self.positions.shape
         assert self.system.hinges is not None
         hinges = taken(pad(self.system.hinges, (chains.counts[0], 0)), chains.pattern.chain_of_atom)
@@ -277,7 +277,7 @@ class PeriodicInternals(Internals):
 
 class PeriodicLinearisation(InternalLinearisation):
     def scaled(self, step: Tensor, history: History) -> Tensor:
-        """By what the last step found, since solids vary far more than molecules do."""
+        """Scale it by what the last step found, since solids vary far more than molecules do."""
         s, y = history.steps[:, -1], history.gradient_changes[:, -1]
         scale = vecdot(s, y) / vecdot(y, self.inverse_hessian(y))
         return step * scale.nan_to_num(1.0).clamp(0.1, 4.0)[:, None]

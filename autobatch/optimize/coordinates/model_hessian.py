@@ -28,7 +28,7 @@ CONTACT_SHARE = 0.2
 ELEMENTS = 6
 HYDROGEN, CARBON, NITROGEN, OXYGEN, HEAVY, IONIC = range(ELEMENTS)
 ELEMENT = np.full(len(covalent_radii), HEAVY)
-"""By atomic number: the class whose constants it takes."""
+"""The class whose constants each atomic number takes."""
 ELEMENT[[1, 5, 6, 7, 8, 9]] = HYDROGEN, CARBON, CARBON, NITROGEN, OXYGEN, OXYGEN
 ELEMENT[[3, 11, 12, 19, 20, 37, 38, 55, 56]] = IONIC
 
@@ -40,12 +40,12 @@ TORSION_AXIS = np.array([1.0, 1.0, 1.0, 1.0, 1.0, 0.05])
 
 BOND, ACROSS_ANGLE, ACROSS_DIHEDRAL, CONTACT, HYDROGEN_BOND = range(5)
 PAIR = np.array([[21, 33, 33], [12, 8, 11], [0.45, 0.15, 1.6], [42, 16, 87], [26, 26, 26]])
-"""By the kind of pair, and by how many of the two atoms are hydrogen."""
+"""The prefactors, by the kind of pair and by how many of the two atoms are hydrogen."""
 PAIR_DECAY = np.array([5.1, 1.2, 1.15, 3.6, 3.35])
 
 TETRAHEDRAL, TRIGONAL, PYRAMIDAL, DIVALENT = range(4)
 BEND = np.array([2.9, 2.0, 2.8, 4.2])
-"""By the shape of the centre."""
+"""The prefactors, by the shape of the centre."""
 BEND_DECAY = 0.9
 LINEAR_BEND = 1.1
 
@@ -57,12 +57,12 @@ TORSION = np.array(
         [0.17, 0.47, 0.72, 0.45],
     ]
 )
-"""For all the dihedrals about a bond together, by the shapes of its two atoms."""
+"""The prefactors of all the dihedrals about a bond together, by the shapes of its two atoms."""
 TORSION_DECAY = 9.0
 CHAIN_TORSION, CHAIN_DECAY = 25.0, 2.0
-"""About a linear chain, as multiples of the above: stiff for an allene, loose for an alkyne."""
+"""The factor and decay about a linear chain: stiff for an allene, loose for an alkyne."""
 IMPROPER = np.array([0.1, 0.09, 0.035, 0.035, 0.15, 0.02])
-"""By the ELEMENT of the centre."""
+"""The prefactors, by the ELEMENT of the centre."""
 IMPROPER_DECAY = 14.0
 
 ANGLE, LINEAR, DONOR_ANGLE, DONOR_LINEAR, ACCEPTOR_ANGLE = range(5)

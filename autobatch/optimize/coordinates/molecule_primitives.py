@@ -1,4 +1,4 @@
-"""From the geometry of some molecules to the tables of their internal coordinates.
+"""The internal coordinates of molecules, from their geometry.
 
 All of this is NumPy, and a molecule's tables depend on that molecule alone.
 """
@@ -60,7 +60,7 @@ class MoleculePrimitives(NamedTuple):
         return cls(topology, relations, covalent, gaps, bends, list_torsions(topology))
 
     def crowding(self) -> Ints:
-        """(G,) That of the layout each molecule needs."""
+        """(G,) The crowding of the layout that each molecule needs."""
         rows, n = self.topology.real.shape
         bends, torsions = (
             np.bincount(primitives.atoms[:, 0] // n, minlength=rows)
@@ -78,7 +78,7 @@ class MoleculePrimitives(NamedTuple):
         return Tables.of(primitives, layout, clearance, hinges=self.hinges(layout))
 
     def hinges(self, layout: Layout) -> list[Ints]:
-        """For each bend and each torsion, as `Tables` has them. A hinge is all dihedrals about one
+        """Number the hinges of the bends and of the torsions. A hinge is all dihedrals about one
         bond, the three impropers at one atom, or one component of a linear bend."""
         n, linear = layout.atoms, self.bends.kind == LINEAR
         _, j, k, _ = self.torsions.atoms.T
@@ -98,7 +98,7 @@ class MoleculePrimitives(NamedTuple):
         return np.asarray(self.gaps < first_left_out[:, None, None] - 1e-3)
 
     def primitives(self, listed: Bools) -> Primitives:
-        """With the force constants of the simple model."""
+        """The coordinates, with the force constants of the simple model."""
         topology, kind = self.topology, self.bends.kind
         i, j = pairs_at(listed, listed.shape[1])
         return Primitives(
@@ -114,7 +114,7 @@ class MoleculePrimitives(NamedTuple):
 
 
 def distances_within(positions: Floats, real: Bools) -> Floats:
-    """(G, N, N) Below the diagonal and between real atoms; infinite elsewhere."""
+    """(G, N, N) The distances between real atoms, below the diagonal; infinite elsewhere."""
     axes = positions.transpose(2, 0, 1).copy()
     apart = axes[..., None] - axes[:, :, None]
     distances = np.sqrt(np.einsum("k...,k...->...", apart, apart))

@@ -17,7 +17,7 @@ TINY = 1e-12
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
-    """Along x, y and z, which axis stays."""
+    """The dot product along x, y and z, whose axis stays."""
     return (first * second).sum(dim=1, keepdim=True)
 
 
@@ -88,7 +88,7 @@ class Torsions(PrimitiveKind):
 
     @cached_property
     def squared_sines(self) -> Tensor:
-        """(B, 1, 2, T) Of the two angles along each chain."""
+        """(B, 1, 2, T) The squared sines of the two angles along each chain."""
         return dot(self.normals, self.normals).clamp_(min=TINY)
 
     @cached_property

@@ -42,14 +42,14 @@ class Linearisation(ABC):
     dof: DegreesOfFreedom
     positions: Tensor
     values: Tensor
-    """They end with the positions themselves."""
+    """The coordinates' values, which end with the positions themselves."""
     force_constants: Tensor | float
     """The model Hessian, which is diagonal."""
 
     @property
     @abstractmethod
     def projector(self) -> IdentityProjector:
-        """Of what is held, in the model's metric."""
+        """The projector that keeps the held values, in the model's metric."""
 
     @abstractmethod
     def to_internal(self, move: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ class Linearisation(ABC):
 
     @abstractmethod
     def slope(self, forces: Tensor) -> Slope:
-        """From the remaining forces."""
+        """The slope that the projected forces stand for."""
 
     def gradient(self, forces: Tensor) -> Tensor:
         """The gradient in these coordinates, of the forces that no constraint takes up."""
@@ -93,7 +93,7 @@ class Linearisation(ABC):
 
     @abstractmethod
     def back_transform(self, step: Tensor, slack: Tensor | float = 0.0) -> BackTransformation:
-        """`slack` is what the held values may still lack of their targets afterwards."""
+        """Turn a step into positions. The held values may still lack `slack` of their targets."""
 
     def seen_from_here(self, values: Tensor) -> Tensor:
         """Another geometry's coordinates, with its positions as these plus the move to it."""
@@ -113,7 +113,7 @@ class CoordinateSystem(Rows, ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """Q"""
+        """The number of coordinates, Q."""
 
     @abstractmethod
     def at(self, positions: Tensor) -> Linearisation: ...

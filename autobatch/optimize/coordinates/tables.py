@@ -73,7 +73,7 @@ class Slots:
         self.source[filled] = owner.argsort(kind="stable")
 
     def table(self, column: np.ndarray, padding: tuple[float, float] | int = 0) -> np.ndarray:
-        """(G, …, length) from (·, …)."""
+        """Arrange a column, (·, …), as a table, (G, …, length)."""
         end = np.full((1, *column.shape[1:]), padding, column.dtype)
         table = np.concatenate([column, end]).take(self.source, axis=0)
         return table.transpose(0, *range(2, table.ndim), 1)
@@ -105,7 +105,7 @@ class Tables(NamedTuple):
     linear: Bools
     """(G, A)"""
     weights: Floats
-    """(G, Q) Of each coordinate in the length of a step."""
+    """(G, Q) The weight of each coordinate in the length of a step."""
     limits: Floats
     """(G, 2, P + A)"""
     clearance: Floats | None
@@ -165,5 +165,5 @@ class Tables(NamedTuple):
 
 
 def joined(tables: list[np.ndarray]) -> np.ndarray:
-    """Along the last axis, which is then the one that runs fastest in memory."""
+    """Join tables along the last axis, which is then the one that runs fastest in memory."""
     return np.ascontiguousarray(np.concatenate(tables, axis=-1))

@@ -72,14 +72,14 @@ class Chains(Rows):
         return taken(self.atoms, self.pattern.ends)
 
     def links(self, positions: Tensor) -> Links:
-        """All L of them, which `of_kind` divides."""
+        """All L links, which `of_kind` divides."""
         tails, heads = at_atoms(positions, self.ends).chunk(2, dim=2)
         if self.images is None:
             return Links.of(heads - tails)
         return Links.of((heads - tails).baddbmm_(positions[:, -3:].mT, self.images))
 
     def of_kind(self, links: Links, kind: int) -> Links:
-        """Those of the pairs, bends or torsions, which are the kinds 0, 1 and 2."""
+        """The links of the pairs, bends or torsions, which are the kinds 0, 1 and 2."""
         start = sum(k * count for k, count in enumerate(self.counts[:kind], 1))
         shape = kind + 1, self.counts[kind]
         return Links(*(x.narrow(2, start, math.prod(shape)).unflatten(2, shape) for x in links))
@@ -95,7 +95,7 @@ def taken(table: Tensor, places: Tensor) -> Tensor:
 
 
 def at_atoms(vectors: Tensor, atoms: Tensor) -> Tensor:
-    """(B, 3, K) from vectors (B, R, 3) and atoms (B, K)."""
+    """Pick the vectors, (B, R, 3), of some atoms, (B, K), as (B, 3, K)."""
     return vectors.mT.gather(2, atoms[:, None].expand(-1, 3, -1))
 
 
@@ -157,10 +157,10 @@ class Wilson:
 
 @dataclass
 class StrainedWilson(Wilson):
-    """With the nine columns of the cell, which are full."""
+    """Wilson's matrix with the nine columns of the cell, which are full."""
 
     virials: Tensor
-    """(B, Q, 9) Zero for the Cartesians."""
+    """(B, Q, 9) Those columns, which are zero for the Cartesians."""
 
     def times(self, displacement: Tensor) -> Tensor:
         strain = displacement[:, -3:].reshape(-1, 9, 1)

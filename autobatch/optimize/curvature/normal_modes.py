@@ -27,7 +27,7 @@ class NormalModes(NamedTuple):
     errors: Floats
     """(n,) cm⁻¹. Their standard errors, from how far the Hessian is from symmetric."""
     moves: Floats
-    """(n, 3N) Of unit length in the masses."""
+    """(n, 3N) The modes, of unit length in the masses."""
     excess: float
     """eV. What the remaining forces could still gain."""
     tops: list[Top]
@@ -36,7 +36,7 @@ class NormalModes(NamedTuple):
 
     @classmethod
     def of(cls, basis: Floats, products: Floats, masses: Floats, forces: Floats) -> Self:
-        """From the moves and the Hessian times each, both (n, 3N), and the rest, (3N,)."""
+        """Diagonalise the Hessian, given as n moves and its product with each, both (n, 3N)."""
         hessian = products @ basis.T
         whitening = np.linalg.inv(np.linalg.cholesky(basis * masses @ basis.T))
         curvatures, vectors = np.linalg.eigh(whitening @ (hessian + hessian.T) @ whitening.T / 2)
@@ -79,7 +79,7 @@ class NormalModes(NamedTuple):
         return float(np.linalg.norm(self.errors * 0.5 * KT / steepest)) + self.excess
 
     def downhill(self) -> Floats:
-        """(3N,) Along all that curve down at once, since each push costs another Hessian."""
+        """(3N,) A move along all modes that curve down, since each push costs another Hessian."""
         moves = self.moves[(self.stiffened() < 0) | (self.frequencies < -NOISE)]
         return np.asarray((moves / abs(moves).max(axis=1, keepdims=True)).sum(axis=0))
 

@@ -26,8 +26,8 @@ def rigid_part(forces: Tensor, positions: Tensor, real: Tensor) -> Tensor:
 
 
 def rigid_motions(positions: Floats, masses: Floats, free: Bools, periods: Floats) -> Floats:
-    """(G, 6, 3R) Those that move nothing fixed and turn no period, then zeros; orthonormal in the
-    masses. These are (G, R, 1) with zeros for padding, and `periods` are the periodic cell vectors.
+    """(G, 6, 3R) The rigid motions that move nothing fixed and turn no periodic cell vector, then
+    zeros. They are orthonormal in the masses, which are (G, R, 1) with zeros for padding.
     """
 
     def flat(vectors: Floats) -> Floats:

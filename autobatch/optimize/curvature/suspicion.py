@@ -31,7 +31,7 @@ class Suspicion(Rows):
     """Whether it is the start of a study, which breaks symmetries in its own way."""
     symmetric: Bools
     earlier_energy: Floats
-    """Of the minimum that it was found to be in an earlier job; else NaN."""
+    """The energy of the minimum that it was found to be in an earlier job; else NaN."""
     soft: Bools
     """Whether a test has found it to curve down, or hardly up."""
     is_complex: Bools
@@ -50,12 +50,12 @@ class Suspicion(Rows):
         return cls(start, studied, symmetric, earlier, *np.zeros((2, len(start)), bool))
 
     def is_known_minimum(self, positions: Floats, energies: Floats) -> Bools:
-        """The same energy at the same place shows that the model is the same too."""
+        """Which are back at their earlier minimum. The same energy shows the model is the same."""
         same_energy = abs(energies - self.earlier_energy) < SAME_ENERGY
         return np.asarray(same_energy & (self._moved(positions) < SAME_PLACE) & ~self.studied)
 
     def has_unexplored_modes(self, positions: Floats) -> Bools:
-        """Forces keep any symmetry that the start has, and do not move a stationary start."""
+        """Which began symmetric or at rest. Forces keep a symmetry, and leave a saddle alone."""
         return (self.symmetric | (self._moved(positions) < AT_REST)) & ~self.studied
 
     def _moved(self, positions: Floats) -> Floats:
@@ -71,8 +71,8 @@ def _earlier_energy(structure: Structure) -> float:
 
 
 def symmetric_molecules(numbers: Ints, positions: Floats) -> Bools:
-    """(G,) Under any symmetry, an atom either has an equivalent one or lies on the mirror plane,
-    the axis or the centre. So those without an equivalent lie in one plane."""
+    """(G,) Which have a symmetry. Under any, an atom either has an equivalent one or lies on the
+    mirror plane, the axis or the centre. So those without an equivalent lie in one plane."""
     real = numbers > 0
     arms = _centred(positions, real)
     spread = arms.mT @ arms
@@ -88,7 +88,7 @@ def symmetric_molecules(numbers: Ints, positions: Floats) -> Bools:
 
 
 def _centred(positions: Floats, chosen: Bools) -> Floats:
-    """With zeros for the atoms that are not chosen."""
+    """The positions of the chosen atoms about their centre, and zeros for the others."""
     share = chosen / chosen.sum(axis=1, keepdims=True).clip(min=1)
     return np.asarray((positions - share[:, None] @ positions) * chosen[..., None])
 

@@ -31,7 +31,7 @@ WITHOUT_MODEL = 2.0
 
 @dataclass
 class Curvature(Phase, ABC):
-    """Only the trial geometry of the iterate changes here."""
+    """A phase that displaces converged structures. Only their trial geometry changes."""
 
     system: CoordinateSystem
 
@@ -80,7 +80,7 @@ def can_vibrate(host: HostState) -> Bools:
 
 
 def masses_and_rigid_motions(host: HostState) -> tuple[Floats, Floats]:
-    """(B, 3R) and (B, 6, 3R)."""
+    """The mass of each coordinate, (B, 3R), and the rigid motions, (B, 6, 3R)."""
     masses = padded([s.masses for s in host.structures], host.layout.rows)[..., None]
     rigid = rigid_motions(host.positions, masses, host.free, host.periods)
     return masses.repeat(3, axis=1)[..., 0], rigid

@@ -45,7 +45,7 @@ STRAIN = 0.002
 SOFTEST, STIFFEST = 0.02, 1e5
 """eV/Å². A softer mode of the model is displaced no further, and a stiffer one is held."""
 NOTABLE_DOUBT, MAX_DOUBT = 0.1 * KCAL, 0.5 * KCAL
-"""Of a free energy. Past the first it is flagged, and past the second no success."""
+"""A free energy whose doubt is past the first is flagged, and past the second is no success."""
 TOO_UNCERTAIN = (
     "The forces are too noisy for frequencies, and the free energy may be off by {:.1f} kcal/mol; "
     "converge the potential further, or try another model."
@@ -65,7 +65,7 @@ class Hessian(Curvature):
     modes: Tensor
     """(B, 3R, 3R) Each row is the move along one, in Å. The softest come first, and zeros last."""
     sums: Tensor
-    """(B, 3R, 3R) Of the gradients, weighted as each mode was displaced."""
+    """(B, 3R, 3R) The sums of the gradients, weighted as each mode was displaced."""
     needed: Ints
     """(B,) How many displacements. It is even."""
     taken: Ints

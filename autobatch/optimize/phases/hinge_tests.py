@@ -58,15 +58,15 @@ class HingeTests(Phase):
 
     system: Internals
     gradient: Tensor
-    """(B, Q) At the converged geometry."""
+    """(B, Q) The gradient at the converged geometry."""
     travelled: Tensor
-    """Since the start."""
+    """How far each hinge has moved since the start."""
     suspects: Tensor
     in_ring: Tensor
     asked: Tensor
     """How far the test is meant to bend each hinge."""
     bent: Tensor
-    """And how far it does."""
+    """How far it does bend each."""
     tests: Ints
 
     keeps_coordinates = True
@@ -101,7 +101,7 @@ class HingeTests(Phase):
         self.iterate.trial = self.system.dof.safeguarded(positions, back.positions)
 
     def torques(self, compliance: Tensor) -> Tensor:
-        """(B, 1, H) Those under which the model, (B, H, H), bends the suspects as is asked."""
+        """(B, 1, H) The torques under which the model, (B, H, H), bends the suspects as asked."""
         own, device = compliance.diagonal(dim1=1, dim2=2), compliance.device
         self.suspects = self.suspects & (own > 1 / STIFF)
         scale = torch.where(self.suspects, own.rsqrt(), 0.0)

@@ -117,7 +117,7 @@ class LowestMode(Curvature):
         return phase
 
     def first_direction(self, local: Linearisation) -> Tensor:
-        """(B, Q) White in the model's metric, so that no symmetry denies a mode its share."""
+        """(B, Q) White noise in the model's metric, so that no symmetry hides a mode."""
         return upload(white_noise(self.system.width), self.masses.device).expand_as(local.values)
 
     def advance(self) -> None:
@@ -289,7 +289,7 @@ def _note_frequency(outcome: Outcome, frequency: float, settled: bool) -> None:
 
 
 def lowest_eigenvector(matrices: Tensor) -> Tensor:
-    """(B, M, 1) Of symmetric matrices, by a high power of each, shifted and negated.
+    """(B, M, 1) The lowest eigenvector of each symmetric matrix, by the power method.
 
     `eigh` would wait for a card, and fails there on a large batch.
     """

@@ -26,7 +26,7 @@ MAX_FAILED_STEPS, MAX_REBUILDS = 3, 25
 CELL_CHANGE = 0.1
 """Å for each eV/Å of `fmax`. How far a cell vector may still be expected to move."""
 STRESS_NOISE = 0.01
-"""Of the stress that `fmax` allows. Under this share a cell is at rest, whatever is expected."""
+"""Under this share of the stress that `fmax` allows, a cell is at rest, whatever is expected."""
 
 TIGHT_FMAX, TIGHT_STEP = 1e-3, 0.005
 """eV/Å, and Å for any atom."""

@@ -26,7 +26,7 @@ ALIGNED = 0.005
 MAX_TURNS = 2
 """The axes move a little as it relaxes after the first."""
 DEGENERATE = 0.02
-"""Of the sum of the second moments. Two that differ by less do not define their axes."""
+"""Two second moments define no axes if they differ by less than this share of the sum of all."""
 
 
 @dataclass
@@ -91,7 +91,7 @@ def oriented(positions: Floats) -> Floats:
 
 
 def principal_axes(shape: Floats) -> Floats:
-    """As the columns of a rotation. In a symmetric top, the outermost atom decides."""
+    """The axes, as the columns of a rotation. In a symmetric top, the outermost atom decides."""
     spreads, axes = np.linalg.eigh(shape.T @ shape)
     for last in (2, 1):
         alike = np.flatnonzero(spreads[last] - spreads[: last + 1] < DEGENERATE * spreads.sum())

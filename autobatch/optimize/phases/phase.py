@@ -24,9 +24,9 @@ class Routing(NamedTuple):
 
     staying: Bools
     passing: Bools
-    """On to the next phase that accepts it, if there is one."""
+    """The row goes on to the next phase that accepts it, if there is one."""
     restarting: Bools
-    """Back to the first phase, in new coordinates."""
+    """The row goes back to the first phase, in new coordinates."""
     displaced: bool = False
     """Whether those that restart have their next trial geometry already."""
 
@@ -85,7 +85,7 @@ class Phase(Bucket, ABC):
 
     @classmethod
     def entered_by(cls, bucket: Bucket) -> Iterator[Self]:
-        """In internal coordinates where they are wanted and there is room for them."""
+        """Start a bucket in this phase, in internal coordinates where they are wanted and fit."""
         host, crowding = bucket.host, np.zeros(len(bucket), np.int64)
         possible = host.layout.lattice | ~host.pbc.any(axis=1)
         if (wanted := possible & cls.in_internals(host.internal, host.sizes)).any():

@@ -23,7 +23,7 @@ from autobatch.optimize.phases.orientation import feels_torque
 from autobatch.optimize.phases.phase import Routing
 
 MAX_SOFT_MODES, SOFT = 4, 60.0
-"""So many of those under so many cm⁻¹ are displaced, each to both sides."""
+"""So many of the modes under so many cm⁻¹ are displaced, each to both sides."""
 LENGTH = 0.12
 """Å or rad."""
 
@@ -37,9 +37,9 @@ class SoftModeSecant(Rows):
 @dataclass
 class SoftModes(Curvature):
     modes: Tensor
-    """(B, MAX_SOFT_MODES, 3R) Of unit length in the masses."""
+    """(B, MAX_SOFT_MODES, 3R) The modes, of unit length in the masses."""
     sums: Floats
-    """(B, MAX_SOFT_MODES) Of the curvatures."""
+    """(B, MAX_SOFT_MODES) The sums of the curvatures."""
     taken: Ints
     wanted: Ints
     """(B,) Displacements."""

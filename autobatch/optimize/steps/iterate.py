@@ -58,7 +58,7 @@ class Point(Rows):
     positions: Any
     forces: Any
     energy: Any
-    """(B,) Under pressure, the enthalpy."""
+    """(B,) The energy, or under pressure the enthalpy."""
     fmax: Any
     condition: Any
 
@@ -111,7 +111,7 @@ class Iterate(Rows):
     """(B, N, 3) The last good geometry, to which the rest belongs."""
     forces: Tensor
     energy: Tensor
-    """(B,) Under pressure, the enthalpy."""
+    """(B,) The energy, or under pressure the enthalpy."""
     fmax: Tensor
     rise: Tensor
     """(B,) The last trial's energy above that of the good geometry before it."""

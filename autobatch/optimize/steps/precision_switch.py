@@ -60,7 +60,7 @@ class Correction(Rows):
         return energies, forces + upload(self.forces * rows[:, None, None], forces.device)
 
     def update(self, rows: Bools, energy: Floats, forces: Floats, real: Bools) -> None:
-        """From the precise less the rough evaluation of one geometry."""
+        """Learn from the precise less the rough evaluation of one geometry."""
         largest = (np.linalg.norm(forces, axis=2) * real).max(axis=1)
         self.error = np.where(rows, largest * self.lasting, self.error)
         self.energy = self.energy + rows * energy
@@ -70,7 +70,7 @@ class Correction(Rows):
 
 @dataclass
 class ResidualForecast(Rows):
-    """Of the residual after the next step. NaN until there is one."""
+    """The residual that is expected after the next step. It is NaN until there has been one."""
 
     expected: Floats
     factor: Floats
@@ -94,12 +94,12 @@ class ResidualForecast(Rows):
 @dataclass
 class PrecisionSwitch(Rows):
     rough: Bools
-    """(B,) Whether the next evaluation is."""
+    """(B,) Whether the next evaluation is rough."""
     repeating: Bools
     """Whether that is a precise one of a geometry that has had a rough one."""
     was_rough: Bools
     energy: Floats
-    """Of the last good evaluation."""
+    """The energy of the last good evaluation."""
     forces: Floats
     correction: Correction
     forecast: ResidualForecast

@@ -61,7 +61,7 @@ class QuasiNewton(Rows):
     gradient: Tensor
     """(B, Q) The gradient there."""
     length: Tensor
-    """(B,) Of the last step; zero before the first."""
+    """(B,) The length of the last step; zero before the first."""
     radius: Tensor
     may_rotate: Tensor
     """(B,) Whether the structure may translate and rotate as a whole."""
