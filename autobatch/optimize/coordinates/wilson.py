@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import pad
 
-from autobatch.core.rows import Rows, upload
+from autobatch.device.rows import Rows, upload
 from autobatch.optimize.coordinates.primitives import Links, dot
 from autobatch.optimize.coordinates.tables import HARMONICS, Counts
 

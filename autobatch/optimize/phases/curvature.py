@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from autobatch.core.flags import CURVATURE_UNKNOWN
-from autobatch.core.rows import finite_rows, padded, upload
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import finite_rows, padded, upload
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.constraints.equations import Projector
 from autobatch.optimize.coordinates.internals import InternalLinearisation

@@ -23,8 +23,8 @@ from autobatch.chem.units import KCAL
 from autobatch.core.flags import CURVATURE_UNKNOWN, FREQUENCIES_UNCERTAIN, IMAGINARY, SADDLE
 from autobatch.core.result_keys import FREQUENCIES, LOWEST_FREQUENCY, ROTOR_SHARES, ROTORS
 from autobatch.core.results import NOISE, Outcome, Status
-from autobatch.core.rows import Rows, finite_rows, padded, upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import Rows, finite_rows, padded, upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.curvature.normal_modes import NormalModes

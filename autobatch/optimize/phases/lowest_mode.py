@@ -21,8 +21,8 @@ from torch.nn.functional import normalize
 from autobatch.core.flags import CURVATURE_UNKNOWN, SADDLE
 from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import NOISE, Outcome
-from autobatch.core.rows import Rows, upload, where_rows
 from autobatch.core.structures import Bools, Ints
+from autobatch.device.rows import Rows, upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.lattice import symmetric
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from autobatch.chem.constraints.internal_coordinates import MET
-from autobatch.core.rows import Rows, upload, where_rows
 from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import Rows, upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem
