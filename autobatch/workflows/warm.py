@@ -2,16 +2,36 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from autobatch.core.errors import SettingsError
-from autobatch.engine.warm.address import VARIABLE
-from autobatch.engine.warm.lifetime import launch
+from autobatch.core.processes import end_with
+from autobatch.engine.warm.address import VARIABLE, Address
 
 
 def exec_beside_engine(command: Sequence[str]) -> NoReturn:
-    """By an exec, so that the exit status, the signals and the terminal are the command's own."""
+    """Become the command, so that the exit status, the signals and the terminal are its own.
+
+    The kernel ends the engine with it. Calls may connect at once, and wait until that has started.
+    """
     if shutil.which(command[0]) is None:
         raise SettingsError(f"{command[0]}: no such command, or it cannot be run")
-    os.execvpe(command[0], list(command), os.environ | {VARIABLE: str(launch())})
+    address = Address.new()
+    environment = os.environ | {VARIABLE: str(address)}
+    with address.listen(batched=True) as batched, address.listen(batched=False) as serial:
+        descriptors = batched.fileno(), serial.fileno()
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "autobatch.engine.warm.server", *map(str, descriptors)],
+            env=environment,
+            pass_fds=descriptors,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
+            preexec_fn=partial(end_with, os.getpid()),
+        )
+    os.execvpe(command[0], list(command), environment)

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from samples import SMALL_ORB, assert_same_results, conformers
 
+from autobatch.core.errors import ModelError
 from autobatch.core.events import Notice, Progress
 from autobatch.core.settings import Settings
 from autobatch.engine.warm.address import VARIABLE, Address
@@ -105,10 +106,12 @@ def test_the_life_of_an_engine(monkeypatch):
             assert_same_results(results(name), results("cold_xtb"))
         assert_all_end(own)
 
-        # A call outlives the engine, and the next call gets a new one.
+        # A lost engine loses no finished work, and the next call gets a new one.
         until_one_is_done(events := job("orphan", 4, ORB))
         shared.kill()
-        assert notices(events) == ["the warm engine has died, so this call finishes by itself"]
+        with pytest.raises(ModelError, match="the warm engine has died; run this again"):
+            list(events)
+        assert "Resuming" in notices(job("orphan", 4, ORB))[0]
         assert_same_results(results("orphan"), results("cold_orb"), 1e-4)
         assert notices(job("next", 1, ORB)) == []
 

@@ -23,7 +23,7 @@ from autobatch.device.sharing import lock_of
 from autobatch.engine import local
 from autobatch.engine.versions import software
 from autobatch.engine.warm import address as addresses
-from autobatch.engine.warm import client, residents
+from autobatch.engine.warm import client, loaded_models
 from autobatch.engine.warm import service as services
 from autobatch.engine.warm.address import VARIABLE, Address, accept
 from autobatch.engine.warm.service import Service
@@ -186,14 +186,15 @@ def test_a_call_that_ends_frees_its_share_and_resumes(engine, toy):
     assert_same_results(results("a"), alone(conformers(4), max_scaler=8))
 
 
-def test_a_fault_in_a_shared_batch_fails_no_other_call(engine, toy):
+def test_a_fault_in_a_shared_batch_is_blamed_only_on_a_call_that_is_alone(engine, toy):
     def refuse_sulphur(batch):
         if SULPHUR in batch.numbers:
             raise NoStressError("this network", "use another")
 
     toy.before_evaluation = refuse_sulphur
-    said = together(engine, toy, job("a", conformers(2)), job("b", [rattled("SH2")]))
-    assert "so this call finishes by itself" in warnings_of(said[0])[0]
+    with pytest.raises(ModelError, match=r"the warm engine failed .*; run this again"):
+        together(engine, toy, job("a", conformers(2)), job("b", [rattled("SH2")]))
+    list(job("a", conformers(2)))
     assert_same_results(results("a"), alone(conformers(2)))
     with pytest.raises(ModelError, match="this network gives no stress"):
         list(job("c", [rattled("SH2")]))
@@ -229,7 +230,7 @@ def test_a_setting_that_a_loader_reads_gets_a_model_of_its_own(toy, more):
 
 
 def test_idle_models_make_room(toy, monkeypatch):
-    monkeypatch.setattr(residents, "MOST_IDLE", 0)
+    monkeypatch.setattr(loaded_models, "MAX_IDLE_MODELS", 0)
     for name, precision in zip("abc", ("float32", "float64", "float32"), strict=True):
         list(job(name, conformers(1), precision=precision))
         time.sleep(0.02)
@@ -259,13 +260,11 @@ def test_plan_and_python_use_the_engine(toy, relax):
     assert_same_results(found, alone(conformers(4)), 1e-4)
 
 
-def test_atoms_that_cannot_be_pickled_are_relaxed_in_the_call(toy):
+def test_atoms_that_cannot_be_pickled_are_refused_with_a_remedy(toy):
     images = conformers(4)
     images[3].info["hook"] = lambda: None
-    with pytest.warns(UserWarning) as said:
-        found = list(autobatch.relax(images, max_atoms_per_pass=4, **TOY))
-    assert sum("finishes by itself" in str(each.message) for each in said) == 1
-    assert_same_results(found, alone(conformers(4)), 1e-4)
+    with pytest.raises(ModelError, match="outside `relax warm`"), pytest.warns(match="a toy"):
+        list(autobatch.relax(images, max_atoms_per_pass=4, **TOY))
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from autobatch.engine.protocol import WAIT, Wait
 type Chunk = list[Candidate]
 
 SECONDS = 20.0
-"""Of work in a chunk, which is what a killed worker loses."""
+"""A chunk holds so much work, which is what a killed worker loses."""
 BATCHES = 20
-"""In a chunk on a card, where the last few structures of a chunk leave it nearly idle."""
-MOST_ATOMS = 1_000_000
-"""In a chunk, which bounds the client's memory."""
+"""A chunk for a card holds so many, since its last few structures leave the card nearly idle."""
+MAX_CHUNK_ATOMS = 1_000_000
+"""It bounds the client's memory."""
 GROWTH = 8
 
 
@@ -37,13 +37,13 @@ class Chunker:
         return max(min(usual, fair / 2), min(self._batch, fair))
 
     def take(self, work: Iterator[Candidate | Wait], workers: int) -> Chunk:
-        """At least one structure, while there are any."""
+        """Take at least one start, if any is ready."""
         chunk, room, atoms = [], self.size(workers), 0
         while (candidate := next(work, WAIT)) is not WAIT:
             chunk.append(candidate)
             structure, cost = candidate.structure, candidate.cost
             room, atoms = room - cost, atoms + max(len(structure), 10)
             self.cost_left -= cost
-            if room < cost / 2 or atoms >= MOST_ATOMS:
+            if room < cost / 2 or atoms >= MAX_CHUNK_ATOMS:
                 break
         return chunk

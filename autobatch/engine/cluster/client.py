@@ -16,7 +16,7 @@ from typing import Any, Self
 from distributed import KilledWorker, wait
 
 from autobatch.batching.kinds import Candidate
-from autobatch.core.errors import ModelError, one_line
+from autobatch.core.errors import ModelError, one_line, plural
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting
 from autobatch.core.provenance import file_facts
 from autobatch.core.results import Outcome, Status
@@ -35,9 +35,9 @@ from autobatch.engine.versions import software
 from autobatch.potentials.models import Model
 
 PIECES = 8
-"""Into which a chunk is cut when it has killed its workers. Each cut costs them a restart."""
-DOUBT = 3
-"""Chunks in a row that may kill their workers before the workers themselves are tested."""
+"""A chunk that has killed its workers is cut into so many. Each cut costs them a restart."""
+MAX_DEATHS_IN_A_ROW = 3
+"""After so many chunks have killed their workers, the workers themselves are tested."""
 CRASHED = (
     "the potential crashed its worker's process on it, so it keeps its input geometry; "
     "check it, or try another model"
@@ -63,7 +63,7 @@ class ClusterEngine:
         self._pieces: deque[Chunk] = deque()
         self._suspects: deque[Chunk] = deque()
         self._deaths_in_a_row = 0
-        self._told: set[Notice] = set()
+        self._notified: set[Notice] = set()
 
     def started(self) -> Stage[Self]:
         yield from self._here.started()
@@ -86,7 +86,7 @@ class ClusterEngine:
             self._client = self._open.enter_context(connection.joined(self._scheduler))
             self._open.callback(self._dismiss)
         elif self._client is None and devices:
-            yield Waiting(f"Starting {len(devices)} worker{'s' * (len(devices) > 1)}")
+            yield Waiting(f"Starting {plural(len(devices), 'worker')}")
             self._client = self._open.enter_context(connection.started(devices))
 
     def statistics(self, plan: Plan) -> dict[str, Any]:
@@ -104,9 +104,9 @@ class ClusterEngine:
         queue = iter(work)
         try:
             while True:
-                if self._deaths_in_a_row >= DOUBT and not self._running:
+                if self._deaths_in_a_row >= MAX_DEATHS_IN_A_ROW and not self._running:
                     self._require_sound_workers()
-                if self._deaths_in_a_row < DOUBT:
+                if self._deaths_in_a_row < MAX_DEATHS_IN_A_ROW:
                     yield from self._feed(queue)
                 if self._running:
                     yield from self._collect()
@@ -118,7 +118,7 @@ class ClusterEngine:
             raise ModelError(f"the Dask scheduler is lost ({one_line(error)})") from None
 
     def _feed(self, queue: Iterator[Candidate | Wait]) -> Iterator[Event]:
-        """One chunk for each worker. A second in its queue would keep it from an idle one."""
+        """Give each worker one chunk. A second in its queue would be kept from an idle one."""
         workers = connection.workers_of(self._client) if self._client else 1
         if not workers:
             yield from self._once(Notice("Waiting for the cluster to get a worker", warning=False))
@@ -147,7 +147,7 @@ class ClusterEngine:
                 yield from self._narrow_down(chunk)
 
     def _finished(self, futures: list[Any]) -> list[Any]:
-        """After a short wait at most, so that workers that come and go are noticed."""
+        """Wait only briefly for these, so that workers that come and go are noticed."""
         with suppress(TimeoutError):
             wait(futures, timeout=2, return_when="FIRST_COMPLETED")
         connection.workers_of(self._client)
@@ -167,7 +167,7 @@ class ClusterEngine:
             )
 
     def _reply(self, future: Any) -> Reply | None:
-        """None if the chunk killed every worker that Dask gave it to."""
+        """Return None if the chunk killed every worker that Dask gave it to."""
         try:
             reply: Reply = pickle.loads(future.result())
         except KilledWorker:
@@ -209,6 +209,6 @@ class ClusterEngine:
             yield Step(results, 0, sum(outcome.evaluations for _, outcome in results))
 
     def _once(self, notice: Notice) -> Iterator[Notice]:
-        if notice not in self._told:
-            self._told.add(notice)
+        if notice not in self._notified:
+            self._notified.add(notice)
             yield notice

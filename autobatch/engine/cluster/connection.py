@@ -54,7 +54,7 @@ def _configured(options: dict[str, Any]) -> Iterator[None]:
 
 @contextmanager
 def started(devices: Sequence[str]) -> Iterator[Any]:
-    """A worker for each device, named by its position.
+    """Start a worker for each device, named by its position.
 
     Dask runs the code of whoever can connect, and every user of a machine can reach its loopback.
     So each end of a connection must show a key that is made for this cluster alone.
@@ -86,7 +86,7 @@ def started(devices: Sequence[str]) -> Iterator[Any]:
 
 
 def workers_of(client: Any) -> int:
-    """How many there are, or, on this machine, will be once they have been started again."""
+    """Count the workers, with the local ones that are being started again."""
     if client.cluster is None:
         return len(client.nthreads())
     nannies = client.cluster.workers.values()
@@ -124,7 +124,7 @@ def joined(address: str) -> Iterator[Any]:
 
 
 def _require_same_dask(client: Any) -> None:
-    """Of the scheduler. Each worker compares its own versions before its first chunk."""
+    """Compare with the scheduler. Each worker compares its versions before its first chunk."""
     found = client.get_versions()
     ours, theirs = (found[side]["packages"]["distributed"] for side in ("client", "scheduler"))
     if ours != theirs:

@@ -20,18 +20,19 @@ class WorkerSpec:
     def of(
         cls, devices: str | None, workers: int | None, scheduler: str | None, settings: Settings
     ) -> Self | None:
-        """None for a job in this process alone."""
+        """Return None for a job in this process alone."""
         flags = {"--devices": devices, "--workers": workers, "--scheduler": scheduler}
         given = [name for name, value in flags.items() if value is not None]
         if not given:
             return None
         # On a cluster, --device is what each worker takes of its own machine.
         agrees = settings.device == "auto" or (settings.device == "cpu" and workers is not None)
-        given += [] if agrees or scheduler is not None else ["--device"]
+        if not agrees and scheduler is None:
+            given.append("--device")
         if len(given) > 1:
             raise SettingsError(f"{given[0]} and {given[1]} exclude each other; give one")
         # Only a cluster that is started here has a key to make.
-        needed = ["distributed"] + ["cryptography"] * (scheduler is None)
+        needed = ["distributed", "cryptography"] if scheduler is None else ["distributed"]
         if missing := " ".join(name for name in needed if not importlib.util.find_spec(name)):
             raise SettingsError(f"{given[0]} needs the dask extra: pip install {missing}")
         if scheduler is not None:
@@ -41,7 +42,7 @@ class WorkerSpec:
         return cls(("cpu",) * workers if workers else _cards(devices or ""))
 
     def local_devices(self) -> tuple[str, ...]:
-        """As this machine has them."""
+        """Return the devices as this machine names them, and refuse one that it lacks."""
         import torch
 
         from autobatch.device.cards import choose_device

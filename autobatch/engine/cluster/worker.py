@@ -28,13 +28,13 @@ class JobSpec(NamedTuple):
     files: dict[str, str]
     """The digests of the client's checkpoint or calculator."""
     devices: tuple[str, ...]
-    """By the worker's name, for local ones."""
+    """Local workers look theirs up by their name."""
 
 
 class Reply(NamedTuple):
     outcomes: list[Outcome]
     seconds: float
-    """Of relaxing alone."""
+    """The time spent on relaxing alone."""
     batch: float
     """The cost that fills its card; 0 on a CPU, where a thin batch loses nothing."""
     notices: list[Notice]
@@ -43,7 +43,7 @@ class Reply(NamedTuple):
 
 
 _jobs: dict[str, tuple[LocalEngine, Plan]] = {}
-"""At most one, by its token."""
+"""It holds at most one job, by its token."""
 _cancelled: set[str] = set()
 _turn = threading.Lock()
 """A worker may have several threads, but it has one device."""

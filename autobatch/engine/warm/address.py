@@ -9,7 +9,7 @@ from multiprocessing.connection import Client, Connection, answer_challenge, del
 from typing import NamedTuple, Self
 
 VARIABLE = "RELAX_WARM"
-"""Holds the address. Only its owner can read a process's environment."""
+"""It holds the address. Only its owner can read a process's environment."""
 
 
 class Address(NamedTuple):
@@ -47,13 +47,13 @@ class Address(NamedTuple):
         return connection
 
     def authenticate(self, connection: Connection) -> None:
-        """The engine's half of `connect`. Nothing is unpickled before it."""
+        """Do the engine's half of `connect`. Nothing is unpickled before it."""
         deliver_challenge(connection, self.key.encode())
         answer_challenge(connection, self.key.encode())
 
 
 def accept(listener: socket.socket) -> Connection | None:
-    """None for another user's. An abstract socket has no permissions that would keep them out."""
+    """Return None for another user, since an abstract socket has no permissions of its own."""
     connection = Connection(listener.accept()[0].detach())
     return connection if is_own(connection) else None
 

@@ -17,64 +17,64 @@ from autobatch.core.structures import Floats, Structure
 from autobatch.device.meter import Pass
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import WAIT, Work
+from autobatch.engine.warm.loaded_models import LoadedModel
 from autobatch.engine.warm.messages import Returned
-from autobatch.engine.warm.residents import Resident
 
 _FOR_THE_CHECKS = ("charge", "spin", "ignore_charge", "freeze", "freeze_element", "release")
-_SPENT = ("model", "weights", *_FOR_THE_CHECKS, "reprobe")
+_ALREADY_APPLIED = ("model", "weights", *_FOR_THE_CHECKS, "reprobe")
 """The settings that have gone into the loaded model, the structures or the call's budget."""
 
 
 class Call:
     """Its methods are the `Engine`'s, on a model that others use too."""
 
-    def __init__(self, resident: Resident, settings: Settings, outbox: SimpleQueue[Any]) -> None:
-        self.resident, self.outbox = resident, outbox
-        self.plan = Plan(resident.engine.model, settings)
+    def __init__(self, shared: LoadedModel, settings: Settings, outbox: SimpleQueue[Any]) -> None:
+        self.shared, self.outbox = shared, outbox
+        self.plan = Plan(shared.engine.model, settings)
         self.passes: dict[str, Pass] = {}
         self.queue: deque[tuple[int, Candidate]] = deque()
         self.admitted: dict[Start, int] = {}
-        """Each with the number by which the call knows it."""
+        """Each start has the number by which the call knows it."""
         self._is_waiting = self._is_prepared = False
         self._sized = self._evaluated = self._in_flight = 0
         self._finished: list[tuple[int, Outcome]] = []
 
     def start(self) -> Stage[Any]:
-        return (yield from self.resident.engine.started()).model
+        return (yield from self.shared.engine.started()).model
 
     def size(
         self, structures: Sequence[Structure], settings: Settings
     ) -> Stage[tuple[Floats, ...]]:
         yield from ()
-        engine, self._sized = self.resident.engine, self._sized + 1
+        engine, self._sized = self.shared.engine, self._sized + 1
         name = "passes" if self._is_prepared else f"pass {self._sized}"
         with engine.meter.span("scale"), engine.meter.span(name):
             return engine.size(structures, settings)
 
     def prepare(self, plan: Plan) -> Iterator[Event]:
         yield from self._adopt(plan)
-        yield from self.resident.engine.prepare(self.plan)
+        yield from self.shared.engine.prepare(self.plan)
 
     def estimate(self, plan: Plan) -> Stage[dict[str, Any]]:
         yield from self._adopt(plan)
-        return (yield from self.resident.engine.estimate(self.plan))
+        return (yield from self.shared.engine.estimate(self.plan))
 
     def _adopt(self, plan: Plan) -> Iterator[Event]:
         if self._is_prepared:
             self.plan.kinds = plan.kinds  # a source that is read only once may bring a new one
             return
         self.plan, self._is_prepared = plan, True
-        yield from self.resident.load()
-        memory = self.resident.engine.meter.memory
+        yield from self.shared.load()
+        memory = self.shared.engine.meter.memory
         if memory.recovers:  # what other calls' batches left in the cache would pass for taken
             memory.release()
 
     def statistics(self) -> dict[str, Any]:
-        engine = self.resident.engine
+        engine = self.shared.engine
         engine.meter.passes = self.passes
         return engine.statistics(self.plan)
 
-    def hear(self, step: Step) -> None:
+    def record(self, step: Step) -> None:
         """Take its part of a step, and answer the call if that is waiting."""
         sound = sum(start.structure.rejection is None for start in self.admitted)
         self._evaluated += min(step.evaluated, sound)
@@ -84,7 +84,7 @@ class Call:
         self._answer()
 
     def relax(self, newcomers: list[tuple[int, Candidate]]) -> None:
-        """Answered once there is news. The batch goes on while the call writes its journal."""
+        """Queue these, and answer after a step. The batch goes on while the call journals."""
         self.queue += newcomers
         self._is_waiting = True
         if self._finished or self._evaluated:
@@ -92,8 +92,8 @@ class Call:
 
     def _answer(self) -> None:
         if self._is_waiting:
-            news = self._finished, self._in_flight, self._evaluated
-            self.outbox.put(Returned(news, None if self.has_work else self.statistics()))
+            progress = self._finished, self._in_flight, self._evaluated
+            self.outbox.put(Returned(progress, None if self.has_work else self.statistics()))
             self._is_waiting, self._finished, self._evaluated = False, [], 0
 
     @property
@@ -101,46 +101,46 @@ class Call:
         return bool(self.queue or self.admitted)
 
 
-def batch_key(call: Call) -> tuple[Resident, Settings]:
-    """Equal for calls that can share a scheduler."""
+def batch_key(call: Call) -> tuple[LoadedModel, Settings]:
+    """Return a key that is equal for calls that can share a scheduler."""
     settings = call.plan.settings
-    spent = {name: getattr(Settings, name) for name in _SPENT}
+    defaults = {name: getattr(Settings, name) for name in _ALREADY_APPLIED}
     trajectory = settings.trajectory and Path()
-    return call.resident, replace(settings, trajectory=trajectory, **spent)
+    return call.shared, replace(settings, trajectory=trajectory, **defaults)
 
 
 class SharedBatch:
     """One scheduler, fed by several calls in turn. It lasts until it runs empty."""
 
     def __init__(self, first: Call) -> None:
-        self.calls, self._resident = deque([first]), first.resident
+        self.calls, self._shared = deque([first]), first.shared
         self._plan = copy.deepcopy(first.plan)
         self._abandoned: set[Start] = set()
-        self._steps = self._resident.engine.relax(self._plan, self._work(), self._abandoned)
+        self._steps = self._shared.engine.relax(self._plan, self._work(), self._abandoned)
 
     def leave(self, call: Call) -> None:
         self.calls.remove(call)
         self._abandoned.update(call.admitted)
 
     def step(self) -> bool:
-        """False once there is nothing left to do."""
+        """Take a step, or return False if there is nothing left to do."""
         budget, calls = self._plan.budget, [call for call in self.calls if call.has_work]
         # Each call found its limits for the room that the card had then, and the tightest suit all.
         limits = [each for call in calls for each in call.plan.budget.limits.items()]
         budget.limits |= dict(sorted(limits, reverse=True))
         budget.card_fraction = sum(call.plan.budget.card_fraction for call in calls)
-        shrinks, meter = budget.shrinks, self._resident.engine.meter
-        with self._resident.working_for(*(call.passes for call in calls)), meter.span("relax"):
+        shrinks, meter = budget.shrinks, self._shared.engine.meter
+        with self._shared.working_for(*(call.passes for call in calls)), meter.span("relax"):
             step = next(self._steps, None)
         if step is None:
             return False
         for call in calls:
             call.plan.budget.shrinks += budget.shrinks - shrinks
-            call.hear(step)
+            call.record(step)
         return True
 
     def _work(self) -> Work:
-        """A structure from each call in turn, so that a small call never waits for a large one."""
+        """Take a start from each call in turn, so that a small call never waits for a large one."""
         while True:
             if (call := next((call for call in self.calls if call.queue), None)) is None:
                 yield WAIT

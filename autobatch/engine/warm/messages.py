@@ -8,15 +8,15 @@ CARDS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_TF32_OVERRIDE")
 
 
 class Returned(NamedTuple):
-    """Ends a method's events."""
+    """The message that ends a method's events."""
 
     value: Any
     statistics: dict[str, Any] | None
-    """The call's so far, so that its report needs no engine that may have died since."""
+    """The call's figures so far, so that its report needs no engine that may have died."""
 
 
 class EngineLost(Exception):
-    """The call must go on by itself. The message says why."""
+    """The engine cannot serve a call, or can no longer. The message says why."""
 
 
 def variables(names: tuple[str, ...]) -> dict[str, str]:

@@ -19,22 +19,23 @@ from autobatch.core.errors import ModelError, RelaxError, SettingsError, one_lin
 from autobatch.core.settings import Settings
 from autobatch.engine.warm.address import Address, accept
 from autobatch.engine.warm.calls import Call, SharedBatch, batch_key
+from autobatch.engine.warm.loaded_models import LoadedModels
 from autobatch.engine.warm.messages import CARDS, EngineLost, Returned, variables
-from autobatch.engine.warm.residents import Residents
 from autobatch.potentials.models import Model
 
 type Outbox = SimpleQueue[Any]
 """What is to be sent to a call. It also stands for that call's connection."""
 
+_CLOSED = object()
 IDLE_SECONDS = 1.0
-"""Without work, after which the memory of batches goes back to other programs."""
+"""After so long without work, the card and the memory of batches go back to other programs."""
 
 
 class Service:
     def __init__(self, address: Address, versions: dict[str, str]) -> None:
         self._address, self._facts = address, versions | variables(CARDS)
         self._inbox: SimpleQueue[tuple[Outbox, str, tuple[Any, ...]]] = SimpleQueue()
-        self._residents = Residents()
+        self._models = LoadedModels()
         self._calls: dict[Outbox, Call] = {}
         self._batches: dict[Hashable, SharedBatch] = {}
 
@@ -76,13 +77,13 @@ class Service:
     def _await_request(self) -> tuple[Outbox, str, tuple[Any, ...]]:
         with suppress(Empty):
             return self._inbox.get(timeout=IDLE_SECONDS)
-        self._residents.rest()
+        self._models.rest()
         return self._inbox.get()
 
     def _handle(self, outbox: Outbox, method: str, arguments: tuple[Any, ...]) -> None:
         try:
             if method == "close":
-                self._dismiss(outbox, None)
+                self._dismiss(outbox, _CLOSED)
             elif method == "start":
                 self._start(outbox, *arguments)
             elif (call := self._calls.get(outbox)) and method == "relax":
@@ -97,13 +98,13 @@ class Service:
     ) -> None:
         if not self._is_shared:
             _use_threads(threads)
-        busy = {call.resident for call in self._calls.values()}
-        call = Call(self._residents.find(model, settings, busy), settings, outbox)
+        busy = {call.shared for call in self._calls.values()}
+        call = Call(self._models.find(model, settings, busy), settings, outbox)
         self._calls[outbox] = call
         self._perform(call, "start")
 
     def _perform(self, call: Call, method: str, *arguments: Any) -> None:
-        with call.resident.working_for(call.passes):
+        with call.shared.working_for(call.passes):
             events = getattr(call, method)(*arguments)
             try:
                 while True:
@@ -129,35 +130,34 @@ class Service:
             del self._batches[key]
 
     def _fail(self, outboxes: list[Outbox], error: Exception) -> None:
-        """Only a call that was alone is to blame. The others find out by themselves."""
+        """End these calls. Only one that was alone is told that the fault is its own."""
         if "CUDA error" in str(error):  # this process can never use the card again
             os._exit(1)
-        verdict: Exception = EngineLost(f"the warm engine failed ({one_line(error)})")
+        reply: Exception = EngineLost(f"the warm engine failed ({one_line(error)})")
         if isinstance(error, RelaxError) and len(outboxes) == 1:
-            verdict = (SettingsError if isinstance(error, SettingsError) else ModelError)(
-                str(error)
-            )
+            kind = SettingsError if isinstance(error, SettingsError) else ModelError
+            reply = kind(str(error))  # a subclass might not survive pickling
         for outbox in outboxes:
-            self._dismiss(outbox, verdict)
+            self._dismiss(outbox, reply)
 
-    def _dismiss(self, outbox: Outbox, verdict: Exception | None) -> None:
+    def _dismiss(self, outbox: Outbox, reply: object) -> None:
         call = self._calls.pop(outbox, None)
         for batch in self._batches.values():
             if call is not None and call in batch.calls:
                 batch.leave(call)
-        outbox.put(verdict)
+        outbox.put(reply)
 
 
 def _write(outbox: Outbox, connection: Connection) -> None:
-    """Until None, which comes once the reader has stopped."""
+    """Send what is in the outbox, until the reader has stopped."""
     with connection:
-        for message in iter(outbox.get, None):
+        for message in iter(outbox.get, _CLOSED):
             with suppress(OSError):
                 connection.send(message)
 
 
 def _use_threads(threads: dict[str, str]) -> None:
-    """The call's own, as tblite reads them when it is imported."""
+    """Take the call's numbers of threads, which tblite reads when it is imported."""
     os.environ.update({name: count for name, count in threads.items() if count.isdecimal()})
     if (count := threads["OMP_NUM_THREADS"]).isdecimal():
         torch.set_num_threads(max(int(count), 1))

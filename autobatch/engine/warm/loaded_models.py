@@ -12,15 +12,15 @@ from autobatch.device.meter import Pass
 from autobatch.engine.local import LocalEngine
 from autobatch.potentials.models import FLOAT32_FMAX, Model
 
-MOST_IDLE = 3
-"""Models that stay loaded while no call uses them."""
+MAX_IDLE_MODELS = 3
+"""So many stay loaded while no call uses them."""
 
 
 @dataclass(eq=False)
-class Resident:
+class LoadedModel:
     engine: LocalEngine
     notices: list[Notice] = field(default_factory=list)
-    """Of its loading. Every call hears them, as it would by itself."""
+    """What loading had to say. Every call gets them, as it would by itself."""
 
     def load(self) -> Iterator[Event]:
         if self.engine.loaded is not None:
@@ -29,7 +29,8 @@ class Resident:
             return
         self.notices.clear()
         for event in self.engine.load():
-            self.notices += [event] if isinstance(event, Notice) else []
+            if isinstance(event, Notice):
+                self.notices.append(event)
             yield event
 
     @contextmanager
@@ -43,42 +44,42 @@ class Resident:
             _add(meter.passes, passes)
 
 
-class Residents:
+class LoadedModels:
     def __init__(self) -> None:
-        self._kept: dict[Hashable, Resident] = {}
+        self._kept: dict[Hashable, LoadedModel] = {}
         """The one that was asked for last comes last."""
 
-    def find(self, model: Model, settings: Settings, busy: Collection[Resident]) -> Resident:
+    def find(self, model: Model, settings: Settings, busy: Collection[LoadedModel]) -> LoadedModel:
         key = _identity(model, settings)
-        if (resident := self._kept.pop(key, None)) is None:
+        if (shared := self._kept.pop(key, None)) is None:
             self._evict(busy)
-            resident = Resident(LocalEngine(model, settings))
-        self._kept[key] = resident
-        return resident
+            shared = LoadedModel(LocalEngine(model, settings))
+        self._kept[key] = shared
+        return shared
 
     def rest(self) -> None:
         """Leave the devices to other programs, and keep the models."""
         self._release()
-        for resident in self._kept.values():
-            resident.engine.rest()
+        for shared in self._kept.values():
+            shared.engine.rest()
 
     def _release(self) -> None:
-        engines = [resident.engine for resident in self._kept.values()]
+        engines = [shared.engine for shared in self._kept.values()]
         for memory in {engine.device: engine.meter.memory for engine in engines}.values():
             memory.release()
 
-    def _evict(self, busy: Collection[Resident]) -> None:
+    def _evict(self, busy: Collection[LoadedModel]) -> None:
         """Make room for another model."""
         self._release()
-        idle = [key for key, resident in self._kept.items() if resident not in busy]
+        idle = [key for key, shared in self._kept.items() if shared not in busy]
         for place, key in enumerate(idle):
             memory = self._kept[key].engine.meter.memory
-            if len(idle) - place > MOST_IDLE or memory.free() < memory.total() / 2:
+            if len(idle) - place > MAX_IDLE_MODELS or memory.free() < memory.total() / 2:
                 self._kept.pop(key).engine.close()
 
 
 def _identity(model: Model, settings: Settings) -> Hashable:
-    """All that a loader looks at. A checkpoint that has been written to is another model."""
+    """Return all that a loader looks at. A checkpoint that has been written to is another."""
     file = model.weights and model.weights.stat()
     version = file and (file.st_dev, file.st_ino, file.st_size, file.st_ctime_ns)
     precision = settings.precision, settings.fmax < FLOAT32_FMAX, settings.max_steps == 0
