@@ -3,7 +3,8 @@
 python -m benchmarks.busy [--model NAME] [--rounds N]
 
 The thread settings of the environment are left out. Each case runs as `relax` sets its threads, and
-with the libraries' own long spinning. The machine must be idle otherwise.
+with the libraries' own way: a thread for each core, which spins while it waits.
+The machine must be idle otherwise.
 """
 
 import argparse
@@ -23,7 +24,11 @@ DEMO = Path(__file__).parents[1] / "examples" / "conformers.xyz"
 CORES = len(os.sched_getaffinity(0))
 THREADS = {
     "as relax sets them": {},
-    "spinning": {"GOMP_SPINCOUNT": "300000", "OPENBLAS_THREAD_TIMEOUT": "28"},
+    "all, spinning": {
+        "OMP_NUM_THREADS": str(CORES),
+        "GOMP_SPINCOUNT": "300000",
+        "OPENBLAS_THREAD_TIMEOUT": "26",
+    },
 }
 CASES = {"quiet": (1, 0), "every core taken": (1, CORES), "two jobs at once": (2, 0)}
 """The jobs that run side by side, and the busy loops beside them."""

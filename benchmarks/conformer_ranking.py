@@ -4,6 +4,10 @@ python -m benchmarks.conformer_ranking FOLDER --model NAME [--weights FILE] [--e
 
 FOLDER holds extended XYZ files of Folmsbee and Hutchison's conformers, with the keys `molecule`,
 `charge` and `dlpno_hartree`. With `--stored KEY`, energies in hartree from the files are judged.
+
+The manual's rows start from the 286 molecules that remain of the study's charged set and every
+third of its neutral set, by name, once those with no listed charge, an odd electron count, mixed
+formulas or under two energies are dropped. Every fourth with three or more conformers is taken.
 """
 
 import argparse

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from autobatch.device.threads import Load
+
 _CUBLAS = torch.backends.cuda.matmul
 _FLOAT16_SUMS = ("allow_fp16_accumulation", "allow_fp16_reduced_precision_reduction")
 _OURS: list[tuple[Any, Any, object]] = [
@@ -27,9 +29,10 @@ class TorchSettings(ExitStack):
     """A context with our settings. One that is not `active` changes nothing, which is for a
     user's calculator: it may rely on what the user, or its own constructor, has set."""
 
-    def __init__(self, active: bool = True) -> None:
+    def __init__(self, active: bool = True, load: Load | None = None) -> None:
+        """With a `load`, the number of threads follows it."""
         super().__init__()
-        self._active = active
+        self._active, self._load = active, load
 
     def __enter__(self) -> "TorchSettings":
         if not self._active:
@@ -42,6 +45,10 @@ class TorchSettings(ExitStack):
             if (theirs := read()) != ours:
                 self.callback(write, theirs)
                 write(ours)
+        usual = torch.get_num_threads()
+        if self._load is not None and (threads := self._load.threads(usual)) < usual:
+            self.callback(torch.set_num_threads, usual)
+            torch.set_num_threads(threads)
         self.enter_context(allowing_tf32(False))
         return self
 

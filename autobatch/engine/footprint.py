@@ -21,7 +21,7 @@ def footprint(model: Model, loaded: Loaded, settings: Settings, meter: Meter) ->
     return {
         "device": identity(meter.device),
         "bytes": meter.memory.total(),
-        "threads": None if meter.memory.recovers else torch.get_num_threads(),
+        "threads": None if meter.memory.recovers else os.environ.get("OMP_NUM_THREADS"),
         "allocator": [os.environ.get(name) for name in _ALLOCATOR],
         "model": model.label,
         **file_facts(**model.files),

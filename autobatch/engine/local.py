@@ -28,6 +28,7 @@ from autobatch.device.memory import cache_host_memory, memory_of, needing_memory
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import LARGE, start_searching
 from autobatch.device.sharing import PARTS, CardLock, lock_of
+from autobatch.device.threads import Load
 from autobatch.device.torch_settings import TorchSettings
 from autobatch.engine.evaluator import Evaluator
 from autobatch.engine.footprint import footprint
@@ -63,6 +64,7 @@ class LocalEngine:
         self._lock = lock_of(identity(self.device)) if is_card else CardLock(None)
         self.host_meter = self.meter if self.device == CPU else Meter.on_host()
         self.loaded: Loaded | None = None
+        self._host_load = Load() if self.device == CPU else None
         self._searches = False
 
     def started(self) -> Stage[Self]:
@@ -174,7 +176,7 @@ class LocalEngine:
         return self.loaded
 
     def _torch_settings(self) -> TorchSettings:
-        return TorchSettings(active=not self.settings.calculator)
+        return TorchSettings(active=not self.settings.calculator, load=self._host_load)
 
     def _make_device_current(self) -> None:
         """Do so for this thread, or libraries would take some memory on cuda:0 as well."""

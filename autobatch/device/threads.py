@@ -1,0 +1,46 @@
+"""How many threads are worth having while other work takes some of the cores.
+
+The threads of torch and tblite meet thousands of times a second. If one of them has to wait for a
+core, all the others wait for it, and a job is then several times slower than on one thread.
+"""
+
+import os
+import time
+from typing import NamedTuple, Self
+
+import psutil
+
+from autobatch.core.processes import THREAD_VARIABLES
+
+MIN_SECONDS = 0.5
+"""The load is averaged over at least so long."""
+
+
+class CpuTimes(NamedTuple):
+    clock: float
+    others: float
+    """The seconds for which other processes have had our cores. Those that are niced give way."""
+
+    @classmethod
+    def now(cls) -> Self:
+        cores = os.sched_getaffinity(0)
+        ours = (each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in cores)
+        busy = sum(each.user + each.system for each in ours)
+        return cls(time.monotonic(), busy - time.process_time())
+
+
+class Load:
+    """Follows how many of this process's cores other work keeps busy."""
+
+    def __init__(self) -> None:
+        self._last, self._taken = CpuTimes.now(), 0.0
+
+    def threads(self, usual: int) -> int:
+        """Lower the usual number to the cores that are free, unless the user has chosen it."""
+        if any(name in os.environ for name in THREAD_VARIABLES):
+            return usual
+        if time.monotonic() > self._last.clock + MIN_SECONDS:
+            before, self._last = self._last, CpuTimes.now()
+            self._taken = (self._last.others - before.others) / (self._last.clock - before.clock)
+        free = round(len(os.sched_getaffinity(0)) - self._taken)
+        return max(min(free, usual), 1)
