@@ -25,8 +25,8 @@ from autobatch.io.outputs import (
     read_totals,
     write_output,
 )
-from autobatch.workflows.job.earlier_release import job_changes
 from autobatch.workflows.job.resume import complete_output
+from autobatch.workflows.job.resume.earlier_release import job_changes
 from autobatch.workflows.job.shards import Shard
 
 

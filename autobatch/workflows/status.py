@@ -16,7 +16,7 @@ from autobatch.io.journal import Journal, journal_path
 from autobatch.io.journal.keys import RESULTS
 from autobatch.io.journal.rows import finished_in, status_in
 from autobatch.io.outputs import Totals, as_written, check_format, read_totals, write_output
-from autobatch.workflows.job.earlier_release import Format1Journal
+from autobatch.workflows.job.resume.earlier_release import Format1Journal
 
 
 class JobState(StrEnum):

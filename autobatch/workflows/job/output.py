@@ -23,8 +23,8 @@ from autobatch.io.journal import Journal, journal_path, remove_journal
 from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey, input_digest
 from autobatch.io.journal.rows import Finished, status_in, to_record
 from autobatch.io.outputs import Totals, as_written, write_output
-from autobatch.workflows.job.earlier_release import Review
 from autobatch.workflows.job.resume import adopt_journal, complete_output
+from autobatch.workflows.job.resume.earlier_release import Review
 from autobatch.workflows.job.shards import Shard, expected_cost
 from autobatch.workflows.job.stated_job import with_job_checked
 

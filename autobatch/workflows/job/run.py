@@ -39,12 +39,12 @@ from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.reports import json_report
 from autobatch.reports.csv_summary import write_summary
-from autobatch.workflows.job.earlier_release import Review
 from autobatch.workflows.job.loop import Loop
 from autobatch.workflows.job.output import Output, StudyOutput
 from autobatch.workflows.job.relaxations import Relaxations
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.resume import check_trajectories
+from autobatch.workflows.job.resume.earlier_release import Review
 from autobatch.workflows.job.rounds import OpenStudies
 
 if TYPE_CHECKING:
