@@ -18,7 +18,8 @@ from rdkit import Chem
 from rdkit.Chem import rdDistGeom
 
 import autobatch
-from benchmarks.search.logged import FOLDER, KCAL, XTB, descent, search
+from autobatch.chem.units import KCAL
+from benchmarks.search.logged import FOLDER, XTB, descent, search
 
 type Descent = tuple[list[int], list[float]]
 

@@ -8,12 +8,13 @@ has reached CREST's energy, or the lowest known where that is lower, unless --wh
 
 import argparse
 import csv
+import math
 from pathlib import Path
 
 from ase import units
 
-from autobatch.core.structures import Structure
-from benchmarks.search.logged import FOLDER, KCAL, XTB, LoggedSearch, descent, search
+from autobatch.chem.units import KCAL
+from benchmarks.search.logged import FOLDER, XTB, descent, search
 
 LOWEST_KNOWN = {"WG01": -0.36, "POXTRD_I": -7.70, "FGG55": -3.24}
 """kcal/mol from CREST's."""
@@ -24,14 +25,16 @@ def measure(row: dict[str, str], seed: int, whole: bool) -> None:
     name, crest = row["name"], float(row["lowest_hartree"]) * units.Hartree / KCAL
     target = crest + (LOWEST_KNOWN[name] + REACHED if name in LOWEST_KNOWN else ROUNDING)
 
-    class UntilReached(LoggedSearch):
-        def propose(self) -> list[Structure]:
-            minima = self._landscape.minima
-            return [] if not whole and minima and minima[0].energy <= target else super().propose()
-
     budget = min(int(row["crest_calls"]) // 100, 4000)
-    output = FOLDER / f"{name}-{seed}{'-whole' * whole}.xyz"
-    _, log = search(row["smiles"], output, XTB, UntilReached, max_evaluations=budget, seed=seed)
+    output = FOLDER / f"{name}-{seed}{'-whole' if whole else ''}.xyz"
+    _, log = search(
+        row["smiles"],
+        output,
+        XTB,
+        -math.inf if whole else target,
+        max_evaluations=budget,
+        seed=seed,
+    )
     evaluations, energies = descent(log)
     first, reached = (
         next((n for n, e in zip(evaluations, energies, strict=True) if e <= limit), None)

@@ -9,13 +9,10 @@ with another seed, and every conformer that any of these finds, stand for the wh
 import sys
 
 import ase.io
-from ase import Atoms
 
 import autobatch
-from autobatch.core.results import Record
-from autobatch.studies.search.landscape import START, Origin
 from benchmarks.search import crest
-from benchmarks.search.logged import FOLDER, XTB, LoggedSearch, search
+from benchmarks.search.logged import FOLDER, XTB, search
 from benchmarks.search.matching import Minimum, distinct, share_found
 
 MOLECULES = crest.MOLECULES | {
@@ -24,29 +21,15 @@ MOLECULES = crest.MOLECULES | {
 }
 
 
-class KeepingStarts(LoggedSearch):
-    def learn(self, records: list[Record]) -> None:
-        starts = [Atoms(s.numbers, Origin(*s.data[START]).positions) for s, _ in records]
-        ase.io.write(self.log.with_suffix(".starts.xyz"), starts, append=self._landscape.starts > 0)
-        super().learn(records)
-
-
 def measure(name: str) -> None:
     runs = {
         effort: search(
-            MOLECULES[name],
-            FOLDER / f"{name}-{effort}.xyz",
-            XTB,
-            KeepingStarts,
-            effort=effort,
-            seed=seed,
+            MOLECULES[name], FOLDER / f"{name}-{effort}.xyz", XTB, effort=effort, seed=seed
         )[0]
         for effort, seed in (("quick", 1), ("normal", 0), ("thorough", 2))
     }
     found = {effort: list(map(Minimum.of, results)) for effort, results in runs.items()}
     starts = ase.io.read(FOLDER / f"{name}-normal.starts.xyz", ":")
-    for seed, atoms in enumerate(starts):
-        atoms.rattle(0.01, seed)
     whole = list(autobatch.relax(starts, **XTB))
     ends = distinct(
         Minimum.of(a)
