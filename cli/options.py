@@ -99,6 +99,14 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
+Molecules = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="INPUT",
+        help="SMILES, files of them (.smi, .csv), 2D or 3D structures, or folders.",
+        show_default=False,
+    ),
+]
 
 
 def output_option(word: str) -> Any:

@@ -9,7 +9,7 @@ from autobatch.core.settings import NOT_FOR_SCANS, Settings
 
 from .command import command
 from .job import EXITS, JobOptions, with_job_options
-from .options import SETTINGS, Inputs, output_option, with_options
+from .options import SETTINGS, Molecules, output_option, with_options
 from .views.jobs import show_job
 from .views.profiles import MAX_PRINTED_PROFILES, show_profiles
 from .views.progress import follow
@@ -28,7 +28,7 @@ def _option(name: str, metavar: str, text: str) -> Any:
     app,
     [
         "relax scan amide.xyz --along 1,2,4,5 --model gfn2-xtb",
-        "relax scan ligands.sdf --along rotatable --plot profiles.svg",
+        "relax scan 'CC(=O)Nc1ccccc1' ligands.sdf --along rotatable --plot profiles.svg",
         "relax scan dimer.xyz --along 1,4 --from 2.5 --to 5 --step 0.25",
     ],
     exits=EXITS,
@@ -36,7 +36,7 @@ def _option(name: str, metavar: str, text: str) -> Any:
 @with_options(name for name in SETTINGS if name not in NOT_FOR_SCANS)
 @with_job_options
 def scan(
-    inputs: Inputs,
+    inputs: Molecules,
     settings: Settings,
     job: JobOptions,
     along: Annotated[
@@ -60,7 +60,7 @@ def scan(
     from autobatch.workflows.scan import Scan, profiles_in, write_plot
 
     method = Scan(settings, ScanOptions.of(along, step, first, last))
-    report = job.run(inputs, output, settings, method, plot=plot)
+    report = job.run(inputs, output, settings, method, smiles=True, plot=plot)
     outputs = [Path(each["output"]) for each in report["outputs"]]
     show_job(report, lambda: show_profiles(profiles_in(outputs, MAX_PRINTED_PROFILES)))
     if plot is not None:

@@ -11,7 +11,7 @@ from autobatch.studies.search.options import WINDOW, Effort, SearchOptions
 
 from .command import command
 from .job import JobOptions, with_job_options
-from .options import SETTINGS, output_option, with_options
+from .options import SETTINGS, Molecules, output_option, with_options
 from .views.groups import show_searches
 from .views.jobs import show_job
 
@@ -35,14 +35,7 @@ def _option(metavar: str, text: str) -> Any:
 @with_options(name for name in SETTINGS if name not in (*NOT_FOR_SEARCHES, "temperature"))
 @with_job_options
 def search(
-    inputs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="INPUT",
-            help="SMILES, files of them (.smi, .csv), 2D or 3D structures, or folders.",
-            show_default=False,
-        ),
-    ],
+    inputs: Molecules,
     settings: Settings,
     job: JobOptions,
     output: Annotated[str | None, output_option("conformers")] = None,

@@ -36,6 +36,7 @@ class Profile:
         self._title = name_of(structure)
         self._place = f"{ordinal(int(keys.get(key.PARENT, 0)) + 1)} structure"
         self.name = self._title or f"{self.formula}, {self._place}"
+        self._smiles = keys.get(key.SMILES)
         self.model = str(keys.get(key.MODEL))
         self.label = "–".join(atom_label(structure.numbers, a) for a in self.atoms)
         self.drawn = first
@@ -46,7 +47,8 @@ class Profile:
 
     def tell_apart(self, source: Path | None) -> None:
         """Rename it, since another profile has the same name and atoms."""
-        place = f"{self._place} of {source.name}" if source else self._place
+        which = self._smiles or self._place
+        place = f"{which} of {source.name}" if source else which
         self.name = f"{self._title or self.formula}, {place}"
 
     def add(self, record: Record) -> None:
@@ -148,7 +150,8 @@ class Profiles:
         if key.SCAN_VALUE not in (keys := record.outcome.keys):
             return
         try:
-            name = source, keys.get(key.PARENT), str(keys[key.SCAN]), keys.get(key.JOB)
+            molecule = keys.get(key.PARENT), keys.get(key.SMILES)
+            name = source, molecule, str(keys[key.SCAN]), keys.get(key.JOB)
             if name not in self._profiles:
                 self._profiles[name] = (
                     self._new(source, record) if self.count < self._most else None

@@ -22,6 +22,7 @@ from autobatch.chem.units import KCAL
 from autobatch.studies.scan.restarts import Restarts
 
 XTB = "--model", "gfn2-xtb"
+MMFF = "--calculator", "mmff:Mmff", "--scales-with", "n_atoms"
 NAME = r"$\frac{1}$ <script>"
 
 
@@ -133,7 +134,7 @@ def test_a_ring_gets_its_lowest_pucker(relax, smiles):
         held.append(field.CalcEnergy())
     ase.io.write("in.xyz", start)
     options = "--along", "1,2,3,4", "--from", 0, "--to", 60, "--step", 20
-    relax("scan", "in.xyz", "--calculator", "mmff:Mmff", "--scales-with", "n_atoms", *options)
+    relax("scan", "in.xyz", *MMFF, *options)
     found = ase.io.read("in.scan.xyz", 0).get_potential_energy() / KCAL
     assert found == pytest.approx(min(held), abs=0.05)
 
@@ -254,3 +255,68 @@ def test_a_chain_that_changes_hand_at_the_mirror_plane_is_flagged(relax):
     points = scanned(relax, gauche, "--along", "1,2,3,4", "--from", 150, "--to", 210, "--step", 30)
     hands = [np.sign(180 - point.get_dihedral(1, 2, 3, 4)) for point in points]
     assert hands[0] == -hands[2] and column(points, "flags") == ["scan_jump"] * 3
+
+
+def test_a_smiles_is_scanned_from_its_lowest_conformer(relax):
+    """That of pentane is all anti, which RDKit relaxes here by itself."""
+    pentane = Chem.AddHs(Chem.MolFromSmiles("CCCCC"))
+    AllChem.EmbedMultipleConfs(pentane, 10, randomSeed=1)
+    lowest = min(energy for _, energy in AllChem.MMFFOptimizeMoleculeConfs(pentane))
+    options = "--along", "rotatable", "--from", 180, "--to", 180, "-o", "out.xyz"
+    assert relax("scan", "CCCCC", *MMFF, *options).returncode == 0
+    points = ase.io.read("out.xyz", ":")
+    assert (column(points, "scan"), column(points, "group")) == (["1,2,3,4", "2,3,4,5"], [1, 2])
+    energies = [point.get_potential_energy() / KCAL for point in points]
+    assert energies == pytest.approx([lowest] * 2, abs=0.01)
+
+
+def test_each_stereoisomer_keeps_a_profile_of_its_own(relax):
+    options = "--along", "1,2", "--from", 1.4, "--to", 1.4, "-o", "out.xyz"
+    done = relax("scan", "FC=CF", *MMFF, *options)
+    points = ase.io.read("out.xyz", ":")
+    assert column(points, "flags") == ["stereo_enumerated"] * 2
+    sides = {p.info["relax_smiles"]: np.cos(np.radians(p.get_dihedral(0, 1, 2, 3))) for p in points}
+    assert sides == pytest.approx({"F/C=C/F": -1, "F/C=C\\F": 1}, abs=0.05)
+    assert relax("run", "out.xyz", *MMFF, "--single-point", "-o", "next.xyz").returncode == 0
+    assert relax("report", "next.xyz").returncode == 0
+    for shown in done.stdout, Path("report.html").read_text():
+        assert all(smiles in shown for smiles in sides)
+
+
+def test_atoms_count_as_written_drawn_or_mapped(relax):
+    rows = ["OCF written", "[F:1][C:2]([H])([H])[O:3][H:4] mapped", "[OH:1][CH2:2]F", "O short"]
+    Path("in.smi").write_text("\n".join(rows))
+    Chem.MolToMolFile(Chem.MolFromSmiles("FCO"), "drawn.mol")
+    options = *XTB, "--along", "2,3", "--from", 1.5, "--to", 1.5
+    assert relax("scan", "in.smi", "drawn.mol", *options).returncode == 3
+    written, mapped, partly, _ = Chem.SDMolSupplier("in.scan.sdf", removeHs=False)
+    (drawn,) = Chem.SDMolSupplier("drawn.scan.sdf", removeHs=False)
+    for point, atom, symbol in (written, 2, "F"), (mapped, 4, "O"), (drawn, 2, "O"):
+        carbon, other = point.GetConformer().GetPositions()[[1, atom]]
+        assert point.GetAtomWithIdx(atom).GetSymbol() == symbol
+        assert np.linalg.norm(carbon - other) == pytest.approx(1.5, abs=1e-3)
+    assert "one atom marked :3" in partly.GetProp("relax_reason")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--along", "1,2,3,10"], "names atom 10"),
+        (["--along", "1,2,3,9", "--freeze", "1,2"], "no geometry to freeze"),
+    ],
+)
+def test_what_a_smiles_cannot_give_is_refused_before_its_search(relax, options, cause):
+    done = relax("scan", "CCO", *MMFF, *options)
+    assert done.returncode == 3 and cause in done.stderr
+    assert " 0 evaluations" in done.stderr
+
+
+def test_the_other_rotatable_bonds_can_be_held(relax):
+    start = built("FCCCF")
+    start.info["name"] = "FCCCF"
+    ase.io.write("in.xyz", start)
+    options = "--along", "1,2,3,4", "--from", 0, "--to", 30, "--step", 30, "--freeze", "rotatable"
+    assert relax("scan", "in.xyz", *MMFF, *options).returncode == 0
+    found = [p.get_dihedrals([[0, 1, 2, 3], [1, 2, 3, 4]]) for p in ase.io.read("in.scan.xyz", ":")]
+    expected = [[value, start.get_dihedral(1, 2, 3, 4)] for value in (0, 30)]
+    assert np.cos(np.radians(np.subtract(found, expected))) == pytest.approx(1, abs=1e-6)

@@ -31,7 +31,7 @@ from autobatch.chem.geometry.periodic import lattice_of
 from autobatch.chem.graph.bonds import CHEMICAL_REACH, unwrapped
 from autobatch.chem.names import mention
 from autobatch.core.errors import InputError
-from autobatch.core.result_keys import LOWER_BOUND, PARENT, SCAN, SCAN_VALUE
+from autobatch.core.result_keys import LOWER_BOUND, PARENT, SCAN, SCAN_VALUE, SMILES
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, FixedInternal, Structure
 from autobatch.core.validators import HEAVY, AtomList, Frozen, frozen_in
@@ -58,7 +58,7 @@ def constrain(structure: Structure, settings: Settings) -> str | None:
         except ConstraintError as error:
             return str(error)
     if SCAN in structure.info and not settings.single_point and not _keeps_scan_value(structure):
-        for key in (SCAN, SCAN_VALUE, PARENT, LOWER_BOUND):
+        for key in (SCAN, SCAN_VALUE, PARENT, LOWER_BOUND, SMILES):
             structure.info.pop(key, None)
     return None
 

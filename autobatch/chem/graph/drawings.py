@@ -39,6 +39,16 @@ def parse_smiles(text: str) -> Chem.Mol:
     return molecule
 
 
+def mapped_atoms(smiles: str) -> dict[int, list[int]]:
+    """Return the places of the atoms that carry each map number, as in [CH3:1]."""
+    places: dict[int, list[int]] = {}
+    molecule = _parsed(smiles, sanitize=False)
+    for atom in molecule.GetAtoms() if molecule else ():
+        if atom.GetAtomMapNum():
+            places.setdefault(atom.GetAtomMapNum(), []).append(atom.GetIdx())
+    return places
+
+
 def is_smiles(text: str) -> bool:
     return _parsed(text, sanitize=True) is not None
 

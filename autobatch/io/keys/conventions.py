@@ -40,6 +40,7 @@ from autobatch.core.result_keys import (
     RESULT_KEYS,
     SCAN,
     SCAN_VALUE,
+    SMILES,
     STATUS,
     THERMO_KEYS,
 )
@@ -115,8 +116,8 @@ def _for_next_level(keys: dict[str, Any]) -> dict[str, Any]:
     if RELATIVE_ENERGY in keys or any(s.is_success and s == keys.get(STATUS) for s in Status):
         point = {name: keys.get(name) for name in (SCAN, SCAN_VALUE, PARENT)}
         kept |= point if all(value is not None for value in point.values()) else {}
-        if SCAN in kept and LOWER_BOUND in keys:
-            kept[LOWER_BOUND] = keys[LOWER_BOUND]
+        if SCAN in kept:
+            kept |= {name: keys[name] for name in (LOWER_BOUND, SMILES) if name in keys}
     return kept
 
 
