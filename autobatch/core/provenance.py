@@ -119,6 +119,11 @@ class Provenance:
         """The command whose studies made the results; None for a plain relaxation."""
         return self.facts.get("method")
 
+    def of_any_input(self) -> "Provenance":
+        """Leave out which structures it has. Jobs that agree in the rest can share results."""
+        facts = {k: v for k, v in self.facts.items() if k not in ("input", "select", "shard")}
+        return Provenance(facts, revision=self.revision)
+
     def changes_since(self, earlier: "Provenance") -> list[str]:
         changes = []
         for name in self.facts | earlier.facts:

@@ -15,6 +15,10 @@ order of the starts, each with the structure of its start as the checks left it.
 class Study(Protocol):
     """It can be pickled until its rounds begin, and then stays in one process."""
 
+    @property
+    def molecule(self) -> Structure:
+        """What its results are geometries of, with its input's name and keys."""
+
     def rounds(self) -> Rounds[list[Record]]:
         """Return what goes into the output: at least one record, if only to say why it is alone.
 

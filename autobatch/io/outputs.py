@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from autobatch.chem.names import mention
 from autobatch.core.errors import InputError, OutputError, one_line
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import (
+    CHECKSUM,
     EVALUATIONS,
     FLAGS,
     FMAX,
@@ -66,29 +68,37 @@ def as_written(studies: Iterable[tuple[int, list[Record]]], job: Provenance) -> 
         yield from records
 
 
-def read_results(path: Path, ahead: bool = False) -> Iterator[Record]:
-    """The records of an output. Each keeps its own `relax_model` and `relax_job` in its keys."""
+def read_results(path: Path, ahead: bool = False, checksums: bool = False) -> Iterator[Record]:
+    """The records of an output. Each keeps its own `relax_model` and `relax_job` in its keys.
+
+    Its checksum is left out unless asked for, since it does not hold for what is made of it.
+    """
     with reading(path):
         version_of(path)
         read, job_in = formats.recognise(path).at(path).read, lru_cache(Provenance.parse)
         for item in read_ahead(read, path) if ahead else read():
             if isinstance(item, Damaged):
                 raise item.error(path)
-            place = f"{path}: structure {item.index}"
             if job_in(str(item.info.get(JOB)), path) is None:
-                raise InputError(f"{place} is not a result of relax; give it to `relax run` first")
+                raise InputError(
+                    f"{mention(item, path)} is not a result of relax; give it to `relax run` first"
+                )
             try:
-                yield _result(item)
+                record = result_in(item)
             except (KeyError, TypeError, ValueError) as error:
+                place = mention(item, path)
                 raise InputError(f"{place} has lost a result key ({one_line(error)})") from None
+            if not checksums:
+                record.outcome.keys.pop(CHECKSUM, None)
+            yield record
 
 
-def _result(structure: Structure) -> Record:
+def result_in(structure: Structure) -> Record:
     info = structure.info
     keys = {name: info.pop(name) for name in list(info) if name in RESULT_KEYS}
     # A database has no place for a list among its keys.
     keys |= {name: structure.data.pop(name) for name in list(structure.data) if name in RESULT_KEYS}
-    structure.index, structure.rejection = int(keys.pop(INDEX)), None
+    index = int(keys.pop(INDEX))
     structure.flags = _flags(keys.pop(FLAGS, ""))
     status, evaluations = Status(keys.pop(STATUS)), int(keys.pop(EVALUATIONS))
     outcome = Outcome(status, keys.pop(REASON, None), evaluations, keys=keys)
@@ -99,6 +109,7 @@ def _result(structure: Structure) -> Record:
     if "stress" in info:
         stress = np.ravel(info.pop("stress"))
         outcome.stress = stress if len(stress) == 6 else stress[[0, 4, 8, 5, 2, 1]]
+    structure.index, structure.rejection = index, None
     return Record(structure, outcome)
 
 
@@ -125,10 +136,12 @@ class Totals:
         for flag in flags:
             self.flags[flag] += 1
         parent, group = keys.get(PARENT) if self.job.method else None, keys.get(GROUP)
-        self.parents += parent is None or parent != self._last[0]
-        if TOTAL_EVALUATIONS in keys:  # which all results of a group repeat
-            evaluations = keys[TOTAL_EVALUATIONS] * (group is None or self._last != (parent, group))
-        self.evaluations += evaluations
+        if parent is None or parent != self._last[0]:
+            self.parents += 1
+        if TOTAL_EVALUATIONS not in keys:
+            self.evaluations += evaluations
+        elif group is None or self._last != (parent, group):  # all results of a group repeat it
+            self.evaluations += keys[TOTAL_EVALUATIONS]
         self._last = parent, group
 
     def counting(self, records: Iterable[Record]) -> Iterator[Record]:
@@ -151,7 +164,7 @@ def read_totals(path: Path) -> Totals | None:
                 return None
             last, flags = keys[INDEX], _flags(keys.get(FLAGS, ""))
             totals.add(Status(keys[STATUS]), flags, keys[EVALUATIONS], keys)
-    except _NOT_OURS:
+    except NOT_OURS:
         return None
     return totals if totals and totals.job.count == totals.counts.total() else None
 
@@ -161,7 +174,7 @@ def is_output(path: Path) -> bool:
     try:
         ours = (JOB in keys for keys in _keys(path))
         return next(ours, False) and all(ours)
-    except _NOT_OURS:
+    except NOT_OURS:
         return False
 
 
@@ -169,7 +182,7 @@ def first_keys(path: Path) -> dict[str, Any]:
     """Of the first structure; none if there is no such thing to read."""
     try:
         return next(_keys(path), {})
-    except _NOT_OURS:
+    except NOT_OURS:
         return {}
 
 
@@ -177,11 +190,12 @@ def holds_nothing(path: Path) -> bool:
     """As the output of a shard that got no structure."""
     try:
         return not regular(path).st_size or next(_keys(path), None) is None
-    except _NOT_OURS:
+    except NOT_OURS:
         return False
 
 
-_NOT_OURS = (KeyError, TypeError, ValueError, OSError, InputError, sqlite3.Error)
+NOT_OURS = (KeyError, TypeError, ValueError, OSError, InputError, sqlite3.Error)
+"""What reading a file can raise that is no output, or an edited one."""
 
 
 def _keys(path: Path) -> Iterator[dict[str, Any]]:

@@ -58,6 +58,10 @@ class HeldTwists:
 
     first: Record
 
+    @property
+    def molecule(self) -> Structure:
+        return self.first.structure
+
     def rounds(self) -> Rounds[list[Record]]:
         return [(yield from lowest_minimum(self.first, is_input=True))]
 

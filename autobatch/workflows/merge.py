@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from autobatch.core.errors import InputError, WouldReplace, some
+from autobatch.core.errors import InputError, WouldReplace, ordinal, some
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB, PARENT
 from autobatch.core.results import Record
@@ -25,9 +25,11 @@ from autobatch.io.outputs import (
     read_totals,
     write_output,
 )
-from autobatch.workflows.job.earlier_release import job_changes
 from autobatch.workflows.job.resume import complete_output
+from autobatch.workflows.job.resume.earlier_release import job_changes
 from autobatch.workflows.job.shards import Shard
+
+_REDO = "run the shards' commands again with --overwrite"
 
 
 def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:
@@ -37,6 +39,7 @@ def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:
     empty = [path for path in paths if holds_nothing(path)]
     filled = [(path, *_shard_in(path)) for path in paths if path not in empty]
     job = _whole_job(filled, len(empty))
+    revisions = {path: its_job.revision for path, _, its_job, _ in filled}
     allow_many_open_files()
     with locked(output):
         if totals := complete_output(output, job, overwrite):
@@ -46,7 +49,7 @@ def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:
         totals = Totals(job)
         conventions = Conventions()
         shards = [_results(path, conventions) for path, *_ in filled]
-        records = totals.counting(as_written(_by_input(shards, job), job))
+        records = totals.counting(as_written(_by_input(shards, job, revisions), job))
         write_output(output, records, job, read_metadata(filled[0][0]))
     return totals
 
@@ -93,21 +96,29 @@ def _whole_job(shards: list[tuple[Path, Shard, Provenance, int]], empty: int) ->
 
 
 def _by_input(
-    shards: list[Iterator[Record]], job: Provenance
+    shards: list[Iterator[Record]], job: Provenance, revisions: dict[Path, int]
 ) -> Iterator[tuple[int, list[Record]]]:
+    """Raises before the output appears, unless all shards read their input in the same way."""
+
     def position_of(record: Record) -> int:
         return int(record.outcome.keys[PARENT]) if job.method else record.structure.index
 
-    for position, group in groupby(heapq.merge(*shards, key=position_of), position_of):
+    groups = groupby(heapq.merge(*shards, key=position_of), position_of)
+    for due, (position, group) in enumerate(groups):
         records = list(group)
         if len(records) > 1 and not job.method:
             raise InputError(f"the structure with index {position} is repeated in two shards")
+        if position != due and "select" not in job.facts:
+            raise InputError(f"the {ordinal(due + 1)} structure is in none of the shards; {_REDO}")
         yield position, records
+    if older := [path for path in revisions if revisions[path] < max(revisions.values())]:
+        cause = "may have read the input differently from the one behind the other shards"
+        raise InputError(f"the release that made {some(older)} {cause}; {_REDO}")
 
 
 def _results(path: Path, conventions: Conventions) -> Iterator[Record]:
     """Without the shard's own job."""
-    for record in read_results(path):
+    for record in read_results(path, checksums=True):
         conventions.add(path, record)
         conventions.refuse_mixed()
         del record.outcome.keys[JOB]

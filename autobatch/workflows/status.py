@@ -13,10 +13,11 @@ from autobatch.core.results import Status
 from autobatch.io.files.lock import claimed, is_locked
 from autobatch.io.formats.registry import of_output
 from autobatch.io.journal import Journal, journal_path
+from autobatch.io.journal.checksums import with_checksums
 from autobatch.io.journal.keys import RESULTS
 from autobatch.io.journal.rows import finished_in, status_in
-from autobatch.io.outputs import Totals, as_written, check_format, read_totals, write_output
-from autobatch.workflows.job.earlier_release import Format1Journal
+from autobatch.io.outputs import Totals, check_format, read_totals, write_output
+from autobatch.workflows.job.resume.earlier_release import Format1Journal
 
 
 class JobState(StrEnum):
@@ -72,8 +73,7 @@ def export_finished(output: Path, destination: Path, overwrite: bool) -> int:
     with _opened(path) as journal:
         if (job := journal.job) is None or not next(finished_in(journal.rows()), None):
             raise OutputError(f"{output}: nothing is finished yet")
-        totals, studies = Totals(job), finished_in(journal.rows())
-        records = as_written(((study.position, results) for study, results in studies), job)
+        totals, records = Totals(job), with_checksums(finished_in(journal.rows()), job, destination)
         with claimed(destination, [output, path, Path(journal["input"])], overwrite):
             write_output(destination, totals.counting(records), job, journal["metadata"])
     return totals.counts.total()

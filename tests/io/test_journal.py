@@ -1,6 +1,7 @@
 """However a journal is damaged, no wrong record gets out, and the rest is redone."""
 
 import random
+import re
 import shutil
 import sqlite3
 from contextlib import chdir, closing, suppress
@@ -90,6 +91,11 @@ def as_released():
         INSERT INTO main.records SELECT
             position, status, evaluations, details, numbers, positions, forces FROM new.records;
     """)
+
+
+def without_checksums(text):
+    """A converted record has none, since its input's digest was not kept."""
+    return re.sub(r" relax_checksum=\S+", "", text)
 
 
 def overwrite(start, data):
@@ -202,13 +208,14 @@ def test_a_changed_record_alone_is_redone(change, released, undisturbed):
         status.export_finished(OUTPUT, Path("export.xyz"), overwrite=False)
     assert not Path("export.xyz").exists()
     (warning,), redone = resume()
-    assert ("kept: 15" in warning, redone, OUTPUT.read_text()) == (True, [2], undisturbed)
+    assert ("kept: 15" in warning, redone) == (True, [2])
+    assert without_checksums(OUTPUT.read_text()) == without_checksums(undisturbed)
 
 
 def test_a_sound_released_journal_resumes_whole_and_is_converted(undisturbed):
     as_released()
     assert (resume(write=False), format_of(JOURNAL)) == (([], []), 2)
-    assert (resume(), OUTPUT.read_text()) == (([], []), undisturbed)
+    assert (resume(), OUTPUT.read_text()) == (([], []), without_checksums(undisturbed))
 
 
 def test_a_conversion_that_is_cut_short_leaves_the_journal_as_it_was(undisturbed, monkeypatch):

@@ -30,18 +30,18 @@ class Shaking:
 
 class Shaken:
     def __init__(self, structure, break_after):
-        self.structure, self.break_after, self.records = structure, break_after, []
+        self.molecule, self.break_after, self.records = structure, break_after, []
 
     def rounds(self):
-        if self.structure.info.get("name") == "faulty":
+        if self.molecule.info.get("name") == "faulty":
             raise ZeroDivisionError("no such thing")
-        while self.structure.info.get("name") == "slow" and not Path("go").exists():
+        while self.molecule.info.get("name") == "slow" and not Path("go").exists():
             time.sleep(0.02)
-        positions = self.structure.positions
+        positions = self.molecule.positions
         while len(self.records) < ROUNDS:
             if len(self.records) == self.break_after:
                 raise KeyboardInterrupt
-            (result,) = yield [Start(replace(self.structure, positions=STRETCH * positions))]
+            (result,) = yield [Start(replace(self.molecule, positions=STRETCH * positions))]
             result.outcome.keys["relax_group"], positions = 1, result.positions
             self.records.append(result)
         return self.records

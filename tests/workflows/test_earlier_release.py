@@ -4,6 +4,8 @@ That release wrote the files, by the commands below. They are never regenerated.
 """
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import ase.io
@@ -22,6 +24,7 @@ COMMANDS = {
     "search": f"search molecules.csv {XTB} --max-evaluations 60",
     "scan": f"scan bonds.xyz {XTB} --along 1,2 --from 0.8 --to 1.0",
 }
+PROFILES = f"scan water.xyz {XTB} --along 1,2 --along 1,3 --from 0.8 --to 1.0"
 
 
 @pytest.fixture
@@ -133,6 +136,44 @@ def test_what_is_rejected_today_is_kept_only_by_the_option(job, name, option, st
     assert column(frames(f"{name}.cut"), "status") == statuses
     asked = job(name, "asked", option)
     assert (asked.returncode, f"Resuming: {kept} finished" in asked.stderr) == (0, True)
+
+
+def test_shards_of_two_revisions_are_not_merged(job, relax):
+    for number in (1, 2):
+        job("small", number, "--shard", f"{number}/2")
+    first = Path("small.1.xyz")
+    first.write_text(first.read_text().replace(";revision:2", ""))
+    refused = relax("merge", first, "small.2.xyz", "-o", "whole.xyz")
+    assert "the release that made small.1.xyz may have read" in " ".join(refused.stderr.split())
+    assert (refused.returncode, Path("whole.xyz").exists()) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("revision", "name", "command", "finished"),
+    [
+        (1, "profiles", PROFILES, 3),
+        (2, "profiles", PROFILES, 3),
+        (2, "search", COMMANDS["search"], 2),
+        (2, "small", COMMANDS["small"], 2),
+    ],
+)
+def test_all_finished_work_is_shown_and_kept(relax, revision, name, command, finished):
+    folder = ROOT / "tests" / "fixtures" / f"format-1-revision-{revision}"
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    output, journal = f"{name}.cut.xyz", Path(f"{name}.cut.xyz.journal")
+    with closing(sqlite3.connect(journal)) as database:
+        query = "SELECT details ->> 'energy' FROM records WHERE position % (1 << 24) < 1 << 20"
+        stored = [energy for (energy,) in database.execute(query)]
+    before = journal.read_bytes()
+    assert relax("status", output, "--export", "so-far.xyz").returncode == 0
+    assert (energies("so-far"), len(stored), journal.read_bytes()) == (stored, finished, before)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("autobatch.workflows.job.run.start_engine", refuse)
+        relax(*command.split(), "-o", output)
+    assert relax("status", output, "--export", "converted.xyz").returncode == 0
+    assert (energies("converted"), journal.read_bytes() == before) == (stored, False)
+    assert relax(*command.split(), "-o", output).returncode == 0
+    assert set(stored) <= set(energies(f"{name}.cut"))
 
 
 def test_a_search_keeps_only_the_molecules_that_are_read_as_they_were(job, monkeypatch):

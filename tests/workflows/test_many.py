@@ -73,7 +73,10 @@ def test_a_folder_hides_its_outputs_unless_they_are_named_too(relax):
 
 def test_a_changed_input_in_a_folder_is_the_only_one_redone(relax, evaluated):
     relax("run", "in", "-o", "out", *TOY)
-    ase.io.write("in/b.xyz", IMAGES[:2])
+    moved = [atoms.copy() for atoms in IMAGES[:2]]
+    for atoms in moved:
+        atoms.translate([1, 0, 0])
+    ase.io.write("in/b.xyz", moved)
     refused = relax("run", "in", "-o", "out", "-q", *TOY)
     assert refused.returncode == 2
     assert "--overwrite redoes only that file, in/b.xyz" in refused.stderr

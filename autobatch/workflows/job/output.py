@@ -5,26 +5,32 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from autobatch.core.errors import OutputError
+from autobatch.core.errors import OutputError, WouldReplace, plural
 from autobatch.core.events import Notice, drained
 from autobatch.core.provenance import REVISION, Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Ints, Source, Structure
-from autobatch.io.files.atomic import create_beside, real_path, writing
+from autobatch.io.files.atomic import create_beside, real_path, remove_partials, writing
 from autobatch.io.files.draft import Draft
 from autobatch.io.files.lock import has_lock_file, locked
-from autobatch.io.journal import Journal, journal_path, remove_journal
+from autobatch.io.journal import Journal, journal_path, remove_journal, result_rows
+from autobatch.io.journal.checksums import with_checksums
 from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey, input_digest
 from autobatch.io.journal.rows import Finished, status_in, to_record
-from autobatch.io.outputs import Totals, as_written, write_output
-from autobatch.workflows.job.earlier_release import Review
+from autobatch.io.journal.salvage import fresh_journal
+from autobatch.io.keys.conventions import drop_results
+from autobatch.io.outputs import Totals, write_output
 from autobatch.workflows.job.resume import adopt_journal, complete_output
+from autobatch.workflows.job.resume.earlier_release import outdated
+from autobatch.workflows.job.resume.preparation import Preparation
+from autobatch.workflows.job.resume.reuse import reusable
 from autobatch.workflows.job.shards import Shard, expected_cost
 from autobatch.workflows.job.stated_job import with_job_checked
 
@@ -54,14 +60,16 @@ class Output:
     overwrite: bool = False
     shard: Shard | None = None
     settings: Settings = field(default_factory=Settings)
-    review: Review | None = None
-    """Judges a journal of an earlier revision."""
+    preparation: Preparation | None = None
+    """Without it, nothing is reused, and an earlier revision's work is not reviewed."""
     totals: Totals | None = None
     """Once the output is complete."""
     up_to_date: bool = False
     earlier: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     """The indices that an interrupted run finished."""
     earlier_counts: Counter[Status] = field(default_factory=Counter)
+    reused: int = 0
+    """The inputs whose results were taken from the job as it was before its input changed."""
     last_run_died: bool = False
     """Whether it was killed or crashed, and so left its lock file."""
     _added: int = 0
@@ -82,11 +90,20 @@ class Output:
         self.last_run_died = has_lock_file(self.path)
         if not self._lock.enter_context(locked(self.path)):
             notices.append(Notice("this file system has no locks; start no second run beside this"))
-        self.totals = complete_output(self.path, self.job, self.overwrite)
-        self.up_to_date = self.totals is not None
-        if not self.up_to_date:
-            adopting = adopt_journal(self.path, self.job, self.overwrite, self._facts())
-            self._journal = drained(adopting, notices.append)
+        if self.last_run_died:
+            remove_partials(journal_path(self.path))
+        try:
+            self.totals = complete_output(self.path, self.job, self.overwrite)
+            self.up_to_date = self.totals is not None
+            if not self.up_to_date:
+                adopting = adopt_journal(self.path, self.job, self.overwrite, self._facts())
+                self._journal = drained(adopting, notices.append)
+        except WouldReplace as error:
+            count = len({study.position for study, _ in self._reusable()})
+            error.add_note(f"--overwrite would reuse the results of {plural(count, 'structure')}.")
+            raise
+        if self.overwrite and not self.up_to_date and not self._journal:
+            self._reuse()
         if self._journal is not None:
             create_beside(self.path, self._journal.path)
             notices += self._review(self._journal)
@@ -97,14 +114,32 @@ class Output:
             self.earlier = np.array(positions)
         return notices
 
+    def _reusable(self) -> Iterator[Finished]:
+        if self.preparation is None or self.settings.trajectory:  # which needs every path anew
+            return iter(())
+        return reusable(self.path, self.job, self._structures(), self.preparation, self.study_key)
+
+    def _reuse(self) -> None:
+        """Begin with a journal that is filled with the earlier results that still hold."""
+        studies, path = self._reusable(), journal_path(self.path)
+        if (first := next(studies, None)) is None:
+            return
+        if self._journal is not None:
+            self._journal.close()
+        create_beside(self.path, path)
+        with fresh_journal(path, self._facts() | {"job": str(self.job)}) as fresh:
+            fresh.add_rows(row for study in chain([first], studies) for row in result_rows(*study))
+            self.reused = fresh.count_inputs()
+        self._journal = Journal(path)
+
     def _review(self, journal: Journal) -> Iterator[Notice]:
         """Drop an earlier revision's outdated work, once. The output is of that revision if any
         of its work stays."""
         theirs, ours, count = journal.job, str(Provenance(self.job.facts)), len(journal)
         if not count or theirs is None or theirs.revision >= REVISION:
             return
-        if self.review is not None and journal["reviewed"] != ours:
-            journal.discard(self.review.outdated(journal, self._structures()))
+        if self.preparation is not None and journal["reviewed"] != ours:
+            journal.discard(outdated(journal, self._structures(), self.preparation))
             journal.note(reviewed=ours)
             if len(journal) < count:
                 yield Notice(REDONE.format(journal.path, count - len(journal), count))
@@ -200,7 +235,7 @@ class Output:
 
     def _write_file(self, studies: Iterator[Finished]) -> Totals:
         totals = Totals(self.job)
-        records = as_written(((study.position, results) for study, results in studies), self.job)
+        records = with_checksums(studies, self.job, self.path)
         write_output(self.path, self._all_of(records, totals), self.job, self.source.metadata)
         return totals
 
@@ -245,6 +280,11 @@ class StudyOutput(Output):
     def pending(self) -> Iterator[Structure]:
         """All of them. The journal knows which of their studies are finished."""
         return self._structures()
+
+    def _structures(self) -> Iterator[Structure]:
+        for structure in super()._structures():
+            drop_results(structure)
+            yield structure
 
     def finish_if_done(self) -> None:
         if self.is_read and not self.under_way:

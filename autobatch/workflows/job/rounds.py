@@ -21,7 +21,6 @@ from autobatch.core.structures import Structure
 from autobatch.core.study import Method, Study, Unsuitable
 from autobatch.engine.protocol import WAIT, Wait
 from autobatch.io.journal.keys import StartKey, StudyKey
-from autobatch.io.keys.conventions import drop_results
 from autobatch.workflows.job.loop import Loop
 from autobatch.workflows.job.output import StudyOutput
 from autobatch.workflows.job.study_pool import (
@@ -161,7 +160,6 @@ class OpenStudies:
 
     def _studies_in(self, output: StudyOutput) -> Iterator[OpenStudy]:
         for subject in output.pending():
-            drop_results(subject)
             first = output.study_key(subject)
             for number, study in enumerate(self._studies_of(subject, output, first)):
                 if output.journal().is_concluded(key := first._replace(number=number)):

@@ -19,6 +19,7 @@ from autobatch.core.errors import (
     OutputError,
     SettingsError,
     WouldReplace,
+    plural,
     some,
 )
 from autobatch.core.events import Done, Event, Notice, Progress, Stage, Waiting
@@ -39,12 +40,12 @@ from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.reports import json_report
 from autobatch.reports.csv_summary import write_summary
-from autobatch.workflows.job.earlier_release import Review
 from autobatch.workflows.job.loop import Loop
 from autobatch.workflows.job.output import Output, StudyOutput
 from autobatch.workflows.job.relaxations import Relaxations
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.resume import check_trajectories
+from autobatch.workflows.job.resume.preparation import Preparation
 from autobatch.workflows.job.rounds import OpenStudies
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ class Job:
             own = Provenance(job.facts | request.facts(source, shard))
             kind = StudyOutput if request.method else Output
             output = kind(source, path, label, own, request.overwrite, shard, self.settings)
-            output.review = Review(model, self.settings, request.method)
+            output.preparation = Preparation(model, self.settings, request.method)
             self.outputs.append(output)
 
     def _inspect(self) -> Stage[list[Output]]:
@@ -152,7 +153,9 @@ class Job:
             yield Notice(f"Up to date already: {some(complete)}", warning=False)
         if old := [o.path for o in self.outputs if o.totals and o.totals.job.revision < REVISION]:
             yield Notice(EARLIER_RELEASE.format(some(old)), warning=False)
-        if earlier := sum(len(output.earlier) for output in todo):
+        if reused := sum(output.reused for output in todo):
+            yield Notice(f"Reusing the results of {plural(reused, 'structure')}", warning=False)
+        if earlier := sum(len(output.earlier) for output in todo if not output.reused):
             method = self.request.method
             done = f"the {method.name} keeps its finished work" if method else None
             yield Notice(f"Resuming: {done or f'{earlier:,} finished already'}", warning=False)
@@ -180,7 +183,11 @@ class Job:
                         yield Waiting(f"Writing {output.path}")
                     with engine.host_meter.span("write"):
                         output.finish()
-            history = {"resumed": earlier.total(), "fell_back": loop.fell_back}
+            history = {
+                "resumed": sum(len(output.earlier) for output in todo if not output.reused),
+                "reused": sum(output.reused for output in todo),
+                "fell_back": loop.fell_back,
+            }
             return loop.plan.statistics() | engine.statistics(loop.plan) | history
 
     def _worker_after_a_crash(self, todo: list[Output]) -> Stage[WorkerSpec | None]:

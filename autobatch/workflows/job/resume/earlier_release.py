@@ -8,18 +8,17 @@ import json
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from autobatch.core import flags
 from autobatch.core.provenance import Provenance
+from autobatch.core.result_keys import SCAN
 from autobatch.core.results import Record, Status
-from autobatch.core.settings import Settings
-from autobatch.core.structures import Structure
-from autobatch.core.study import Method, Unsuitable
+from autobatch.core.structures import MOLBLOCK, Structure
+from autobatch.core.study import Study
 from autobatch.io.journal import Journal
 from autobatch.io.journal.database import (
     DamagedJournal,
@@ -32,9 +31,7 @@ from autobatch.io.journal.database import (
 from autobatch.io.journal.keys import RESULTS, StudyKey
 from autobatch.io.journal.rows import Row, SqlRow, encode, to_record
 from autobatch.io.journal.salvage import Salvage
-
-if TYPE_CHECKING:
-    from autobatch.chem.checks.scope import ModelScope
+from autobatch.workflows.job.resume.preparation import Preparation
 
 FIRST_DEFAULTS = {
     "ensure_minimum": "False",
@@ -117,51 +114,32 @@ def _is_readable(row: Row) -> bool:
         return False
 
 
-@dataclass(frozen=True)
-class Review:
-    """Judges the work of an earlier revision by today's reading and checks of its input."""
+def outdated(journal: Journal, inputs: Iterable[Structure], today: Preparation) -> set[StudyKey]:
+    """The studies of an earlier revision to redo, which include all those that were under way."""
+    redone = {row.study_key for row in journal.rows()}
+    begun = {key.position for key in redone}
+    for given in today.inputs(structure for structure in inputs if structure.index in begun):
+        studies = today.studies(given)
+        for key, results in journal.results_of(given.index):
+            if today.method is None:
+                holds = _holds(results[0], given) and _held(results[0].structure) == _held(given)
+            else:
+                holds = key.number in studies and _study_holds(results, studies[key.number], today)
+            if holds:
+                redone.remove(key)
+    return redone
 
-    model: "ModelScope"
-    settings: Settings
-    method: Method | None
 
-    def outdated(self, journal: Journal, inputs: Iterable[Structure]) -> set[StudyKey]:
-        """The studies to redo, which include all those that were under way."""
-        studies = {row.study_key for row in journal.rows()}
-        begun = {study.position for study in studies}
-        inputs = (structure for structure in inputs if structure.index in begun)
-        for given in inputs if self.method else self._checked(inputs):
-            for study, results in journal.results_of(given.index):
-                if self._is_valid(study, results, given):
-                    studies.remove(study)
-        return studies
-
-    def _checked(self, structures: Iterable[Structure]) -> Iterator[Structure]:
-        from autobatch.chem.checks.inputs import checked  # which a no-op does without
-
-        return checked(structures, self.model, self.settings, are_inputs=self.method is None)
-
-    def _is_valid(self, study: StudyKey, results: list[Record], given: Structure) -> bool:
-        if self.method is None:
-            return _holds(results[0], given) and _held(results[0].structure) == _held(given)
-        try:
-            molecule = self._molecules(given, self.method)[study.number]
-        except (Unsuitable, IndexError):
-            return False
-        start = replace(molecule, positions=results[0].positions)
-        if not _is_same_input(results[0].structure, start):
-            return False
-        [given] = self._checked([start])
-        succeeded = any(outcome.status.is_success for _, outcome in results)
-        return succeeded and not given.rejection and all(_holds(r, given, SCANNED) for r in results)
-
-    def _molecules(self, subject: Structure, method: Method) -> list[Structure]:
-        from autobatch.chem.checks.inputs import checked_subject
-        from autobatch.chem.stereo.compounds import stereoisomers
-
-        if method.name == "search":
-            return [compound.template for compound in stereoisomers(subject, self.settings)]
-        return [checked_subject(subject, self.settings)] * len(method.studies(subject))
+def _study_holds(results: list[Record], study: Study, today: Preparation) -> bool:
+    """Whether these are results of this study, though the studies may be numbered anew."""
+    (stored, outcome), molecule = results[0], study.molecule
+    scanned = ",".join(str(atom + 1) for atom in getattr(study, "atoms", ()))
+    is_same = _is_same_input(stored, molecule) and outcome.keys.get(SCAN, "") == scanned
+    if not is_same or stored.data.get(MOLBLOCK) != molecule.data.get(MOLBLOCK):
+        return False
+    start = today.start(study, stored.positions)
+    succeeded = any(outcome.status.is_success for _, outcome in results)
+    return succeeded and not start.rejection and all(_holds(r, start, SCANNED) for r in results)
 
 
 def _holds(record: Record, given: Structure, meant: frozenset[str] = frozenset()) -> bool:

@@ -19,7 +19,7 @@ from autobatch.io.journal import Journal, journal_path, remove_journal
 from autobatch.io.journal.database import DamagedJournal
 from autobatch.io.journal.salvage import Salvage
 from autobatch.io.outputs import Totals, first_keys, holds_nothing, read_totals
-from autobatch.workflows.job.earlier_release import Format1Journal, job_changes
+from autobatch.workflows.job.resume.earlier_release import Format1Journal, job_changes
 
 
 def complete_output(path: Path, job: Provenance, overwrite: bool) -> Totals | None:
