@@ -18,9 +18,9 @@ from autobatch.optimize.coordinates import primitives
 from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.molecule_primitives import MoleculePrimitives
 from autobatch.optimize.coordinates.topology import Topology
-from autobatch.optimize.curvature.rigid import rigid_part
 from autobatch.optimize.layout import Layout, capacity
 from autobatch.optimize.steps.lbfgs import MEMORY, History
+from autobatch.optimize.steps.quasi_newton import rigid_part
 
 MOLECULES = ["H2", "H2O", "CO2", "CH3CN", "C3H4_D2d", "2-butyne", "CH3CONH2", "bicyclobutane"]
 

@@ -30,8 +30,8 @@ from autobatch.core.settings import Settings
 from autobatch.optimize import Optimizer
 from autobatch.optimize.constraints import equations
 from autobatch.optimize.coordinates import wilson
-from autobatch.optimize.curvature import rigid
 from autobatch.optimize.phases import lowest_mode
+from autobatch.optimize.steps import quasi_newton
 
 
 def stiffer(surface, times):
@@ -207,7 +207,7 @@ def test_a_failed_factorisation_in_the_search_gives_no_wrong_frequency(module, s
     assert len(unknown) >= 1
 
 
-@pytest.mark.parametrize("module", [wilson, rigid], ids=lambda m: m.__name__)
+@pytest.mark.parametrize("module", [wilson, quasi_newton], ids=lambda m: m.__name__)
 def test_a_step_without_a_factor_is_not_taken_and_ends_in_cartesians(module, spoil):
     atoms, surface = case("H2O")
     spoil(module, lambda call: call == 0)
@@ -224,7 +224,7 @@ def test_a_step_without_a_factor_is_not_taken_and_ends_in_cartesians(module, spo
 def test_fragments_very_far_apart_still_have_a_rigid_part():
     x = torch.tensor([[[0, 0, 0], [3e5, 2e5, 1e5], [-6e5, -4e5, -2e5]]]).double()
     drift = torch.ones_like(x)
-    found = rigid.rigid_part(drift, x, torch.ones(1, 3, dtype=torch.bool))
+    found = quasi_newton.rigid_part(drift, x, torch.ones(1, 3, dtype=torch.bool))
     np.testing.assert_allclose(found, drift, atol=1e-6)
 
 

@@ -16,7 +16,6 @@ from autobatch.optimize.bucket import HostState
 from autobatch.optimize.constraints.equations import Projector
 from autobatch.optimize.coordinates.internals import InternalLinearisation
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
-from autobatch.optimize.curvature.rigid import rigid_motions
 from autobatch.optimize.layout import MAX_MODELLED_ATOMS
 from autobatch.optimize.objective import leaves_saddles
 from autobatch.optimize.phases.phase import Phase
@@ -25,6 +24,10 @@ MAX_PUSHES = 5
 """A structure that is on a saddle again after so many stays there."""
 PUSH_LENGTH = 0.35
 """Å or rad."""
+UNHINDERED = 1e-6
+"""Å². A motion that moves the fixed coordinates by less, squared and summed, is allowed."""
+LEAST_MOMENT = 1e-3
+"""u Å². A molecule with less about an axis is linear, and does not turn about it."""
 WITHOUT_MODEL = 2.0
 """eV/Å². What every mode is taken to have in Cartesians."""
 
@@ -80,10 +83,33 @@ def can_vibrate(host: HostState) -> Bools:
 
 
 def masses_and_rigid_motions(host: HostState) -> tuple[Floats, Floats]:
-    """The mass of each coordinate, (B, 3R), and the rigid motions, (B, 6, 3R)."""
+    """The mass of each coordinate, (B, 3R), and the rigid motions, (B, 6, 3R).
+
+    These move nothing fixed and turn no periodic cell vector. They are orthonormal in the masses,
+    and zeros stand in for the rest.
+    """
+
+    def flat(vectors: Floats) -> Floats:
+        return vectors.reshape(*vectors.shape[:2], -1)
+
+    positions, free = host.positions, host.free
     masses = padded([s.masses for s in host.structures], host.layout.rows)[..., None]
-    rigid = rigid_motions(host.positions, masses, host.free, host.periods)
-    return masses.repeat(3, axis=1)[..., 0], rigid
+    axes = np.eye(3)[:, None]
+    centre = (masses * positions).sum(axis=1, keepdims=True) / masses.sum(axis=1, keepdims=True)
+    rotations = np.cross(axes, (positions - centre)[:, None])
+    translations = np.broadcast_to(axes, rotations.shape)
+    motions = np.concatenate([translations, rotations], axis=1) * (masses > 0)[:, None]
+
+    blocked, turned = flat(motions * ~free[:, None]), flat(np.cross(axes, host.periods[:, None]))
+    resistance = blocked @ blocked.mT
+    resistance[:, 3:, 3:] += turned @ turned.mT
+    costs, mixtures = np.linalg.eigh(resistance)
+    allowed = (costs < UNHINDERED)[..., None] * mixtures.mT @ flat(motions * free[:, None])
+
+    masses = masses.repeat(3, axis=1)
+    moments, principal = np.linalg.eigh(allowed * masses.mT @ allowed.mT)
+    scale = (moments > LEAST_MOMENT) / np.sqrt(moments.clip(min=LEAST_MOMENT))
+    return masses[..., 0], scale[..., None] * principal.mT @ allowed
 
 
 def inverse_model_hessian(local: Linearisation) -> Tensor:

@@ -13,13 +13,12 @@ from autobatch.device.rows import Rows, upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem
-from autobatch.optimize.curvature.rigid import rigid_part
 from autobatch.optimize.objective import Check, bounds_last_step
 from autobatch.optimize.outcomes import FAULTS, frame, outcome
 from autobatch.optimize.phases.phase import Phase, Routing
 from autobatch.optimize.steps.adaptive import Adaptive
 from autobatch.optimize.steps.iterate import Condition, Iterate, LastTrial, Point
-from autobatch.optimize.steps.quasi_newton import QuasiNewton
+from autobatch.optimize.steps.quasi_newton import QuasiNewton, rigid_part
 
 MAX_FAILED_STEPS, MAX_REBUILDS = 3, 25
 """A structure that needs more falls back to Cartesians."""

@@ -5,13 +5,13 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.linalg import vecdot
+from torch.linalg import cross, vecdot
 
 from autobatch.device.rows import Rows, finite_rows, where_rows
 from autobatch.optimize.constraints.equations import Projector
 from autobatch.optimize.constraints.freedom import largest_norm
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation, Slope
-from autobatch.optimize.curvature.rigid import rigid_part
+from autobatch.optimize.coordinates.wilson import Factor, cholesky
 from autobatch.optimize.steps.iterate import Iterate, LastTrial
 from autobatch.optimize.steps.lbfgs import (
     CLEAR_RISE,
@@ -208,3 +208,15 @@ class QuasiNewton(Rows):
         self.torqued = torch.where(self.may_rotate, self.torqued, mostly_rigid)
         self.may_rotate = self.may_rotate | mostly_rigid
         return where_rows(self.may_rotate, forces, internal)
+
+
+def rigid_part(forces: Tensor, positions: Tensor, real: Tensor) -> Tensor:
+    """The projection of forces, (B, N, 3), on translations and rotations."""
+    share = real[:, None] / real.sum(dim=1, dtype=forces.dtype)[:, None, None]
+    arms = (positions - share @ positions).mul_(real[..., None])
+    inertia = (arms.mT @ arms).neg_()
+    moments = inertia.diagonal(dim1=1, dim2=2)
+    # The floor stands in for the missing moment of a linear molecule or an atom.
+    moments.sub_(moments.sum(dim=1, keepdim=True).sub_(1e-8), alpha=1 + 1e-14)
+    spin = Factor(cholesky(inertia)).solve(cross(arms, forces).sum(dim=1, keepdim=True))
+    return cross(spin, arms).addcmul_(share @ forces, real[..., None])
