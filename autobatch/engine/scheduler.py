@@ -4,11 +4,12 @@ A card evaluates while the host goes on. So the host then hands on the last step
 prepares the next newcomers, in the same thread: another would contend for Python at every launch.
 """
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Protocol
 
@@ -62,14 +63,8 @@ class Task(Protocol):
         """Let structures go before they are done."""
 
 
-@dataclass(eq=False)
-class Group:
-    """The structures that share a task. There are several only after one has raised."""
-
-    task: Task
-    tickets: set[int] = field(default_factory=set)
-    arriving: list[int] = field(default_factory=list)
-    """Those of the tickets that the task is still to admit."""
+class TaskFault(Exception):
+    """The task raised, perhaps because of one of its structures."""
 
 
 class Scheduler:
@@ -84,9 +79,13 @@ class Scheduler:
         """`overlapping` is for a potential that returns before its answer is ready."""
         self._evaluator, self._budget, self._meter = evaluator, budget, meter
         self._new_task, self._overlapping = new_task, overlapping
-        self._groups = [Group(new_task())]
-        """Newcomers join the first."""
+        self._task = new_task()
         self._in_flight: dict[int, Candidate] = {}
+        self._arriving: list[int] = []
+        """The tickets in flight that the task is still to admit."""
+        self._suspects: set[Start] = set()
+        """Those that were in flight when the task raised, until they have finished."""
+        self._max_beside_suspects = 0
         self._tickets = count()
         self._waiting: deque[Candidate] = deque()
         self._finished: list[Result] = []
@@ -114,9 +113,10 @@ class Scheduler:
 
     def _turns(self, queue: Queue, abandoned: set[Start] | None) -> Steps[None]:
         while self._postponed_in_a_row < MAX_POSTPONED:
-            newcomers = [] if self._is_ahead else self._choose(queue)
-            if newcomers or self._in_flight:
-                yield from self._turn(newcomers, queue)
+            if not self._is_ahead:
+                self._fill(queue)
+            if self._in_flight:
+                yield from self._turn(queue)
             elif not self._finished:
                 return
             if not self._is_ahead:
@@ -139,81 +139,61 @@ class Scheduler:
     def _drop(self, starts: set[Start]) -> None:
         self._finished = [r for r in self._finished if r.start not in starts]
         self._waiting = deque(c for c in self._waiting if c.start not in starts)
-        tickets = {ticket for ticket, c in self._in_flight.items() if c.start in starts}
-        self._withdraw(list(tickets))
-        for group in self._groups:
-            group.task.retire(list(tickets))
-            group.tickets -= tickets
-            group.arriving = [ticket for ticket in group.arriving if ticket not in tickets]
+        self._suspects -= starts
+        tickets = [ticket for ticket, c in self._in_flight.items() if c.start in starts]
+        self._withdraw(tickets)
+        self._task.retire(tickets)
 
-    def _choose(self, queue: Queue) -> list[Candidate]:
-        chosen, load = [], self._budget.load
-        while len(self._finished) < MAX_BACKLOG:
+    def _fill(self, queue: Queue) -> None:
+        """Take in as many starts as the budget has room for."""
+        chosen, shares, load = [], [], self._budget.load
+        room = self._max_beside_suspects - len(self._in_flight) if self._suspects else math.inf
+        while len(self._finished) < MAX_BACKLOG and len(chosen) < room:
             item = self._waiting.popleft() if self._waiting else next(queue, WAIT)
             if item is WAIT:
                 break
             if isinstance(item, Result):
                 self._finish(item)
-            elif self._budget.admits(share := self._share(item), load):
-                chosen.append(item)
-                load += share
-            else:
+                continue
+            share = self._budget.share(item.cost, item.structure.periodic)
+            if not self._budget.admits(share, load):
                 self._waiting.appendleft(item)
                 break
-        return chosen
+            chosen.append(item)
+            shares.append(share)
+            load += share
+        if tickets := [next(self._tickets) for _ in chosen]:
+            self._in_flight.update(zip(tickets, chosen, strict=True))
+            self._budget.add(tickets, shares)
+            self._arriving += tickets
 
-    def _turn(self, newcomers: list[Candidate], queue: Queue) -> Steps[None]:
-        """Evaluate and step all that is in flight, once."""
+    def _turn(self, queue: Queue) -> Steps[None]:
+        """Evaluate and step all that is in flight, once. After a fault of the task, whose state is
+        then half updated, they begin again and so end exactly as they would have."""
         try:
-            self._enrol(self._groups[0], newcomers)
-            if batches := self._gather():
-                yield from self._advance(batches, queue)
-            return
+            return (yield from self._advance(queue))
+        except TaskFault as fault:
+            recover: Callable[[], None] = partial(self._trace_fault, str(fault))
         except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error):
-                unpin(error)
-            elif _is_device_fault(error):
+            if _is_device_fault(error):
                 raise ModelError(f"the device has failed ({one_line(error)})") from error
-            else:
+            if not is_out_of_memory(error):
                 raise
-        self._start_over()
+            unpin(error)
+            recover = self._make_room
+        self._task = self._new_task()
+        recover()
 
-    def _enrol(self, group: Group, candidates: list[Candidate]) -> None:
-        if not candidates:
-            return
-        tickets = [next(self._tickets) for _ in candidates]
-        self._in_flight.update(zip(tickets, candidates, strict=True))
-        self._budget.add(tickets, [self._share(candidate) for candidate in candidates])
-        group.tickets.update(tickets)
-        group.arriving += tickets
-
-    def _admit(self, group: Group) -> None:
-        tickets, group.arriving = group.arriving, []
-        starts = self._starts(tickets)
-        with self._meter.span("optimiser"):
-            group.task.admit(starts, tickets)
-
-    def _gather(self) -> dict[Group, Batch]:
-        self._groups[1:] = [group for group in self._groups[1:] if group.tickets]
-        batches = {}
-        for group in [group for group in self._groups if group.tickets]:
-            with self._isolating_faults(group):
-                if group.arriving:
-                    self._admit(group)
-                batches[group] = group.task.batch
-        return batches
-
-    def _advance(self, batches: dict[Group, Batch], queue: Queue) -> Steps[None]:
-        parts = list(batches.values())
-        batch, start = Batch.join(parts) if parts[1:] else parts[0], time.perf_counter()
-        prediction = yield from self._evaluate(batch, queue)
-        middle, leaving = time.perf_counter(), []
-        with self._meter.span("optimiser"):
-            for group, answer in zip(batches, _split(prediction, parts), strict=True):
-                with self._isolating_faults(group):
-                    done = group.task.step(answer.energies, answer.forces, answer.stresses)
-                    group.tickets.difference_update(ticket for ticket, _ in done)
-                    leaving += done
+    def _advance(self, queue: Queue) -> Steps[None]:
+        with self._calling_the_task():
+            if self._arriving:
+                self._task.admit(self._arriving_starts(), self._arriving)
+            batch, self._arriving = self._task.batch, []
+        start = time.perf_counter()
+        answer = yield from self._evaluate(batch, queue)
+        middle = time.perf_counter()
+        with self._calling_the_task():
+            leaving = self._task.step(answer.energies, answer.forces, answer.stresses)
         self._budget.after_step(middle - start, time.perf_counter() - middle)
         self._retire(leaving)
         self._evaluated += len(batch)
@@ -231,35 +211,37 @@ class Scheduler:
         if not self._overlapping:
             return
         yield self._last_step()
-        self._enrol(group := self._groups[0], self._choose(queue))
-        # Admitting them will raise the same, at a point where the fault can be isolated.
+        self._fill(queue)
+        # Admitting them will raise the same, at a point where the fault can be traced.
         with self._meter.span("optimiser"), suppress(Exception):
-            group.task.prepare(self._starts(group.arriving), group.arriving)
+            self._task.prepare(self._arriving_starts(), self._arriving)
 
-    def _starts(self, tickets: list[int]) -> list[Start]:
-        return [self._in_flight[ticket].start for ticket in tickets]
+    def _arriving_starts(self) -> list[Start]:
+        return [self._in_flight[ticket].start for ticket in self._arriving]
 
     @contextmanager
-    def _isolating_faults(self, group: Group) -> Iterator[None]:
-        """A task that raises has its state half updated. Its structures begin again in two
-        halves, each with a task of its own, while the rest of the job goes on beside them."""
+    def _calling_the_task(self) -> Iterator[None]:
         try:
-            yield
+            with self._meter.span("optimiser"):
+                yield
         except Exception as error:
             if is_out_of_memory(error) or _is_device_fault(error):
                 raise
             unpin(error)
-            if len(group.tickets) == 1:
-                self._require_working_task()
-            suspects = self._withdraw(sorted(group.tickets))
-            group.task, group.tickets, group.arriving = self._new_task(), set(), []
-            if half := len(suspects) // 2:
-                for members in suspects[:half], suspects[half:]:
-                    self._groups.append(Group(self._new_task()))
-                    self._enrol(self._groups[-1], members)
-            else:
-                reason = OPTIMISER_RAISED.format(one_line(error))
-                self._finish(Result(suspects[0].start, Outcome(Status.FAILED, reason)))
+            raise TaskFault(one_line(error)) from None
+
+    def _trace_fault(self, error: str) -> None:
+        """Begin again with half as many at a time, until the structure at fault is alone."""
+        suspects = self._withdraw(list(self._in_flight))
+        if len(suspects) > 1:
+            self._suspects = {start for start, _ in suspects}
+            self._max_beside_suspects = len(suspects) // 2
+            self._waiting.extendleft(reversed(suspects))
+        else:
+            self._require_working_task()
+            self._suspects.clear()
+            reason = OPTIMISER_RAISED.format(error)
+            self._finish(Result(suspects[0].start, Outcome(Status.FAILED, reason)))
 
     def _require_working_task(self) -> None:
         try:
@@ -274,6 +256,7 @@ class Scheduler:
 
     def _withdraw(self, tickets: list[int]) -> list[Candidate]:
         self._budget.remove(tickets)
+        self._arriving = sorted(set(self._arriving).difference(tickets))
         return [self._in_flight.pop(ticket) for ticket in tickets]
 
     def _retire(self, leaving: list[tuple[int, Outcome]]) -> None:
@@ -288,6 +271,7 @@ class Scheduler:
 
     def _finish(self, result: Result) -> None:
         """A structure that only found the device full is left for the next run, not failed."""
+        self._suspects.discard(result.start)
         if result.outcome.out_of_memory and is_crowded(self._meter.memory):
             self._postponed += 1
             self._postponed_in_a_row += 1
@@ -295,13 +279,12 @@ class Scheduler:
             self._finished.append(result)
             self._postponed_in_a_row = 0
 
-    def _start_over(self) -> None:
-        """The optimiser ran out of memory with its state half updated. Those in flight begin
-        again, in smaller batches, and so end exactly as they would have."""
+    def _make_room(self) -> None:
+        """Begin again in smaller batches, since the optimiser has run out of memory."""
         tickets = list(self._in_flight)
         if len(tickets) > 1:
             self._budget.shrink(tickets)
-        dropped, self._groups = self._withdraw(tickets), [Group(self._new_task())]
+        dropped = self._withdraw(tickets)
         self._meter.memory.release()
         if len(dropped) > 1:
             self._waiting.extendleft(reversed(dropped))
@@ -313,21 +296,9 @@ class Scheduler:
                 Result(dropped[0].start, Outcome(Status.FAILED, reason, out_of_memory=True))
             )
 
-    def _share(self, candidate: Candidate) -> float:
-        return self._budget.share(candidate.cost, candidate.structure.periodic)
-
 
 def _is_device_fault(error: Exception) -> bool:
     return isinstance(error, RuntimeError) and "CUDA error" in str(error)
-
-
-def _split(prediction: Prediction, parts: list[Batch]) -> Iterator[Prediction]:
-    """Yield what belongs to each of the batches that were joined."""
-    sizes, atoms = [len(part) for part in parts], [len(part.numbers) for part in parts]
-    energies, forces, _, stresses = prediction
-    loads = [None] * len(parts) if stresses is None else stresses.split(sizes)
-    for e, f, s in zip(energies.split(sizes), forces.split(atoms), loads, strict=True):
-        yield Prediction(e, f, stresses=s)
 
 
 def _relax_water(task: Task) -> None:

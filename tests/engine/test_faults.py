@@ -298,14 +298,14 @@ def test_a_structure_on_which_the_optimiser_raises_fails_alone(
 
 
 @in_internals
-def test_the_batch_stays_full_while_a_fault_of_the_optimiser_is_traced(run, monkeypatch):
+def test_the_batch_is_full_again_once_a_fault_of_the_optimiser_is_traced(run, monkeypatch):
     images, sizes = [rattled("SH2"), *conformers(63, ["H2O"])], []
     break_optimiser(monkeypatch, "step", lambda numbers: SULPHUR in numbers, after=1)
     options = "--scales-with", "n_atoms", "--max-scaler", 48, "--max-steps", 3, "--fmax", 1e-9
     _, results, _ = run(images, lambda b, rough: sizes.append(len(b)) or springs(b), *options)
     assert [atoms.info["relax_status"] for atoms in results] == ["failed"] + ["unconverged"] * 63
-    # Undisturbed, four batches of 16 take four calls each. Halving 16 adds at most five.
-    assert len(sizes) <= 16 + 5
+    # Undisturbed, four batches of 16 take four calls each. Each of the five sizes adds two at most.
+    assert len(sizes) <= 16 + 2 * 5 and sizes[-5] == 16
 
 
 @in_internals

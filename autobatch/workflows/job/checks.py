@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import compress
 
 from autobatch.chem.checks.changes import flag_changes
 from autobatch.chem.checks.inputs import checked
@@ -50,13 +51,15 @@ def assess(results: Sequence[Result], settings: Settings, meter: Meter) -> None:
 
     The engine calls this where it runs, so that many workers need not wait for one client.
     """
+    records = [result.record for result in results]
     with meter.span("changes", on_host=True):
         for are_inputs in (False, True):
-            flag_changes([r.record for r in results if r.start.is_input == are_inputs], are_inputs)
-        flag_lost_constraints([result.record for result in results])
+            own = (start.is_input == are_inputs for start, _ in results)
+            flag_changes(list(compress(records, own)), are_inputs)
+        flag_lost_constraints(records)
     goals = (Goal.HESSIAN, Goal.AS_SET) if settings.thermo else (Goal.HESSIAN,)
-    if with_frequencies := [result.record for result in results if result.start.goal in goals]:
+    if with_frequencies := list(compress(records, (start.goal in goals for start, _ in results))):
         with meter.span("thermochemistry", on_host=True):
             add_free_energies(with_frequencies, settings.temperature)
-    for result in results:
-        carry_over(result.record, settings)
+    for record in records:
+        carry_over(record, settings)

@@ -1,5 +1,6 @@
 """The one loop: starts are sized and given to the engine, and their results go back to the feed."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,6 @@ from autobatch.core.results import Status
 from autobatch.core.settings import Settings
 from autobatch.core.start import Result, Start
 from autobatch.core.structures import in_passes
-from autobatch.engine.eta import Eta
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import Engine, Wait
 from autobatch.workflows.job.checks import assess
@@ -78,10 +78,11 @@ class Loop:
 
         `earlier` counts what an interrupted run finished.
         """
-        eta, rest = Eta(earlier, self.plan), feed.work()
+        rest = feed.work()
         work = chain([next(rest)], rest)  # so that the first probe is a pass of its own
         yield from self._arisen()
-        yield from feed.events(progress := eta.start())
+        eta = Eta(earlier, self.plan)
+        yield from feed.events(progress := eta.after(Step([], 0, 0)))
         with self.engine.meter.span("relax"):
             while True:
                 for event in self.engine.relax(self.plan, work):
@@ -99,3 +100,32 @@ class Loop:
     def _arisen(self) -> list[Event]:
         events, self._events = self._events, []
         return events
+
+
+class Eta:
+    """It reckons in evaluations, since nothing finishes during a large batch's first steps."""
+
+    def __init__(self, earlier: Counter[Status], plan: Plan) -> None:
+        self._counts, self._earlier, self._plan = earlier.copy(), earlier.total(), plan
+        self._start = time.perf_counter()
+        self._relaxed = self._evaluations = self._evaluations_of_relaxed = 0
+
+    def after(self, step: Step) -> Progress:
+        self._evaluations += step.evaluated
+        for _, outcome in step.finished:
+            self._counts[outcome.status] += 1
+            self._relaxed += outcome.evaluations > 0
+            self._evaluations_of_relaxed += outcome.evaluations
+        total = self._earlier + self._plan.structures
+        state = self._counts.copy(), total, step.in_flight, self._evaluations
+        if not self._evaluations:
+            return Progress(*state, None, None)
+        # The quick ones finish first, so the typical count stands in for those still in flight.
+        stand_ins = step.in_flight + 1
+        mean = (self._evaluations_of_relaxed + self._plan.typical_evaluations() * stand_ins) / (
+            self._relaxed + stand_ins
+        )
+        rate = self._evaluations / (time.perf_counter() - self._start)
+        under_way = self._evaluations - self._evaluations_of_relaxed
+        left = max((total - self._counts.total()) * mean - under_way, step.in_flight)
+        return Progress(*state, rate / mean, left / rate)
