@@ -23,7 +23,8 @@ from autobatch.io.atoms import from_atoms, to_atoms
 from autobatch.io.files.atomic import make_folder
 from autobatch.io.formats.xyz.writing import write_trajectory
 from autobatch.io.outputs import read_results
-from autobatch.potentials.models import Model, choose_model
+from autobatch.potentials.entry import Model
+from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.studies.search.options import SearchOptions
 from autobatch.workflows.job.loop import Loop

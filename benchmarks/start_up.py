@@ -22,7 +22,7 @@ import ase.io
 import psutil
 from ase.build import molecule
 
-from autobatch.engine.warm.address import VARIABLE
+from autobatch.engine.warm.connection import VARIABLE
 from benchmarks.conformers import machine
 
 MOLECULES = ("H2O", "NH3", "CH3OH")

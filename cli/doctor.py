@@ -28,7 +28,7 @@ _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim"}
 @with_options(MODEL_OPTIONS)
 def doctor(settings: Settings, report: ReportPath = None, overwrite: Overwrite = False) -> None:
     """Check this machine and model against known answers."""
-    from autobatch.engine.warm.address import Address
+    from autobatch.engine.warm.connection import Address
     from autobatch.workflows.doctor.examination import examine
 
     if Address.inherited():

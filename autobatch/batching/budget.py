@@ -17,11 +17,9 @@ class Budget:
 
     def __init__(self, limits: dict[bool, float] | None = None) -> None:
         self.limits = limits if limits is not None else {}
-        """In the scaler's unit, by whether the structure is periodic."""
+        """They are in the scaler's unit, and go by whether the structure is periodic."""
         self.fill = 1.0
         """The sum of shares that one evaluation may hold."""
-        self.resident = 0
-        """The bytes that were in use before any batch."""
         self.card_fraction = 0.0
         """The most of a card that the batches can take."""
         self.shrinks = 0
@@ -86,7 +84,7 @@ class Budget:
 
 
 class SerialBudget(Budget):
-    """For a potential that takes one structure at a time, and so needs no memory budget.
+    """The budget of a potential that takes one structure at a time, whatever the memory.
 
     One structure is in flight, so that a costly calculator goes on from its last wavefunction and
     a kill loses least. Only a calculator cheaper than an optimiser step gets more, to share it.

@@ -15,7 +15,7 @@ SAMPLE = 8
 class Candidate(NamedTuple):
     start: Start
     cost: float
-    """In the scaler's unit."""
+    """It is in the scaler's unit."""
 
     @property
     def structure(self) -> Structure:

@@ -13,7 +13,6 @@ from autobatch.core.errors import NoStressError, one_line
 from autobatch.core.events import Notice, Stage, Waiting
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure, water
-from autobatch.device.memory import room_for_batches
 from autobatch.device.meter import Meter
 
 MAX_UNPROBED = 3
@@ -62,8 +61,10 @@ class LimitSearch:
         return self._limit(self.recalled or self.probes)
 
     def _room(self) -> int:
+        """Return the bytes that batches can have now, with what torch has cached on a card."""
         memory = self.meter.memory
-        return room_for_batches(memory, memory.used(), self.settings.memory_limit)
+        room = memory.free() + (memory.reserved() - memory.used() if memory.recovers else 0)
+        return max(min(room, self.settings.memory_limit or room), 1)
 
     def _guess(self) -> float:
         edges = MARGIN * self._room() / self.edge_bytes

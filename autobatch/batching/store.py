@@ -11,8 +11,6 @@ FOLDER = "budgets"
 FORMAT = [*Probe.__annotations__, *Trial.__annotations__, *Stop]
 """It is part of the key, so that an entry of another shape is never read."""
 MAX_STORED_PROBES = 24
-MIN_CORRECTION = 0.25
-"""A probe that would shrink to less than this has not measured what happened, and is dropped."""
 
 
 class StoredProbe(NamedTuple):
@@ -47,26 +45,16 @@ class ProbeStore:
         return [each.scaled_to(room) for each in near]
 
     def add(self, probes: list[Probe], room: int, job: float, afresh: bool) -> None:
-        """With `afresh`, they replace all that were stored."""
+        """Store these probes. With `afresh`, they replace all the others."""
         new = {p.cost: p for p in probes if p.ceiling and p.stopped_by is not Stop.ERROR}
         old = [] if afresh else [each for each in self._read() if each.probe.cost not in new]
         stored = old + [StoredProbe(probe, room, job) for probe in new.values()]
-        self._write(stored[-MAX_STORED_PROBES:])
-
-    def correct(self, limit: float, fill: float, room: int) -> None:
-        """Lower the probes, since only the part `fill` of a batch at `limit` fitted in `room`."""
-        stored = self._read()
-        for probe, own_room, _ in stored:
-            if (ceiling := fill * limit * own_room / room) < (probe.ceiling or 0.0):
-                probe.ceiling, probe.stopped_by = ceiling, Stop.OUT_OF_MEMORY
-        self._write(stored if fill >= MIN_CORRECTION else [])
+        rows = [[asdict(each.probe), each.room, each.job] for each in stored]
+        remember(FOLDER, [FORMAT, self.key], rows[-MAX_STORED_PROBES:])
 
     def _read(self) -> list[StoredProbe]:
         stored = recall(FOLDER, [FORMAT, self.key]) or []
         return [StoredProbe(_probe(probe), room, job) for probe, room, job in stored]
-
-    def _write(self, stored: list[StoredProbe]) -> None:
-        remember(FOLDER, [FORMAT, self.key], [[asdict(p), room, job] for p, room, job in stored])
 
 
 def _probe(stored: dict[str, Any]) -> Probe:

@@ -72,21 +72,16 @@ def obstacle(device: torch.device) -> Obstacle | None:
     if device.type != "cuda":
         return None
     cards, toolkit = wp.get_cuda_devices(), wp.get_cuda_toolkit_version()
-    build = (
-        f"Warp {wp.__version__}, built {f'for CUDA {toolkit[0]}' if toolkit else 'without CUDA'},"
+    oldest = min(wp.get_cuda_supported_archs(), default=0)
+    if device.index < len(cards) and cards[device.index].arch >= oldest:
+        return None
+    build = f"for CUDA {toolkit[0]}" if toolkit else "without CUDA"
+    driver = "CUDA {}.{}".format(*(wp.get_cuda_driver_version() or "??"))
+    return Obstacle(
+        f"Warp {wp.__version__}, built {build}, has no code for {device} on a driver for {driver}",
+        "pip install warp-lang==1.17.0, which is for CUDA 12 and older cards; "
+        f"or update the driver to R{max(DRIVERS.values())} or later and reinstall warp-lang",
     )
-    older = "pip install warp-lang==1.17.0, which is built for CUDA 12"
-    if device.index < len(cards):
-        if cards[device.index].arch >= min(wp.get_cuda_supported_archs(), default=0):
-            return None
-        return Obstacle(f"{build} has no code for a card as old as {device}", older)
-    cause, driver = f"torch sees {device} but {build} does not", wp.get_cuda_driver_version()
-    if toolkit and driver and driver[0] < toolkit[0]:
-        branch = f" to R{DRIVERS[toolkit[0]]} or later" if toolkit[0] in DRIVERS else ""
-        update = f"update the driver{branch}"
-        remedy = f"{older}, or {update}" if driver[0] == 12 else update
-        return Obstacle(f"{cause}, as the driver stops at CUDA {driver[0]}.{driver[1]}", remedy)
-    return Obstacle(cause, "pip install --force-reinstall --no-deps warp-lang, or use --device cpu")
 
 
 @cache
@@ -96,7 +91,7 @@ def require(device: torch.device) -> None:
 
 
 def on(device: torch.device) -> AbstractContextManager[object]:
-    """For launching kernels in step with torch's work on `device`."""
+    """Return a context in which kernels run in step with torch's work on `device`."""
     require(device)
     stream = None
     # Warp's own stream keeps in step with torch's default one, but with no other.

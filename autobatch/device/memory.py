@@ -65,15 +65,9 @@ def is_crowded(memory: Memory) -> bool:
     return memory.free() + memory.reserved() < memory.total() / 2
 
 
-def room_for_batches(memory: Memory, resident: int, limit: int | None) -> int:
-    """The bytes that batches can have now, beside the `resident` bytes of the model."""
-    room = memory.free() + (memory.reserved() - resident if memory.recovers else 0)
-    return max(min(room, limit or room), 1)
-
-
 @contextmanager
 def needing_memory(purpose: str) -> Iterator[None]:
-    """For work that cannot be split, where running out ends the job."""
+    """End the job if this work, which cannot be split, runs out of memory."""
     try:
         yield
     except Exception as error:

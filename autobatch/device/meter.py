@@ -27,7 +27,7 @@ class Pass:
     parts: dict[str, "Pass"] = field(default_factory=dict)
 
     def reported(self) -> dict[str, Any]:
-        """As the JSON report has it, with the parts in a list."""
+        """Return it as the JSON report has it, with the parts in a list."""
         return vars(self) | {"parts": [part.reported() for part in self.parts.values()]}
 
 
@@ -42,7 +42,7 @@ class Meter:
 
     @classmethod
     def on_host(cls) -> Self:
-        """For work that needs no torch, which takes seconds to import."""
+        """Make a meter for work that needs no torch, which takes seconds to import."""
         return cls("cpu", HostMemory())
 
     @property

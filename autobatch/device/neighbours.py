@@ -92,7 +92,7 @@ def count_edges(batch: Batch, cutoff: float) -> Ints:
 
 
 def _count_pairs(molecules: Batch, cutoff: float) -> Ints:
-    """Without Warp, which takes seconds to start. Molecules of one size are taken together."""
+    """Count without Warp, which takes seconds to start. Molecules of one size go together."""
     counts = molecules.numbers.new_zeros(len(molecules), dtype=torch.int64)
     for size in np.unique(molecules.sizes[molecules.sizes > 1]).tolist():
         rows = np.flatnonzero(molecules.sizes == size)

@@ -64,7 +64,7 @@ class TorchSettings(ExitStack):
                 yield step
 
     def except_for[T](self, items: Iterable[T]) -> Iterator[T]:
-        """For reading from within those steps what the caller's code may still have to make."""
+        """Yield items within those steps, while the caller's code makes them with its settings."""
         self.close()
         for item in items:
             self.__enter__()

@@ -10,8 +10,8 @@ from autobatch.core.provenance import file_facts
 from autobatch.core.settings import Settings
 from autobatch.device.cards import identity
 from autobatch.device.meter import Meter
+from autobatch.potentials.entry import Model
 from autobatch.potentials.loading import Loaded
-from autobatch.potentials.models import Model
 
 _ALLOCATOR = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 

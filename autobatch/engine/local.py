@@ -24,7 +24,7 @@ from autobatch.core.start import Result, Start
 from autobatch.core.structures import Floats, Structure
 from autobatch.device import kernels
 from autobatch.device.cards import CPU, choose_device, first_usable, identity
-from autobatch.device.memory import cache_host_memory, memory_of, needing_memory, room_for_batches
+from autobatch.device.memory import cache_host_memory, memory_of, needing_memory
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import LARGE, start_searching
 from autobatch.device.sharing import PARTS, CardLock, lock_of
@@ -36,8 +36,8 @@ from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import PASS_ORDER, WAIT, Work
 from autobatch.engine.scheduler import Scheduler, Steps
 from autobatch.optimize import Optimizer, bytes_needed
+from autobatch.potentials.entry import Model
 from autobatch.potentials.loading import Loaded, as_trained, load
-from autobatch.potentials.models import Model
 from autobatch.potentials.terms import host_run
 
 SMALL_BYTES = 2**29
@@ -116,11 +116,12 @@ class LocalEngine:
     def _relax(self, plan: Plan, work: Work, abandoned: set[Start] | None) -> Steps[None]:
         self._make_device_current()
         queue = (each if each is WAIT else self._triage(plan, each) for each in work)
-        steps = self._scheduler(plan, plan.settings).run(queue, abandoned)
-        for step in self._holding_the_card(plan, steps):
+        drained(self._lock.hold(plan.budget.card_fraction))
+        for step in self._scheduler(plan, plan.settings).run(queue, abandoned):
             if step.finished and plan.assess is not None:
                 plan.assess(step.finished, plan.settings, self.meter)
             yield step
+            drained(self._lock.hold(plan.budget.card_fraction))
 
     @_with_our_torch_settings
     def estimate(self, plan: Plan) -> Stage[dict[str, Any]]:
@@ -209,34 +210,17 @@ class LocalEngine:
             units_per_edge=self._units(plan),
             edge_bytes=self._ready.edge_bytes,
             cache_edges=host_run(self.model),
-            store=partial(self._stored, plan, periodic),
+            store=partial(self._store, plan.settings, periodic),
         )
         budget.card_fraction += search.fraction_needed(kind)
         yield from self._lock.hold(budget.card_fraction)
         budget.limits[periodic] = yield from search.limit_for(kind)
-        budget.resident = budget.resident or self.meter.memory.used()
         plan.probes += search.probes
         plan.recalled += search.recalled
 
-    def _holding_the_card(self, plan: Plan, steps: Iterator[Step]) -> Iterator[Step]:
-        """Keep the job's part of the card, and correct the stored probes if memory runs out."""
-        budget, shrinks = plan.budget, plan.budget.shrinks
-        drained(self._lock.hold(budget.card_fraction))
-        for step in steps:
-            yield step  # first, or a card that has failed would take these results with it
-            drained(self._lock.hold(budget.card_fraction))
-            if budget.shrinks > shrinks:
-                shrinks, limit = budget.shrinks, plan.settings.memory_limit
-                # With the room that there is now, memory that another program took is no error.
-                room = room_for_batches(self.meter.memory, budget.resident, limit)
-                for periodic, store in plan.stored.items():
-                    store.correct(budget.limits[periodic], budget.fill, room)
-
-    def _stored(self, plan: Plan, periodic: bool) -> ProbeStore:
-        if periodic not in plan.stored:
-            key = footprint(self.model, self._ready, plan.settings, self.meter)
-            plan.stored[periodic] = ProbeStore(key | {"periodic": periodic})
-        return plan.stored[periodic]
+    def _store(self, settings: Settings, periodic: bool) -> ProbeStore:
+        key = footprint(self.model, self._ready, settings, self.meter)
+        return ProbeStore(key | {"periodic": periodic})
 
     def _trial(self, settings: Settings, structure: Structure, copies: int) -> None:
         """Evaluate and step a batch of copies once."""

@@ -9,12 +9,11 @@ import numpy as np
 from autobatch.batching.budget import Budget, SerialBudget
 from autobatch.batching.kinds import Candidate, Kind
 from autobatch.batching.probe import Probe
-from autobatch.batching.store import ProbeStore
 from autobatch.core.settings import Settings
 from autobatch.core.start import Result, Start
 from autobatch.core.structures import Floats, Structure
 from autobatch.device.meter import Meter
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 
 type Assess = Callable[[Sequence[Result], Settings, Meter], None]
 type Size = Callable[[Sequence[Structure], Settings], tuple[Floats, Floats]]
@@ -38,8 +37,6 @@ class Plan:
         self.probes: list[Probe] = []
         self.recalled: list[Probe] = []
         """Earlier jobs' probes, where they spared this one a probe."""
-        self.stored: dict[bool, ProbeStore] = {}
-        """Where each kind's probes are kept. The engine that prepares fills these four."""
 
     def add(self, starts: Sequence[Start], size: Size) -> list[Candidate]:
         """Take in a pass of checked starts, and give each its cost. The rejected cost nothing."""

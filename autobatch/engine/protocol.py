@@ -10,7 +10,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, Structure
 from autobatch.device.meter import Meter
 from autobatch.engine.plan import Plan
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 
 PASS_ORDER = ("read", "scale", "load", "probe", "estimate", "relax", "write")
 

@@ -4,9 +4,8 @@ from autobatch.core.events import Notice, Stage, Waiting
 from autobatch.core.settings import Settings
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.engine.protocol import Engine
-from autobatch.engine.warm.address import Address
-from autobatch.engine.warm.messages import EngineLost
-from autobatch.potentials.models import Model
+from autobatch.engine.warm.connection import Address, EngineLost
+from autobatch.potentials.entry import Model
 
 
 def start_engine(

@@ -18,8 +18,8 @@ from autobatch.core.structures import Bools, Ints
 from autobatch.device import kernels
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
+from autobatch.potentials.entry import Damping, Model
 from autobatch.potentials.loading import Loaded, read_checkpoint
-from autobatch.potentials.models import Damping, Model
 from autobatch.potentials.terms import mean_over_atoms
 
 GROWTH = 1.25

@@ -16,8 +16,8 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Bools, Floats, Structure
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
+from autobatch.potentials.entry import Model
 from autobatch.potentials.loading import Loaded
-from autobatch.potentials.models import Model
 from autobatch.potentials.weights import search_current_folder
 
 

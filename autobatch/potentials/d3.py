@@ -7,8 +7,8 @@ from autobatch.core.errors import ModelError
 from autobatch.device import kernels
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import Edges, all_pairs, edges_by_kind, needs_search
+from autobatch.potentials.entry import PBE, Damping, Model
 from autobatch.potentials.loading import trial_batch
-from autobatch.potentials.models import PBE, Damping, Model
 from autobatch.potentials.terms import D3_CUTOFF, stresses_from
 from autobatch.potentials.weights import package_folder
 

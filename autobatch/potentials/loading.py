@@ -16,7 +16,7 @@ from autobatch.core.settings import Precision, Settings
 from autobatch.core.structures import Structure
 from autobatch.device.batch import Batch, Rounding
 from autobatch.device.meter import Meter
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 from autobatch.potentials.terms import Potential, Sum
 
 
@@ -31,7 +31,7 @@ class Loaded:
     edge_bytes: int = 0
     """The registry's guess, for this code and precision."""
     compiled: bool | None = None
-    """None until it has been tried."""
+    """It is None until compiling has been tried."""
     on_device: Potential | None = None
     """The potential without the terms that the host computes, if it has any. The probe takes it."""
     products: tuple[str, str] | None = None

@@ -12,8 +12,8 @@ from autobatch.core.settings import Precision, Settings
 from autobatch.device.batch import Prediction
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import Edges
+from autobatch.potentials.entry import Model
 from autobatch.potentials.loading import Loaded, read_checkpoint
-from autobatch.potentials.models import Model
 from autobatch.potentials.terms import GraphPotential, forces_and_stresses, sum_by
 
 

@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from autobatch.core.structures import Floats, Ints, Structure
 from autobatch.device.batch import Batch, Prediction
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 from autobatch.potentials.xtb import ACCURACY, valence_spin
 
 type Answer = tuple[float, Floats]
@@ -59,7 +59,7 @@ class Solvation:
     def __init__(self, solvent: str) -> None:
         self._solvent, self._openmp = solvent, ThreadpoolController().select(user_api="openmp")
         self._shifts: WeakKeyDictionary[Structure, dict[int, SolventShift]] = WeakKeyDictionary()
-        """By ticket, for as long as a structure is in use."""
+        """They are kept by ticket, for as long as a structure is in use."""
 
     def __call__(self, batch: Batch) -> Prediction:
         positions = batch.by_structure(batch.positions)

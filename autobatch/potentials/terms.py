@@ -12,7 +12,7 @@ from autobatch.core.structures import Bools
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import Edges, count_neighbours, find_edges, needs_search
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 
 D3_CUTOFF = 22.0
 """Å, in crystals and very large systems."""

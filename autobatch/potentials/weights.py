@@ -14,7 +14,7 @@ from autobatch.core.errors import ModelError
 from autobatch.core.events import Stage, Waiting
 from autobatch.core.provenance import sha256_of
 from autobatch.core.settings import Settings
-from autobatch.potentials.models import Download, Model, Packaged
+from autobatch.potentials.entry import Download, Model, Packaged
 
 MAX_SILENT_SECONDS = 8.0
 """After so long without an answer, a download is given up."""

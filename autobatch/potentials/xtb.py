@@ -11,11 +11,11 @@ from autobatch.core.settings import Settings
 from autobatch.core.structures import Ints
 from autobatch.device.meter import Meter
 from autobatch.potentials.calculator import SerialPotential
+from autobatch.potentials.entry import Model
 from autobatch.potentials.loading import Loaded
-from autobatch.potentials.models import Model
 
 ACCURACY = 0.1
-"""Of the SCF, in tblite's measure, whose default is 1."""
+"""The SCF's threshold, in tblite's measure, whose default is 1."""
 _CORES = {1: 0, 3: 2, 11: 10, 19: 18, 30: 28, 37: 36, 48: 46, 55: 54, 72: 68, 80: 78}
 """From each atomic number on, the electrons that GFN2 leaves out."""
 _LANTHANIDES = range(57, 72)

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.processes import end_with
-from autobatch.engine.warm.address import VARIABLE, Address
+from autobatch.engine.warm.connection import VARIABLE, Address
 
 
 def exec_beside_engine(command: Sequence[str]) -> NoReturn:

@@ -16,7 +16,7 @@ from samples import SMALL_ORB, assert_same_results, conformers
 from autobatch.core.errors import ModelError
 from autobatch.core.events import Notice, Progress
 from autobatch.core.settings import Settings
-from autobatch.engine.warm.address import VARIABLE, Address
+from autobatch.engine.warm.connection import VARIABLE, Address
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.run import Job
 

@@ -109,15 +109,13 @@ def test_whatever_changes_memory_is_probed_for(machine, monkeypatch):
     assert machine.budget()[1]
 
 
-def test_running_out_of_memory_corrects_the_entry_until_a_fresh_probe(machine):
+def test_a_remembered_budget_that_is_too_large_shrinks_and_a_fresh_probe_replaces_it(machine):
     first, *_ = machine.budget()
     machine.edge_bytes *= 2
     assert machine.budget(relaxing=True)[1:] == (False, 1)
-    corrected, *rest = machine.budget(relaxing=True)
-    assert corrected < 200 < first and rest == [False, 0]
-    machine.edge_bytes //= 2
-    assert machine.budget(reprobe=True) == (first, True, 0)
-    assert machine.budget() == (first, False, 0)
+    fresh, *rest = machine.budget(reprobe=True, relaxing=True)
+    assert fresh < 200 < first and rest == [True, 0]
+    assert machine.budget() == (fresh, False, 0)
 
 
 def test_memory_that_another_program_took_is_not_held_against_the_entry(machine):
@@ -128,13 +126,6 @@ def test_memory_that_another_program_took_is_not_held_against_the_entry(machine)
         list(engine.relax(plan, work))
     machine.card.capacity = machine.card.size
     assert plan.budget.shrinks and machine.budget() == (first, False, 0)
-
-
-def test_an_entry_that_is_far_off_is_dropped(machine):
-    machine.budget()
-    machine.edge_bytes *= 8
-    machine.budget(relaxing=True)
-    assert machine.budget()[1]
 
 
 @pytest.mark.parametrize("damage", [b"", b"[1]", b"\xff\x00", "digits", "no folder"])

@@ -22,10 +22,10 @@ from autobatch.device.cards import identity
 from autobatch.device.sharing import lock_of
 from autobatch.engine import local
 from autobatch.engine.versions import software
-from autobatch.engine.warm import address as addresses
 from autobatch.engine.warm import client, loaded_models
+from autobatch.engine.warm import connection as addresses
 from autobatch.engine.warm import service as services
-from autobatch.engine.warm.address import VARIABLE, Address, accept
+from autobatch.engine.warm.connection import VARIABLE, Address, accept
 from autobatch.engine.warm.service import Service
 from autobatch.potentials.loading import Loaded
 from autobatch.workflows.job.request import Request

@@ -28,7 +28,8 @@ from tblite.ase import TBLite
 from autobatch import RelaxError
 from autobatch.core.settings import Settings
 from autobatch.potentials.d3 import D3
-from autobatch.potentials.models import ALIASES, MODELS, OrbModel, choose_model
+from autobatch.potentials.entry import OrbModel
+from autobatch.potentials.models import ALIASES, MODELS, choose_model
 from autobatch.potentials.orb import geometry as orb_geometry
 from autobatch.potentials.orb import loader as orb_loader
 

@@ -15,8 +15,9 @@ from samples import conformers
 from autobatch import RelaxError
 from autobatch.core.settings import Precision
 from autobatch.device.batch import Prediction
+from autobatch.potentials.entry import Damping, Model
 from autobatch.potentials.loading import Loaded
-from autobatch.potentials.models import MODELS, Damping, Model
+from autobatch.potentials.models import MODELS
 from autobatch.potentials.terms import GraphPotential, sum_by
 
 

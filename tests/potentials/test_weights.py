@@ -12,7 +12,8 @@ import pytest
 from samples import SMALL_ORB, conformers
 
 from autobatch.potentials import weights
-from autobatch.potentials.models import ALIASES, MODELS, Download
+from autobatch.potentials.entry import Download
+from autobatch.potentials.models import ALIASES, MODELS
 
 NAME = ALIASES["orb-v3"]
 

@@ -18,12 +18,12 @@ from autobatch.core.events import drained
 from autobatch.core.settings import Precision, Settings
 from autobatch.engine import local
 from autobatch.potentials import weights
+from autobatch.potentials.entry import Answer
 from autobatch.potentials.loading import Loaded
-from autobatch.potentials.models import ALIASES, MODELS, Answer, choose_model
-from autobatch.workflows.doctor import answers, checks, examination, machine
+from autobatch.potentials.models import ALIASES, MODELS, choose_model
+from autobatch.workflows.doctor import answers, checks, examination
 from autobatch.workflows.doctor.rows import Row
-from autobatch.workflows.doctor.specimens import batch_of, specimen
-from autobatch.workflows.doctor.subject import Subject
+from autobatch.workflows.doctor.subject import Subject, batch_of, specimen
 
 ORB = ALIASES["orb-v3"]
 SMALL_DIGEST = hashlib.sha256(SMALL_ORB.read_bytes()).hexdigest()
@@ -34,7 +34,7 @@ ALL_CHECKS = checks.CHECKS
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(machine, "TIMED_SECONDS", 0.0)
+    monkeypatch.setattr(checks, "TIMED_SECONDS", 0.0)
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def examine(monkeypatch):
 
     def examine(subject, *names):
         monkeypatch.setattr(checks, "CHECKS", [c for c in ALL_CHECKS if c.name in names])
-        row = drained(examination.run_checks(subject), print)[-1]
+        row = drained(checks.run_checks(subject), print)[-1]
         assert bool(row.remedy) == (row.verdict == "failed") and row.finding
         return row
 

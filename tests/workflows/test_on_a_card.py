@@ -10,7 +10,8 @@ from contract import SMALL, random_checkpoint
 from samples import SMALL_ORB, conformers, copper, rattled
 
 import autobatch
-from autobatch.potentials.models import MODELS, OrbModel
+from autobatch.potentials.entry import OrbModel
+from autobatch.potentials.models import MODELS
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("card")]
 ORB = "--weights", SMALL_ORB

@@ -32,7 +32,7 @@ from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import Wait, Work
 from autobatch.engine.versions import software
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 
 PIECES = 8
 """A chunk that has killed its workers is cut into so many. Each cut costs them a restart."""

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +16,7 @@ import psutil
 from distributed import Client, LocalCluster, Security
 
 from autobatch.core.errors import ModelError, one_line
-from autobatch.core.processes import THREAD_VARIABLES, usable_cores
+from autobatch.core.processes import THREAD_VARIABLES, end_with, usable_cores
 
 LOOPBACK = "127.0.0.1"
 _LOCAL: dict[str, Any] = {
@@ -75,7 +77,7 @@ def started(devices: Sequence[str]) -> Iterator[Any]:
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL + 1,
             local_directory=scratch,
-            preload=["autobatch.engine.cluster.preload"],
+            preload=[__name__],
         ) as cluster,
         Client(cluster, security=cluster.security) as client,
     ):
@@ -119,16 +121,13 @@ def joined(address: str) -> Iterator[Any]:
                 f"--scheduler {address} cannot be joined ({one_line(error)})"
             ) from None
         with client:
-            _require_same_dask(client)
             yield client
 
 
-def _require_same_dask(client: Any) -> None:
-    """Compare with the scheduler. Each worker compares its versions before its first chunk."""
-    found = client.get_versions()
-    ours, theirs = (found[side]["packages"]["distributed"] for side in ("client", "scheduler"))
-    if ours != theirs:
-        raise ModelError(
-            f"the scheduler has distributed {theirs}, and this machine {ours}; "
-            "install the same versions everywhere"
-        )
+def dask_setup(worker: Any) -> None:
+    """Dask calls this in each local worker as it starts. It leaves stopping to the command."""
+    # Dask's own watch on the parent is a thread, which a calculator in native code holds up.
+    end_with(os.getppid())
+    # Ctrl-C reaches the whole process group. A worker that died of it would pass for a crash.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)

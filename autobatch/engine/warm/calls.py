@@ -17,8 +17,8 @@ from autobatch.core.structures import Floats, Structure
 from autobatch.device.meter import Pass
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import WAIT, Work
+from autobatch.engine.warm.connection import Returned
 from autobatch.engine.warm.loaded_models import LoadedModel
-from autobatch.engine.warm.messages import Returned
 
 _FOR_THE_CHECKS = ("charge", "spin", "ignore_charge", "freeze", "freeze_element", "release")
 _ALREADY_APPLIED = ("model", "weights", *_FOR_THE_CHECKS, "reprobe")

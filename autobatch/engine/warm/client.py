@@ -18,9 +18,8 @@ from autobatch.device.meter import Meter
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import PASS_ORDER, WAIT, Work
 from autobatch.engine.versions import software
-from autobatch.engine.warm.address import Address
-from autobatch.engine.warm.messages import CARDS, EngineLost, Returned, variables
-from autobatch.potentials.models import Model
+from autobatch.engine.warm.connection import CARDS, Address, EngineLost, Returned, variables
+from autobatch.potentials.entry import Model
 
 BATCHES_AHEAD = 2
 """The engine holds so much of a call's work, so that it never waits for more."""

@@ -10,7 +10,8 @@ from autobatch.core.events import Event, Notice
 from autobatch.core.settings import Settings
 from autobatch.device.meter import Pass
 from autobatch.engine.local import LocalEngine
-from autobatch.potentials.models import FLOAT32_FMAX, Model
+from autobatch.potentials.entry import Model
+from autobatch.potentials.models import FLOAT32_FMAX
 
 MAX_IDLE_MODELS = 3
 """So many stay loaded while no call uses them."""

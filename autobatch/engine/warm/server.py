@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 
 from autobatch.core.processes import end_with
 from autobatch.engine.versions import software
-from autobatch.engine.warm.address import Address, accept
+from autobatch.engine.warm.connection import Address, accept
 from autobatch.engine.warm.service import Service
 from autobatch.potentials import xtb  # noqa: F401  (or each of its calls would import ASE)
 from autobatch.potentials.models import MODELS

@@ -17,11 +17,10 @@ import torch
 from autobatch.batching.kinds import Candidate
 from autobatch.core.errors import ModelError, RelaxError, SettingsError, one_line
 from autobatch.core.settings import Settings
-from autobatch.engine.warm.address import Address, accept
 from autobatch.engine.warm.calls import Call, SharedBatch, batch_key
+from autobatch.engine.warm.connection import CARDS, Address, EngineLost, Returned, accept, variables
 from autobatch.engine.warm.loaded_models import LoadedModels
-from autobatch.engine.warm.messages import CARDS, EngineLost, Returned, variables
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 
 type Outbox = SimpleQueue[Any]
 """What is to be sent to a call. It also stands for that call's connection."""

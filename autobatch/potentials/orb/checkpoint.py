@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from autobatch.core.errors import ModelError
+from autobatch.potentials.entry import OrbModel
 from autobatch.potentials.loading import read_checkpoint
-from autobatch.potentials.models import OrbModel
 
 _EMBEDDING = "model.atom_emb.embeddings.weight"
 _REFERENCE = "heads.energy.reference.linear.weight"
@@ -45,7 +45,7 @@ class OrbCheckpoint:
         return checkpoint
 
     def on(self, device: torch.device) -> Self:
-        """So that several networks can share its tensors there."""
+        """Move it to a device, so that several networks can share its tensors there."""
         return replace(self, tensors={name: t.to(device) for name, t in self.tensors.items()})
 
     def count(self, pattern: str) -> int:
@@ -66,7 +66,7 @@ class OrbCheckpoint:
 
     @property
     def atomic_energies(self) -> Tensor:
-        """By atomic number. Float32 would step by 8 meV at OMol's totals of 1e5 eV."""
+        """They go by atomic number. Float32 would step by 8 meV at OMol's totals of 1e5 eV."""
         return self.tensors[_REFERENCE].double().flatten()
 
 

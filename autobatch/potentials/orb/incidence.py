@@ -14,7 +14,7 @@ from autobatch.device.neighbours import Edges
 
 
 class Incidence(NamedTuple):
-    """Of E edges among A atoms."""
+    """Which of A atoms each of E edges joins, in the forms that the sums need."""
 
     both: Tensor
     """(E, 2) The halves of a table that each edge reads, if it is taken as (2A, N)."""

@@ -39,7 +39,7 @@ class Activations(NamedTuple):
     last: Tensor
     """What came out of the last layer."""
     length: Tensor
-    """Of each row of that, and never in float16."""
+    """The length of each row of that, which is never in float16."""
 
     def unit(self) -> Tensor:
         """The network's output, to which its gain is still to be applied."""

@@ -22,8 +22,9 @@ from autobatch.device.cards import CPU, has_tf32, seen_by_torch
 from autobatch.device.memory import unpin
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import find_edges
+from autobatch.potentials.entry import OrbModel
 from autobatch.potentials.loading import Loaded, trial_batch
-from autobatch.potentials.models import FLOAT32_FMAX, ORB_EDGE_BYTES, OrbModel
+from autobatch.potentials.models import FLOAT32_FMAX, ORB_EDGE_BYTES
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
 from autobatch.potentials.orb.rounding import Products, check_products

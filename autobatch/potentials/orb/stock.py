@@ -17,7 +17,7 @@ from autobatch.device import kernels
 from autobatch.device.batch import Prediction
 from autobatch.device.neighbours import Edges
 from autobatch.device.torch_settings import allowing_tf32
-from autobatch.potentials.models import OrbModel
+from autobatch.potentials.entry import OrbModel
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.terms import joined, mean_over_atoms, signed_volumes, sum_by
 

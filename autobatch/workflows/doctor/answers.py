@@ -5,12 +5,12 @@ from autobatch.core.events import Stage, Waiting
 from autobatch.core.provenance import sha256_of
 from autobatch.device.batch import Batch
 from autobatch.engine.local import LocalEngine
-from autobatch.potentials.models import MODELS, Download, Packaged
+from autobatch.potentials.entry import Download, Packaged
+from autobatch.potentials.models import MODELS
 from autobatch.potentials.terms import Sum
 from autobatch.potentials.weights import locate
 from autobatch.workflows.doctor.rows import Failed, Skipped, verify
-from autobatch.workflows.doctor.specimens import batch_of, specimen
-from autobatch.workflows.doctor.subject import Subject
+from autobatch.workflows.doctor.subject import Subject, batch_of, specimen
 
 TOLERANCES = {"energy": (1e-3, "eV"), "force": (1e-3, "eV/Å"), "stress": (1e-4, "eV/Å³")}
 """They are ten times orb-models' own, which are for one CPU and one code."""

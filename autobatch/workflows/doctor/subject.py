@@ -1,21 +1,28 @@
-"""What is being examined: the settings, and what the earlier checks have found or loaded."""
+"""What is being examined, what the checks have found of it so far, and the structures they use."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
+from ase import Atoms
+from ase.build import bulk, molecule
+from rdkit import Chem
+from rdkit.Chem import rdDistGeom
 
 from autobatch.chem.checks.scope import beyond_model, cell_beyond_model
+from autobatch.chem.graph.rdkit_atoms import numbers_of
 from autobatch.core.events import Notice, drained
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure
+from autobatch.device.batch import Batch
 from autobatch.device.cards import CPU
 from autobatch.engine.local import LocalEngine
+from autobatch.io.atoms import from_atoms
+from autobatch.potentials.entry import Model
 from autobatch.potentials.loading import Loaded
-from autobatch.potentials.models import Model
 from autobatch.workflows.doctor.rows import Skipped
-from autobatch.workflows.doctor.specimens import structure_of
 
 
 @dataclass
@@ -63,3 +70,27 @@ class Subject:
         if not covered:
             raise Skipped(f"no test structure suits the model: {reason}")
         return covered
+
+
+def specimen(name: str) -> Atoms:
+    """Known answers belong to these very geometries."""
+    if name == "ethanol":
+        return molecule("CH3CH2OH")
+    if name == "lidocaine":
+        graph = Chem.AddHs(Chem.MolFromSmiles("CCN(CC)CC(=O)Nc1c(C)cccc1C"))
+        rdDistGeom.EmbedMolecule(graph, randomSeed=1)
+        return Atoms(numbers=numbers_of(graph), positions=graph.GetConformer().GetPositions())
+    copper = bulk("Cu", "fcc", a=3.58, cubic=True)
+    if name == "copper supercell":
+        copper = copper.repeat(2)
+    copper.rattle({"copper": 0.0, "rattled copper": 0.5, "copper supercell": 0.1}[name], seed=42)
+    return copper
+
+
+def structure_of(name: str) -> Structure:
+    return replace(from_atoms(0, specimen(name)), charge=0, spin=1)
+
+
+def batch_of(names: Sequence[str], device: torch.device, stress: bool = False) -> Batch:
+    batch = Batch.of([structure_of(name) for name in names], device)
+    return replace(batch, strained=batch.periodic & stress)

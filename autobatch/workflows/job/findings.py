@@ -23,7 +23,7 @@ from autobatch.core.flags import (
 )
 from autobatch.core.settings import Coordinates, Settings
 from autobatch.core.structures import MOLBLOCK, Structure
-from autobatch.potentials.models import Model
+from autobatch.potentials.entry import Model
 
 MAX_CAUSES, MAX_EXAMPLES = 10, 3
 

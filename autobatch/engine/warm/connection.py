@@ -1,4 +1,4 @@
-"""Where the warm engine listens, and how it and a call prove that they have one owner."""
+"""How a call and the warm engine find and trust each other, and what they say beside events."""
 
 import os
 import secrets
@@ -6,10 +6,12 @@ import socket
 import struct
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 VARIABLE = "RELAX_WARM"
 """It holds the address. Only its owner can read a process's environment."""
+CARDS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_TF32_OVERRIDE")
+"""The variables that decide which card computes, and how."""
 
 
 class Address(NamedTuple):
@@ -62,3 +64,19 @@ def is_own(connection: Connection) -> bool:
     with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as peer:
         credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
+
+
+class Returned(NamedTuple):
+    """The message that ends a method's events."""
+
+    value: Any
+    statistics: dict[str, Any] | None
+    """The call's figures so far, so that its report needs no engine that may have died."""
+
+
+class EngineLost(Exception):
+    """The engine cannot serve a call, or can no longer. The message says why."""
+
+
+def variables(names: tuple[str, ...]) -> dict[str, str]:
+    return {name: os.environ.get(name, "unset") for name in names}

@@ -1,0 +1,183 @@
+"""What the registry says of a model, and of the terms that a job adds to it. Imports no torch."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from autobatch.chem.checks.scope import ModelScope, TermScope
+from autobatch.chem.elements import RADON
+from autobatch.core.errors import ModelError
+from autobatch.core.settings import Precision
+
+
+class Damping(NamedTuple):
+    """The parameters of D3(BJ) for one level of theory."""
+
+    s6: float
+    s8: float
+    a1: float
+    a2: float
+
+
+PBE = Damping(s6=1.0, s8=0.7875, a1=0.4289, a2=4.4407)
+
+
+class Download(NamedTuple):
+    """A checkpoint that is fetched on first use."""
+
+    url: str
+    megabytes: int
+    sha256: str | None = None
+    """A download that differs from this digest of the maker's is refused."""
+
+
+class Packaged(NamedTuple):
+    """A checkpoint inside the package of the model's extra."""
+
+    path: str
+
+
+class Extra(NamedTuple):
+    """The maker's package, which is an extra of the same name."""
+
+    package: str
+    versions: str
+
+
+class Answer(NamedTuple):
+    """What the maker's own code gives for one of `relax doctor`'s specimens, without D3."""
+
+    specimen: str
+    energy: float
+    """eV."""
+    force: tuple[float, float, float] | None = None
+    """The force on the first atom, in eV/Å."""
+    stress: float | None = None
+    """xx, eV/Å³."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddedTerm(TermScope):
+    """An energy that a job adds to its model's own."""
+
+    name: str
+    """Under this name it is timed."""
+    label: str
+    """Its part of `relax_model`."""
+    library: str
+    loader: str | None
+    """`(model, device)` to a `Term`, as MODULE:FUNCTION. None if the model has it built in."""
+    on_host: bool
+    """Whether the host computes it, so that it takes none of a card's memory."""
+
+
+_UP_TO_RADON = frozenset(range(1, RADON + 1))
+D3 = AddedTerm(
+    name="d3",
+    title="D3",
+    label="d3",
+    library="nvalchemi-toolkit-ops",
+    loader="autobatch.potentials.d3:load",
+    on_host=False,
+    elements=_UP_TO_RADON,  # beyond it, programs disagree by up to a third
+    sees_cells=True,
+    remedy="use --no-d3",
+)
+ALPB = AddedTerm(
+    name="solvent",
+    title="an implicit solvent",
+    label="alpb",
+    library="tblite",
+    loader="autobatch.potentials.solvation:load",
+    on_host=True,
+    elements=_UP_TO_RADON,
+    sees_cells=False,
+    remedy="leave out --solvent",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ModelScope):
+    """Everything about a model. Its code is named as MODULE:FUNCTION, and imported when needed."""
+
+    theory: str
+    loader: str
+    """`(model, settings, meter)` to a `Loaded`, or to a `Stage` that returns one."""
+    libraries: tuple[str, ...]
+    """The distributions whose versions decide its results."""
+    checkpoint: Download | Packaged | None
+    damping: Damping | None
+    """D3 is added with it. It is None if the model contains dispersion already."""
+    batched: bool
+    """Whether it evaluates many structures in one call. If so, it needs the next three."""
+    extra: Extra | None = None
+    cutoff: float = 6.0
+    """Å. A model without a neighbour list is sized at this default."""
+    edge_bytes: int = 0
+    """A generous guess at a float32 evaluation's memory, for the jobs too small to probe."""
+    precisions: tuple[Precision, ...] = ()
+    """What `--precision` may ask for, besides auto."""
+    min_host_edges: int = 2000
+    """The edges that it takes at once on a CPU of few cores."""
+    nearest: int | None = None
+    """The most neighbours an atom sees."""
+    has_solvents: bool = False
+    """Whether its loader sets up the job's solvent. Otherwise that is an added term."""
+    fine_tuning: str | None = None
+    """`(model)` to that model with the cutoff and elements that its checkpoint states."""
+    sha256: str | None = None
+    """The published checkpoint's digest. ORB's come from third parties, so only the doctor asks."""
+    answers: tuple[Answer, ...] = ()
+    """What the published checkpoint gives."""
+
+    weights: Path | None = None
+    """The job's checkpoint, once located."""
+    module: Path | None = None
+    """The source file of the job's calculator, once located."""
+
+    def __post_init__(self) -> None:
+        needs = {
+            "a loader, written as MODULE:FUNCTION": ":" in self.loader,
+            "elements": self.elements,
+            "edge_bytes, since it is batched": self.edge_bytes > 0 or not self.batched,
+            "precisions, since it is batched": self.precisions or not self.batched,
+            "damping, since it adds D3": self.damping or not self.d3,
+        }
+        if lacking := [need for need, met in needs.items() if not met]:
+            raise ModelError(f"the registry's entry for {self.name} needs {'; '.join(lacking)}")
+
+    @property
+    def files(self) -> dict[str, Path | None]:
+        """The files whose content is part of a job."""
+        return {"weights": self.weights, "module": self.module}
+
+    @property
+    def terms(self) -> list[AddedTerm]:
+        """The terms that the job asks for."""
+        terms = [D3] if self.d3 else []
+        if self.solvent:
+            loader = None if self.has_solvents else ALPB.loader
+            terms.append(replace(ALPB, label=f"{ALPB.label}-{self.solvent}", loader=loader))
+        return terms
+
+    @property
+    def label(self) -> str:
+        return "+".join([self.name, *(term.label for term in self.terms)])
+
+    @property
+    def keeps_host_busy(self) -> bool:
+        """Whether the host computes all or part of an evaluation, even beside a card."""
+        return not self.batched or any(term.on_host for term in self.terms)
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The distributions whose versions decide the job's results, its terms' included."""
+        return (*self.libraries, *(term.library for term in self.terms if term.loader))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrbModel(Model):
+    direct: bool
+    """Forces come from a head of their own, not from the gradient of the energy."""
+    electrostatics: bool
+    """A Coulomb term between learned charges."""
