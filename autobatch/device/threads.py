@@ -10,10 +10,22 @@ from typing import NamedTuple, Self
 
 import psutil
 
-from autobatch.core.processes import THREAD_VARIABLES
+from autobatch.core.processes import THREAD_VARIABLES, usable_cores
 
 MIN_SECONDS = 0.5
 """The load is averaged over at least so long."""
+_OUR_CHOICE = "RELAX_THREADS"
+"""It is set for a worker whose numbers of threads are not the user's."""
+
+
+def variables_for(workers: int) -> dict[str, int]:
+    """Return the variables that give each of so many workers its share of the cores."""
+    share = max(usable_cores() // workers, 1)
+    return {} if _user_has_chosen() else dict.fromkeys((*THREAD_VARIABLES, _OUR_CHOICE), share)
+
+
+def _user_has_chosen() -> bool:
+    return _OUR_CHOICE not in os.environ and any(name in os.environ for name in THREAD_VARIABLES)
 
 
 class CpuTimes(NamedTuple):
@@ -37,10 +49,10 @@ class Load:
 
     def threads(self, usual: int) -> int:
         """Lower the usual number to the cores that are free, unless the user has chosen it."""
-        if any(name in os.environ for name in THREAD_VARIABLES):
+        if _user_has_chosen():
             return usual
         if time.monotonic() > self._last.clock + MIN_SECONDS:
             before, self._last = self._last, CpuTimes.now()
             self._taken = (self._last.others - before.others) / (self._last.clock - before.clock)
-        free = round(len(os.sched_getaffinity(0)) - self._taken)
+        free = round(usable_cores() - self._taken)
         return max(min(free, usual), 1)

@@ -48,6 +48,17 @@ def test_the_threads_follow_the_free_cores_unless_the_user_chose_them(machine, m
     assert load.threads(4) == 4
 
 
+def test_workers_share_the_cores_and_give_way_too_unless_the_user_chose(machine, monkeypatch):
+    with monkeypatch.context() as in_a_worker:
+        for name, count in threads.variables_for(2).items():
+            in_a_worker.setenv(name, str(count))
+        load = threads.Load()
+        machine(0.5, 3.5)
+        assert (os.environ["MKL_NUM_THREADS"], load.threads(2)) == ("2", 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads.variables_for(2) == {}  # torch would go by MKL's variable, and not the user's
+
+
 def test_a_job_gives_way_and_leaves_the_caller_its_threads(machine, monkeypatch):
     seen, before = [], torch.get_num_threads()
 

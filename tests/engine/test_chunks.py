@@ -2,13 +2,15 @@
 
 from samples import conformers, structures
 
+from autobatch.batching.kinds import Candidate
+from autobatch.core.start import Start
 from autobatch.engine.cluster import chunks
 from autobatch.engine.cluster.chunks import Chunker
 
 
 def test_chunks_grow_to_fill_a_card_and_shrink_towards_the_end():
     (structure,) = structures(conformers(1))
-    work, chunker, sizes = iter([(structure, 1.0)] * 100_000), Chunker(100_000), []
+    work, chunker, sizes = iter([Candidate(Start(structure), 1.0)] * 100_000), Chunker(100_000), []
     while chunk := chunker.take(work, workers=4):
         sizes.append(len(chunk))
         chunker.learn(len(chunk), seconds=len(chunk) / 50, batch=200)

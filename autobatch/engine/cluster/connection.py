@@ -16,7 +16,8 @@ import psutil
 from distributed import Client, LocalCluster, Security
 
 from autobatch.core.errors import ModelError, one_line
-from autobatch.core.processes import THREAD_VARIABLES, end_with, usable_cores
+from autobatch.core.processes import end_with
+from autobatch.device.threads import variables_for
 
 LOOPBACK = "127.0.0.1"
 _LOCAL: dict[str, Any] = {
@@ -61,9 +62,8 @@ def started(devices: Sequence[str]) -> Iterator[Any]:
     Dask runs the code of whoever can connect, and every user of a machine can reach its loopback.
     So each end of a connection must show a key that is made for this cluster alone.
     """
-    threads = dict.fromkeys(THREAD_VARIABLES, max(usable_cores() // len(devices), 1))
     # Dask's own choice makes glibc return every freed tensor to the system.
-    environment = {"distributed.nanny.pre-spawn-environ": threads}
+    environment = {"distributed.nanny.pre-spawn-environ": variables_for(len(devices))}
     with (
         _configured(_LOCAL | environment),
         tempfile.TemporaryDirectory(prefix="relax-", ignore_cleanup_errors=True) as scratch,

@@ -100,7 +100,7 @@ def speed(subject: Subject) -> str:
     engine, structure = subject.engine, subject.covered(name)[name]
     # A tight --fmax has had its say in the precision, and would only make the check slow.
     plan = Plan(engine.model, replace(subject.settings, fmax=Settings.fmax, max_steps=9))
-    copies = [replace(structure, index=index) for index in range(3 if subject.no_card else 200)]
+    copies = [replace(structure, index=index) for index in range(3 if subject.no_card else 50)]
     work = plan.add(list(input_starts(copies, plan.model, plan.settings)), engine.size)
     drained(engine.prepare(plan), subject.notices.append)
     moments, evaluations = [], []
