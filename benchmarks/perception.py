@@ -28,7 +28,7 @@ from rdkit.Chem import rdDetermineBonds, rdDistGeom, rdForceFieldHelpers
 
 import autobatch
 from autobatch.chem.checks.hydrogens import lacks_hydrogens
-from autobatch.chem.checks.screening import screen
+from autobatch.chem.checks.inputs import screen
 from autobatch.chem.elements import METAL
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status

@@ -12,13 +12,11 @@ NAME_KEYS = "name", "title", "comment"
 
 
 def name_of(structure: Structure) -> str:
-    """Return what its input called it, if anything."""
     given = (structure.info.get(key) for key in NAME_KEYS)
     return next((str(name) for name in given if name is not None), "")
 
 
 def shortened(name: str) -> str:
-    """Cut a name to the length that a message has room for."""
     name = on_one_line(name)
     return name if len(name) <= 30 else name[:29] + "…"
 

@@ -13,10 +13,10 @@ from autobatch.chem.geometry.superposition import (
     FEW_FRAMES,
     STRAY,
     AtomMatcher,
+    Symmetry,
     deviations,
     near_orders,
 )
-from autobatch.chem.geometry.symmetry import Symmetry
 from autobatch.chem.graph.molecules import Constitution, automorphisms
 from autobatch.core.errors import InputError
 from autobatch.core.structures import Floats, Ints

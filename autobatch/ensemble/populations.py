@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from ase import units
 
-from autobatch.chem.geometry.symmetry import is_linear, symmetry_number
+from autobatch.chem.geometry.superposition import is_linear, symmetry_number
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record

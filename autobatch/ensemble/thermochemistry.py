@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from ase import units
 
-from autobatch.chem.geometry.symmetry import symmetry_number
+from autobatch.chem.geometry.superposition import symmetry_number
 from autobatch.chem.graph.rotors import Top, find_tops
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.units import KCAL

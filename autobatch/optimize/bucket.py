@@ -10,7 +10,7 @@ from ase.cell import Cell
 from ase.units import GPa
 from numpy.typing import NDArray
 
-from autobatch.chem.constraints.turning import rotated_to_targets
+from autobatch.chem.constraints.internal_coordinates import rotated_to_targets
 from autobatch.core.settings import Settings
 from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints

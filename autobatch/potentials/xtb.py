@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from autobatch.chem.checks.lanthanides import valence_multiplicity
+from autobatch.chem.checks.scope import valence_multiplicity
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Ints
 from autobatch.device.meter import Meter

@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from autobatch.chem.geometry.periodic import images_within, lattice_of
-from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bond_graph import Axes, BondGraph
 from autobatch.chem.graph.bonds import (
     bond_matrix,
     bonded_pairs,
@@ -19,7 +19,6 @@ from autobatch.chem.graph.bonds import (
     reach_of,
 )
 from autobatch.chem.graph.rdkit_atoms import graph_of
-from autobatch.chem.graph.torsions import Axes
 
 
 def scattered(count, pbc=False):

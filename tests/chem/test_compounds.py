@@ -146,7 +146,7 @@ def test_charge_and_spin(smiles, settings, state):
         ("*CCO", {}, "wildcard"),
         ("CC~CC", {}, "query"),
         ("C" * 100, {}, "302 atoms"),
-        ("C1CC", {}, "never closed"),
+        ("C1CC", {}, "no SMILES"),
         ("CCO", {"spin": 2}, "cannot have multiplicity 2"),
     ],
 )

@@ -6,7 +6,7 @@ from ase import Atoms
 from ase.collections import g2
 from samples import copper, rattled, structures
 
-from autobatch.chem.checks.screening import Screening, screen
+from autobatch.chem.checks.inputs import Screening, screen
 
 
 def test_the_shortest_distance_is_ases_whatever_the_company():

@@ -7,8 +7,13 @@ from ase.build import molecule
 from ase.cluster import Icosahedron, Octahedron
 from chemistry import disguised, embedded, structure_of, twisted
 
-from autobatch.chem.geometry.superposition import STRAY, AtomMatcher
-from autobatch.chem.geometry.symmetry import TOLERANCE, Symmetry, symmetry_number
+from autobatch.chem.geometry.superposition import (
+    STRAY,
+    TOLERANCE,
+    AtomMatcher,
+    Symmetry,
+    symmetry_number,
+)
 from autobatch.io.atoms import from_atoms
 
 KNOWN = {

@@ -316,14 +316,14 @@ def test_an_optimiser_that_raises_for_everything_stops_the_job(run, monkeypatch)
 
 
 def test_a_result_that_cannot_be_compared_with_its_input_is_flagged(run, monkeypatch):
-    unchanged_pairs = changes.unchanged_pairs
+    bonded_pairs = changes.bonded_pairs
 
     def raising(reaches, *geometries):
         if CHEMICAL_REACH[SULPHUR] in reaches:
             raise IndexError("no such atom")
-        return unchanged_pairs(reaches, *geometries)
+        return bonded_pairs(reaches, *geometries)
 
-    monkeypatch.setattr(changes, "unchanged_pairs", raising)
+    monkeypatch.setattr(changes, "bonded_pairs", raising)
     images = [rattled("SH2"), *conformers(3)]
     _, (bad, *mates), _ = run(images, springs, "--max-scaler", 1e6, "--max-steps", 1)
     assert bad.info["relax_flags"] == "changes_unknown"

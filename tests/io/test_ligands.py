@@ -175,7 +175,7 @@ def test_a_docked_pose_says_that_it_lacks_hydrogens():
 
     content = pdbqt(molecule, polar, -7.5) + pdbqt(molecule, lambda _: True, -6.1)
     united, whole = map(checked, read_as("poses.pdbqt", content))
-    assert united.rejection.startswith(f"{LACKS} on carbon, which PDBQT")
+    assert united.rejection.startswith(f"{LACKS}, as most PDBQT")
     assert (formula(whole), whole.charge, whole.rejection) == ("C6H9N2O", 1, None)
     assert whole.info["vina_score"] == -6.1
 

@@ -119,14 +119,10 @@ def test_columns_of_charge_and_spin():
 
 def test_a_bad_smiles_costs_only_its_row_even_if_all_are_bad():
     causes = {
-        "not_a_smiles": "'t' cannot stand outside",
-        "C1CC": "ring 1 is never closed",
-        "CC(C": "parentheses",
-        "C[NH3+": "square brackets",
-        "C[Xx]": "[Xx] is no atom",
+        **dict.fromkeys(["not_a_smiles", "C1CC", "CC(C", "C[NH3+", "C[Xx]"], "is no SMILES"),
         "c1ccnc1": "[nH]",
         "CN(C)(C)C": "N2 has too many bonds",
-        "CCO\u2013": "'\u2013' cannot stand",
+        "CCO\u2013": "is no SMILES",
         "CC=[C@]=CC": "allene",
         "C1CC/C=C/CC1": "trans double bond in a ring of seven",
     }
@@ -140,7 +136,7 @@ def test_a_bad_smiles_costs_only_its_row_even_if_all_are_bad():
 def test_rows_in_doubt_are_named():
     text = "smiles,name,mw\n,a,1\nCC O,b,2\n#N/A,c,3\nClCCCl,1,2-DCE,99\nCCO,e,46\n"
     *bad, good = read_as("a.csv", text)
-    for structure, cause in zip(bad, ["empty", "' '", "#N/A", "put quotes"], strict=True):
+    for structure, cause in zip(bad, ["''", "'CC O'", "#N/A", "put quotes"], strict=True):
         assert structure.smiles is None and cause in structure.rejection
     assert good.smiles == "CCO"
 

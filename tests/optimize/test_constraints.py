@@ -18,7 +18,7 @@ from tblite.ase import TBLite
 
 import autobatch
 from autobatch.chem.constraints.held import constrain
-from autobatch.chem.constraints.turning import rotated_to_targets
+from autobatch.chem.constraints.internal_coordinates import rotated_to_targets
 from autobatch.core.errors import SettingsError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Status

@@ -8,7 +8,7 @@ from chemistry import disguised, embedded, structure_of
 from rdkit import Chem
 from rdkit.Chem import rdMolTransforms
 
-from autobatch.chem.graph.rotatable import rotatable_dihedrals
+from autobatch.chem.graph.perception import rotatable_dihedrals
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Settings
 from autobatch.studies.scan.coordinate import ScannedCoordinate

@@ -15,7 +15,6 @@ from autobatch.chem.elements import METAL
 from autobatch.chem.geometry.periodic import images_within, lattice_of
 from autobatch.chem.graph.bonds import (
     CHEMICAL_REACH,
-    MAX_ALL_PAIRS_ATOMS,
     SLACK,
     bonded_pairs,
     find_bonds,
@@ -24,12 +23,11 @@ from autobatch.chem.graph.bonds import (
     reach_of,
     shared_hydrogens,
     stretches,
-    unchanged_pairs,
 )
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import atom_label
 from autobatch.chem.stereo.sites import Sites
-from autobatch.core.errors import one_line
+from autobatch.core.errors import one_line, some
 from autobatch.core.flags import BONDS_CHANGED, CHANGES_UNKNOWN, SEPARATED, STEREO_CHANGED
 from autobatch.core.result_keys import CHANGES
 from autobatch.core.results import Record, Status
@@ -55,7 +53,6 @@ _INVERSIONS = {
     "squares": ("rearranged", ""),
     "octahedra": ("rearranged", ""),
 }
-"""For each kind of site, the verb and what joins its atoms."""
 
 
 class BondedGeometry(NamedTuple):
@@ -76,9 +73,9 @@ def flag_changes(records: Sequence[Record], are_inputs: bool = True) -> None:
     starts apart on purpose.
     """
     evaluated = (record for record in records if record.outcome.positions is not None)
-    for some in batched(evaluated, 256):
-        _flag_isolating_faults(some)
-        for record in some if are_inputs else ():
+    for batch in batched(evaluated, 256):
+        _flag_isolating_faults(batch)
+        for record in batch if are_inputs else ():
             if CHANGES in record.outcome.keys and (reason := _lost_molecule(record)):
                 record.outcome.status, record.outcome.reason = Status.FAILED, reason
 
@@ -107,39 +104,38 @@ def _lost_molecule(record: Record) -> str | None:
 
 
 def _flag_isolating_faults(records: Sequence[Record]) -> None:
-    """Halve the records until one that raises is alone. Flagging the others twice is harmless."""
+    """If one raises, try each alone. Flagging the others twice is harmless."""
     try:
-        _flag_together(records)
+        for record in _suspects(records):
+            flag_one(record)
     except Exception as error:
-        if half := len(records) // 2:
-            _flag_isolating_faults(records[:half])
-            _flag_isolating_faults(records[half:])
+        if len(records) > 1:
+            for record in records:
+                _flag_isolating_faults([record])
         else:
             outcome = records[0].outcome
             outcome.flags += (CHANGES_UNKNOWN,)
             outcome.keys[CHANGES] = f"not compared with the input: {one_line(error)}"
 
 
-def _flag_together(records: Sequence[Record]) -> None:
+def _suspects(records: Sequence[Record]) -> Iterator[Record]:
+    """Yield all but the molecules that plainly are as they were."""
     intact, contacts = [], []
     for record in records:
-        if (pairs := _lasting_contacts(record)) is None:
-            flag_one(record)
-        else:
-            intact.append(record)
-            contacts.append(pairs)
-    for record in _suspects(intact, contacts) if intact else ():
-        flag_one(record)
+        structure = record.structure
+        if not structure.periodic:
+            reach = CHEMICAL_REACH[structure.numbers]
+            pairs = bonded_pairs(reach, structure.positions)
+            if pairs.tobytes() == bonded_pairs(reach, record.positions).tobytes():
+                intact.append(record)
+                contacts.append(pairs)
+                continue
+        yield record
+    if intact:
+        yield from _doubtful(intact, contacts)
 
 
-def _lasting_contacts(record: Record) -> Ints | None:
-    structure = record.structure
-    if len(structure) > MAX_ALL_PAIRS_ATOMS or structure.periodic:
-        return None
-    return unchanged_pairs(CHEMICAL_REACH[structure.numbers], structure.positions, record.positions)
-
-
-def _suspects(records: Sequence[Record], contacts: Sequence[Ints]) -> list[Record]:
+def _doubtful(records: Sequence[Record], contacts: Sequence[Ints]) -> list[Record]:
     """Return those with several fragments, a shared hydrogen, or a site that turned over.
 
     All are taken as one graph, since NumPy's cost is in its calls.
@@ -199,10 +195,9 @@ def flag_one(record: Record, twisted: Sequence[int] = ()) -> int:
 
 
 def _named(numbers: Ints, sites: list[list[int]], joint: str) -> str:
-    shown = sites[:MAX_NAMED_SITES]
-    names = [joint.join(atom_label(numbers, a) for a in site) for site in shown]
-    more = len(sites) - len(shown)
-    return ", ".join(names) + (f" and {more} more" if more else "")
+    return some(
+        [joint.join(atom_label(numbers, a) for a in site) for site in sites], MAX_NAMED_SITES
+    )
 
 
 def _changed_bonds(numbers: Ints, start: BondedGeometry, end: BondedGeometry) -> tuple[Ints, Ints]:

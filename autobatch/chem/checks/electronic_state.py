@@ -5,10 +5,7 @@ from typing import TYPE_CHECKING
 
 from ase.data import ground_state_magnetic_moments
 
-from autobatch.chem.checks import geometry
-from autobatch.chem.checks.hydrogens import lacks_hydrogens
-from autobatch.chem.checks.lanthanides import f_electrons
-from autobatch.chem.checks.scope import ModelScope
+from autobatch.chem.checks.scope import ModelScope, f_electrons
 from autobatch.chem.elements import IONIC, METAL, NOBLE_GAS, RADON
 from autobatch.core.result_keys import PREVIOUS_MODEL
 from autobatch.core.settings import Settings
@@ -67,15 +64,10 @@ def unseen_state(structure: Structure, model: ModelScope, settings: Settings) ->
     spin = structure.spin or settings.spin
     if not charge and (spin is None or _is_learnt(structure, spin)):
         return None
-    remedy = (
-        "use a --calculator that does"
-        if structure.periodic
-        else "use --model orbmol-v2, gfn2-xtb or aimnet2 (aimnet2-nse for an open shell)"
-    )
     state = f"charge {charge:+}" if charge else f"multiplicity {spin}"
     return (
-        f"it has {state}, and {model.name} sees neither charge nor spin; {remedy}, "
-        "or run it as it is with --ignore-charge"
+        f"it has {state}, and {model.name} sees neither charge nor spin; use one that does, "
+        "such as --model orbmol-v2, gfn2-xtb or aimnet2 for a molecule, or give --ignore-charge"
     )
 
 
@@ -114,13 +106,10 @@ def unstated_radical(structure: Structure, model: ModelScope, settings: Settings
     if not model.molecular and _is_atom_or_metallic(structure):
         return None
     count = f"{electrons} outside its f shells" if in_core else electrons
-    odd = f"as a neutral molecule it has an odd number of electrons, {count}"
-    # One open valence may be the ion or the radical itself.
-    if geometry.is_sound(structure) and lacks_hydrogens(structure, 0, 2):
-        return f"it seems to lack hydrogens, and {odd}; add them, as `obabel -h` does"
     return (
-        f"{odd}, and states neither charge nor multiplicity; if it is an ion give its charge, "
-        "if a radical spin=2, in the input or with --charge or --spin"
+        f"as a neutral molecule it has an odd number of electrons, {count}; if it is an ion give "
+        "its charge, if a radical spin=2, in the input or with --charge or --spin; or add the "
+        "hydrogens that it lacks"
     )
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from ase.data import covalent_radii
 
 from autobatch.chem.elements import IONIC, METAL, NOBLE_GAS, USUAL_VALENCE
-from autobatch.chem.geometry.periodic import images_within, lattice_of
-from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.geometry.dihedrals import angle
+from autobatch.chem.geometry.periodic import lattice_of
+from autobatch.chem.graph.bond_graph import IN_LINE, BondGraph
 from autobatch.chem.graph.bonds import SLACK, bond_vectors, bonded_pairs, reach_of
 from autobatch.core.structures import Bools, Floats, Ints, Structure
 
@@ -27,8 +28,9 @@ LOPSIDED = 0.75
 SINGLE_BONDS = np.array([-np.inf, -0.2, -0.17, -0.06, np.inf])
 """Å beyond covalent radii that a carbon's bonds exceed on average, by their number, unless multiple
 bonds explain its shape, as in an isocyanide, benzyne or a small fullerene."""
-SINGLE_AT_END = {7: -0.16, 8: -0.1, 16: -0.06}
+SINGLE_AT_END = np.full(len(METAL), np.inf)
 """Likewise for N, O or S at the end of a chain: from carbon, 1.31, 1.32 and 1.75 Å."""
+SINGLE_AT_END[[7, 8, 16]] = -0.16, -0.1, -0.06
 ROOM = 0.9
 """Å beyond an atom's covalent radius that a hydrogen would keep from it."""
 ROUGH = 0.06
@@ -46,8 +48,6 @@ _CAPACITY[[6, 15, 16]] = 4, 5, 6
 """The bonds of a neutral atom, if those to oxygens at a chain's end count twice."""
 _MAX_DEGREE = np.where(METAL, 99, 4)
 _MAX_DEGREE[[1, 9]] = 1
-_SINGLE_AT_END = np.full(len(METAL), np.inf)
-_SINGLE_AT_END[[*SINGLE_AT_END]] = [*SINGLE_AT_END.values()]
 
 
 class MeasuredBonds(BondGraph):
@@ -141,8 +141,8 @@ def _is_like_carbon_dioxide(structure: Structure) -> bool:
     numbers = structure.numbers
     if len(numbers) != 3 or sorted(numbers.tolist()) not in ([6, 8, 8], [6, 8, 16], [6, 16, 16]):
         return False
-    first, second = structure.positions[numbers != 6] - structure.positions[numbers == 6]
-    return bool(first @ second < -0.95 * np.linalg.norm(first) * np.linalg.norm(second))
+    arms = structure.positions[numbers != 6] - structure.positions[numbers == 6]
+    return angle(*arms) > IN_LINE
 
 
 def _crystal_lacks_hydrogens(structure: Structure) -> bool:
@@ -156,17 +156,13 @@ def _crystal_lacks_hydrogens(structure: Structure) -> bool:
 
 def _open_carbons(structure: Structure, bonds: MeasuredBonds) -> Ints:
     numbers, degree = structure.numbers, bonds.degree
-    stretch = bonds.total(bonds.stretches)
-    single = stretch >= degree * SINGLE_BONDS[degree.clip(1, 4)]
-    if not (candidates := (numbers == 6) & single).any():
-        return np.flatnonzero(candidates)
+    single = bonds.total(bonds.stretches) >= degree * SINGLE_BONDS[degree.clip(1, 4)]
     directions = bonds.vectors.T / bonds.lengths
     leaning = np.column_stack([bonds.total(axis) for axis in directions])
     lengths = np.sqrt(np.vecdot(leaning, leaning))
-    candidates &= (lengths > LOPSIDED) | (degree == 0)
-    if not candidates.any():
-        return np.flatnonzero(candidates)
-    atoms = np.flatnonzero(candidates & (bonds.tally(METAL[numbers]) == 0))
+    candidates = (numbers == 6) & single & ((lengths > LOPSIDED) | (degree == 0))
+    if not len(atoms := np.flatnonzero(candidates & (bonds.tally(METAL[numbers]) == 0))):
+        return atoms
     sites = structure.positions[atoms] - 1.09 * leaning[atoms] / lengths[atoms, None].clip(min=1e-9)
     return atoms[_vacant(structure, sites)]
 
@@ -176,16 +172,10 @@ def _vacant(structure: Structure, sites: Floats) -> Bools:
 
     The carbon itself is always the one atom that is too near.
     """
-    from scipy.spatial import KDTree
-
-    radii = covalent_radii[structure.numbers] + ROOM
-    lattice = lattice_of(structure.cell, structure.pbc)
-    atoms, _, points = images_within(radii.max(), structure.positions, lattice)
-    wrapped = images_within(0, sites, lattice).positions[: len(sites)]
-    near = KDTree(wrapped).sparse_distance_matrix(
-        KDTree(points), radii.max(), output_type="ndarray"
-    )
-    return np.bincount(near["i"], near["v"] < radii[atoms[near["j"]]], len(sites)) <= 1
+    reach = np.append(np.zeros(len(sites)), covalent_radii[structure.numbers] + ROOM)
+    points = np.vstack([sites, structure.positions])
+    near, *_ = bond_vectors(reach, points, lattice_of(structure.cell, structure.pbc))
+    return np.bincount(near, minlength=len(sites))[: len(sites)] <= 1
 
 
 def _open_polar_groups(numbers: Ints, bonds: MeasuredBonds) -> int:
@@ -194,6 +184,6 @@ def _open_polar_groups(numbers: Ints, bonds: MeasuredBonds) -> int:
     at_end = np.where(degree == 1, numbers, 0)[others]
     oxygens = bonds.total(at_end == 8)
     acid = (degree + oxygens - _CAPACITY[numbers]).clip(0, oxygens)
-    is_long = bonds.stretches > _SINGLE_AT_END[at_end]
+    is_long = bonds.stretches > SINGLE_AT_END[at_end]
     single = np.where((numbers > 1) & ~NOBLE_GAS[numbers], bonds.total(is_long), 0)
     return int(np.maximum(acid, single).sum() + np.count_nonzero(numbers[degree == 0] == 8))

@@ -3,13 +3,13 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+import numpy as np
 from ase.data import chemical_symbols
 
 from autobatch.chem.checks.geometry import thinnest
-from autobatch.chem.checks.lanthanides import is_trivalent
 from autobatch.chem.elements import METAL
 from autobatch.chem.graph.bonds import SLACK, reach_of, unwrapped
-from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Structure
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Ints, Structure
 
 WIDE_CELL = 10.0
 """Å. With one k-point, a cell of 5 Å is off by 5 kcal/mol for each urea and 10 for each silicon."""
@@ -17,6 +17,10 @@ TOUCHING = 2.0
 """Å beyond covalent radii up to which the orbitals of two molecules overlap."""
 METALLIC = 0.25
 """Å by which a metallic radius may exceed the covalent one."""
+
+_LANTHANUM, _FULL_SHELL = 57, 14
+_VARIABLE_VALENCE = 58, 62, 63, 69, 70
+"""Ce has many tetravalent compounds, and Sm, Eu, Tm and Yb many divalent ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +31,6 @@ class TermScope:
     elements: frozenset[int]
     sees_cells: bool
     remedy: str
-    """How to do without it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +45,10 @@ class ModelScope:
     slabs: bool = True
     """Whether it is right for cells that are periodic along one or two axes only."""
     crystals: bool = True
-    """Whether it takes periodic structures at all."""
     one_k_point: bool = False
     """Whether a cell's orbitals are those of the Γ point alone."""
     ions: bool = True
     open_shells: bool = True
-    """If either is false, such structures are rejected."""
     max_atoms: int = MAX_STRUCTURE_ATOMS
     spin_polarised: bool = True
     """If not, parallel spins gain no exchange energy, and low spin is always favoured."""
@@ -71,7 +72,6 @@ ANY_MOLECULE = ModelScope(
     slabs=False,
     crystals=False,
 )
-"""For the checks that hold whichever model is chosen."""
 
 
 def beyond_model(structure: Structure, model: ModelScope) -> str | None:
@@ -103,11 +103,8 @@ def state_beyond_model(structure: Structure, model: ModelScope) -> str | None:
         )
     if not model.ions and structure.charge:
         return f"this checkpoint of {model.name} has no ions; use another"
-    if model.f_in_core and not is_trivalent(structure):
-        return (
-            f"{model.name} has only trivalent lanthanides, which do not fit its ligands, charge "
-            "and spin; correct those, or use --model orbmol-v2"
-        )
+    if model.f_in_core and (reason := _not_trivalent(structure)):
+        return f"{model.name} has only trivalent lanthanides, {reason}, or use --model orbmol-v2"
     return None
 
 
@@ -138,3 +135,33 @@ def _is_endless(structure: Structure, slack: float) -> bool:
 def _symbols(numbers: Set[int]) -> str:
     known = range(len(chemical_symbols))
     return ", ".join(chemical_symbols[z] if z in known else f"Z={z}" for z in sorted(numbers))
+
+
+def f_electrons(numbers: Ints) -> Ints:
+    """Return those of each lanthanide as a trivalent ion, from cerium's f¹ to lutetium's f¹⁴."""
+    return numbers[(numbers > _LANTHANUM) & (numbers <= _LANTHANUM + _FULL_SHELL)] - _LANTHANUM
+
+
+def unpaired_f_electrons(numbers: Ints) -> int:
+    return sum(min(count, _FULL_SHELL - count) for count in f_electrons(numbers).tolist())
+
+
+def valence_multiplicity(numbers: Ints, charge: int, spin: int) -> int:
+    """Return what is left of the multiplicity once the f shells have taken all that they can."""
+    if not (in_core := unpaired_f_electrons(numbers)):
+        return spin
+    lowest = 1 + int(numbers.sum() - f_electrons(numbers).sum() - charge) % 2
+    return max(spin - in_core, lowest)
+
+
+def _not_trivalent(structure: Structure) -> str | None:
+    """One ion of another valence leaves an electron unpaired. Two pair theirs, so only the
+    multiplicity of their f shells tells them from trivalent ones."""
+    numbers, spin = structure.numbers, structure.spin or 1
+    if not (unpaired := unpaired_f_electrons(numbers)):
+        return None
+    if valence_multiplicity(numbers, structure.charge or 0, spin) > 1:
+        return "which do not fit its charge and spin; correct those"
+    if np.isin(numbers, _VARIABLE_VALENCE).sum() > 1 and spin != unpaired + 1:
+        return f"and its own may not be; if they all are, say so with spin={unpaired + 1}"
+    return None

@@ -1,24 +1,35 @@
-"""The bonds that an input states: whether its geometry or its formal charges contradict them."""
+"""The bonds that an input states, and whether its geometry, hydrogens and charge fit them."""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from autobatch.chem.elements import IMPLIED_CHARGE, IONIC, METAL
-from autobatch.chem.graph.bonds import bonded_pairs, fragments, is_among, reach_of, stretches
+from autobatch.chem.checks import geometry
+from autobatch.chem.checks.hydrogens import NO_HYDROGENS, lacks_hydrogens
+from autobatch.chem.elements import IMPLIED_CHARGE, IONIC, METAL, USUAL_VALENCE
+from autobatch.chem.geometry.periodic import lattice_of
+from autobatch.chem.graph.bonds import (
+    bonded_pairs,
+    find_bonds,
+    fragments,
+    is_among,
+    reach_of,
+    stretches,
+)
 from autobatch.chem.names import atom_label, atom_labels
 from autobatch.core.result_keys import PREVIOUS_MODEL
+from autobatch.core.settings import Settings
 from autobatch.core.structures import MOLBLOCK, Bools, ConnectionTable, Floats, Ints, Structure
 
 NOT_AS_STATED = "its geometry contradicts its bonds"
+UNSTATED_CHARGE = "its bonds imply a charge that it does not state"
 FELL_APART, ANOTHER_MOLECULE = "it fell apart", "it is no longer the molecule"
 """How these reasons begin. Stored outputs rely on the words."""
-REBUILD = "correct one of them, or give its SMILES to `relax search`"
 TORN = 0.9
 """Å beyond covalent radii from which a stated bond may not form again: 2.4 Å for C–C."""
 _BONDS_ARE_DRAWN = np.isin(np.arange(len(METAL)), (1, 6, 9))
 """An overlap with H, C or F counts. Other atoms have bonds that need not be drawn."""
-
-UNSTATED_CHARGE = "its bonds imply a charge that it does not state"
-"""How the reason begins. Stored outputs rely on the words."""
 
 
 def stated_bonds(structure: Structure) -> Ints | None:
@@ -32,14 +43,14 @@ def stated_bonds(structure: Structure) -> Ints | None:
         bonds = table.bonds
         if len(np.unique(bonds)) < np.count_nonzero(~METAL[structure.numbers]):
             return None
-    elif (drawn := table_of_molblock(structure)) is not None:
+    elif (drawn := _table_of_molblock(structure)) is not None:
         bonds = drawn.bonds
     else:
         return None
     return np.asarray(bonds[:, ~METAL[structure.numbers[bonds]].any(axis=0)])
 
 
-def table_of_molblock(structure: Structure) -> ConnectionTable | None:
+def _table_of_molblock(structure: Structure) -> ConnectionTable | None:
     if not isinstance(block := structure.data.get(MOLBLOCK), str):
         return None
     from rdkit import Chem, rdBase
@@ -65,26 +76,23 @@ def contradiction(structure: Structure, bonds: Ints) -> str | None:
     torn = stretches(numbers, positions, bonds, None) > TORN
     for pairs, stated in (near[:, overlapping], "not bonded"), (bonds[:, torn], "bonded"):
         for first, second in pairs.T[:1].tolist():
-            atoms = atom_labels(numbers, first, second)
-            distance = np.linalg.norm(positions[first] - positions[second])
-            return f"{NOT_AS_STATED}: {atoms} are {stated}, and {distance:.2f} Å apart; {REBUILD}"
+            return (
+                f"{NOT_AS_STATED}: {atom_labels(numbers, first, second)} are {stated}, and "
+                f"{math.dist(positions[first], positions[second]):.2f} Å apart; correct one of "
+                "them, or give its SMILES to `relax search`"
+            )
     return None
 
 
-def unstated_charge(
-    numbers: Ints, bonds: Ints, orders: Floats, charges: Ints, open_shell: bool = False
-) -> str | None:
-    """Say why a table with these formal charges cannot be meant, with the remedy.
+def hidden_charge(numbers: Ints, bonds: Ints, orders: Floats, charges: Ints) -> str | None:
+    """Say why a table with these formal charges is no closed shell. Its hydrogens are complete.
 
-    `bonds` is (2, B). An order is 1.5 if aromatic or unknown, and 0 for a dative bond. The
-    hydrogens must be complete. A stated `open_shell` may have any valences.
+    `bonds` is (2, B). An order is 1.5 if aromatic or unknown, and 0 for a dative bond.
     """
-    if open_shell:
-        return None
     cause = _ionic_valence(numbers, bonds, orders, charges)
     if cause is None and (orders % 1).any():
-        cause = no_closed_shell(numbers, bonds[:, orders > 0], int(charges.sum()))
-    return cause and f"{UNSTATED_CHARGE}: {cause}; mark the formal charges, or correct the bonds"
+        return _no_closed_shell(numbers, bonds[:, orders > 0], int(charges.sum()))
+    return cause
 
 
 def _ionic_valence(numbers: Ints, bonds: Ints, orders: Floats, charges: Ints) -> str | None:
@@ -104,15 +112,15 @@ def _ionic_valence(numbers: Ints, bonds: Ints, orders: Floats, charges: Ints) ->
     return f"{atom_label(numbers, atom)} has {valences[atom]} bonds and no charge"
 
 
-def no_closed_shell(numbers: Ints, bonds: Ints, charge: int) -> str | None:
+def _no_closed_shell(numbers: Ints, bonds: Ints, charge: int) -> str | None:
     """Say so if electrons stay unpaired, as in a pyridinium ion drawn without its charge."""
     if METAL[numbers].any():
         return None
-    from autobatch.chem.graph.lewis import is_closed_shell
     from autobatch.chem.graph.molecules import Molecule
+    from autobatch.chem.graph.rdkit_atoms import charges_of, unpaired_electrons
 
-    constitution, _ = Molecule.of(numbers, bonds, charge)
-    if is_closed_shell(constitution.lewis, charge):
+    lewis = Molecule.of(numbers, bonds, charge).constitution.lewis
+    if not unpaired_electrons(lewis) and charges_of(lewis).sum() == charge:
         return None
     return f"with a total charge of {charge}, no choice of double bonds pairs all its electrons"
 
@@ -123,3 +131,71 @@ def _breaks_valence_rules(numbers: Ints, bonds: Ints, valences: Ints) -> Bools:
     bound = np.bincount(bonds.ravel(), minlength=len(numbers)) > 0
     fragment = fragments(bonds, len(numbers))
     return np.isin(fragment, fragment[bridging | (METAL[numbers] & bound)])
+
+
+def incomplete(structure: Structure, settings: Settings) -> str | None:
+    """Say why a structure from a PDB or MOL2 file lacks hydrogens or a charge, with the remedy.
+
+    Such a file need not state its charge, so this is judged when `--charge` and `--spin` are known.
+    """
+    if (table := structure.table) is None or geometry.fault(structure):
+        return None
+    structure = _out_of_its_box(structure)
+    charge = settings.charge if structure.charge is None else structure.charge
+    spin = structure.spin or settings.spin
+    orders = _complete_orders(structure, table)
+    if orders is None and lacks_hydrogens(structure, charge or 0, spin or 1):
+        return (
+            f"{NO_HYDROGENS}, as most PDBQT files do, unless it is an anion or a radical; add "
+            "them with `obabel -h` or Meeko's `mk_export.py`, or give --charge or --spin"
+        )
+    # A state that the user gives, or the partial charges, needs no marks on the atoms.
+    marked = table.charges.any() and charge == table.charges.sum() != settings.charge
+    if spin or structure.periodic or not (charge is None or marked):
+        return None
+    if orders is None:
+        cause = open_shell(structure, table, int(table.charges.sum()))
+    else:
+        cause = hidden_charge(structure.numbers, table.bonds, orders, table.charges)
+    return cause and f"{UNSTATED_CHARGE}: {cause}; mark the charges, or give --charge or --spin"
+
+
+def states_full_valences(structure: Structure) -> bool:
+    """Say whether the stated bond orders leave no room for a hydrogen, whatever the lengths."""
+    table = structure.table or _table_of_molblock(structure)
+    return table is not None and _complete_orders(structure, table) is not None
+
+
+def open_shell(structure: Structure, table: ConnectionTable, charge: int) -> str | None:
+    """Say why the bonds allow no closed shell with this total charge, if that is certain.
+
+    The geometry has the first word, and the table mends a bond that it stretches or a clash.
+    """
+    from autobatch.chem.graph.perception import MAX_PERCEIVED_ATOMS
+
+    if structure.periodic or len(structure) > MAX_PERCEIVED_ATOMS or geometry.fault(structure):
+        return None
+    found = find_bonds(structure.numbers, structure.positions)
+    # A PDB file often lists only a few of its bonds.
+    listed = table.bonds if np.isin(found, table.bonds).all() else np.hstack([table.bonds, found])
+    cause = _no_closed_shell(structure.numbers, found, charge)
+    return cause and _no_closed_shell(structure.numbers, np.unique(listed, axis=1), charge)
+
+
+def _out_of_its_box(structure: Structure) -> Structure:
+    """Molecules that no face of the cell cuts can be judged as they are."""
+    if (lattice := lattice_of(structure.cell, structure.pbc)) is None:
+        return structure
+    numbers, positions = structure.numbers, structure.positions
+    whole = np.array_equal(find_bonds(numbers, positions), find_bonds(numbers, positions, lattice))
+    return replace(structure, pbc=np.zeros(3, bool)) if whole else structure
+
+
+def _complete_orders(structure: Structure, table: ConnectionTable) -> Floats | None:
+    """Return them if they fill every valence. Some programs list few multiple bonds, or none."""
+    numbers, (bonds, orders, charges) = structure.numbers, table
+    found = find_bonds(numbers, structure.positions)
+    if orders is None or not np.array_equal(np.unique(found, axis=1), np.unique(bonds, axis=1)):
+        return None
+    valences = np.bincount(bonds.ravel(), np.tile(orders, 2), len(numbers))
+    return orders if (valences + np.abs(charges) >= USUAL_VALENCE[numbers]).all() else None

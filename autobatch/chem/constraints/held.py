@@ -4,19 +4,14 @@ Whatever the key and the flags add becomes an ASE constraint too, so that the ou
 """
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from copy import deepcopy
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from ase.data import atomic_numbers
 
-from autobatch.chem.constraints.ase_constraints import (
-    fixes_cartesians,
-    restated,
-    stated_by,
-    stating,
-)
 from autobatch.chem.constraints.internal_coordinates import (
     MET,
     ConstraintError,
@@ -24,6 +19,7 @@ from autobatch.chem.constraints.internal_coordinates import (
     coordinate_name,
     either_way,
     is_straight,
+    minimum_images,
     unit_of,
     with_start_values,
 )
@@ -39,6 +35,9 @@ from autobatch.core.validators import HEAVY, AtomList, Frozen, frozen_in
 KEY = "freeze"
 UNSUPPORTED = "unsupported_constraint"
 """The key for one that an input states and that cannot be kept, in the input's own words."""
+
+ASE_KINDS = ("FixAtoms", "FixCartesian", "FixBondLengths", "FixInternals")
+_LISTS = {2: "bonds", 3: "angles_deg", 4: "dihedrals_deg"}
 
 
 def constrain(structure: Structure, settings: Settings) -> str | None:
@@ -123,15 +122,18 @@ def _settle(structure: Structure, settings: Settings) -> None:
         wanted += [FixedInternal(a, math.nan) for a in free if not fixed[list(a)].all()]
     structure.fixed_internals = with_start_values(_distinct(wanted), structure, fixed)
     _state_internals(structure, {either_way(each.atoms) for each in stated}, _with_values(named))
-    _state_atoms(structure, atoms)
+    added = atoms if structure.fixed is None else atoms & ~structure.fixed.all(axis=1)
+    if added.any():
+        from ase.constraints import FixAtoms
+
+        structure.constraints.append(FixAtoms(mask=added))
     structure.fixed = fixed if fixed.any() else None
 
 
 def _named(source: str, entries: Sequence[Frozen], structure: Structure) -> list[FixedInternal]:
     """Convert entries to internals, single atoms too, and refuse an atom that does not exist."""
-    if (last := max((atom for entry in entries for atom in entry.atoms), default=0)) > len(
-        structure
-    ):
+    last = max((atom for entry in entries for atom in entry.atoms), default=0)
+    if last > len(structure):
         raise ConstraintError(
             f"{source} names atom {last}, but it has only {len(structure)}; correct the number"
         )
@@ -140,7 +142,7 @@ def _named(source: str, entries: Sequence[Frozen], structure: Structure) -> list
 
 def _rotatable(structure: Structure) -> list[AtomList]:
     """List the dihedrals that `scan --along rotatable` would; in a crystal, of its molecules."""
-    from autobatch.chem.graph.rotatable import rotatable_dihedrals  # RDKit
+    from autobatch.chem.graph.perception import rotatable_dihedrals  # RDKit
 
     numbers, positions, atoms = structure.numbers, structure.positions, np.arange(len(structure))
     if (lattice := lattice_of(structure.cell, structure.pbc)) is not None:
@@ -223,9 +225,74 @@ def _state_internals(structure: Structure, known: Set[AtomList], valued: Set[Ato
         _set_key(structure, [*keyed, *missing])
 
 
-def _state_atoms(structure: Structure, atoms: Bools) -> None:
-    from ase.constraints import FixAtoms
+def fixes_cartesians(constraint: Any) -> bool:
+    return type(constraint).__name__ in ("FixAtoms", "FixCartesian")
 
-    added = atoms if structure.fixed is None else atoms & ~structure.fixed.all(axis=1)
-    if added.any():
-        structure.constraints.append(FixAtoms(mask=added))
+
+def stated_by(constraint: Any, structure: Structure) -> Iterator[FixedInternal]:
+    """Read an ASE constraint. A value of NaN stands for the one at the start."""
+    kind = type(constraint).__name__
+    if kind not in ASE_KINDS or len(getattr(constraint, "bondcombos", ())):
+        raise ConstraintError(
+            f"its {kind} is not supported, only {', '.join(ASE_KINDS)} without bondcombos; "
+            "remove it"
+        )
+    try:
+        for length, value, indices in _entries(constraint, kind):
+            atoms = tuple(range(len(structure))[int(index)] for index in indices)
+            if not len(set(atoms)) == len(atoms) == length or any(i % 1 for i in indices):
+                raise ValueError(indices)
+            as_placed = kind == "FixInternals" and not constraint.mic
+            if as_placed and minimum_images(structure, atoms).any():
+                raise ConstraintError(
+                    f"{coordinate_name(atoms)} is held between the nearest periodic images, which "
+                    "these atoms are not; give its FixInternals mic=True"
+                )
+            yield FixedInternal(atoms, math.nan if value is None else unit_of(atoms) * float(value))
+    except (IndexError, TypeError, ValueError):
+        raise ConstraintError(
+            f"its {kind} is not in the form that ASE documents, or names an atom that does not "
+            "exist or one twice; correct it"
+        ) from None
+
+
+def _entries(constraint: Any, kind: str) -> Iterator[tuple[int, Any, Any]]:
+    """Yield how many atoms each entry must have, its value in Å or degrees, and its atoms."""
+    if kind == "FixBondLengths":
+        lengths = constraint.bondlengths
+        values = [None] * len(constraint.pairs) if lengths is None else lengths
+        yield from ((2, *entry) for entry in zip(values, constraint.pairs, strict=True))
+    elif kind == "FixInternals":
+        lists = constraint.bonds, constraint.angles, constraint.dihedrals
+        for length, entries in enumerate(lists, 2):
+            yield from ((length, value, indices) for value, indices in entries)
+
+
+def restated(constraint: Any, structure: Structure, without: Set[AtomList]) -> Iterator[Any]:
+    """Yield what is left of it `without` these coordinates, in a form that ASE can write."""
+    kind = type(constraint).__name__
+    stated = list(stated_by(constraint, structure))
+    kept = [internal for internal in stated if either_way(internal.atoms) not in without]
+    # The `todict` of FixBondLengths leaves out its lengths.
+    loses_lengths = kind == "FixBondLengths" and constraint.bondlengths is not None
+    if len(kept) < len(stated) or loses_lengths:
+        yield from stating(kept, structure)
+    else:
+        yield constraint
+
+
+def stating(internals: Sequence[FixedInternal], structure: Structure) -> Iterator[Any]:
+    """Write ASE constraints. A value of NaN is left out, so that ASE takes the geometry's."""
+    from ase.constraints import FixBondLengths, FixInternals
+
+    pairs, lists = [], dict[str, list[Any]]()
+    for atoms, value in internals:
+        if len(atoms) == 2 and math.isnan(value):
+            pairs.append(list(atoms))
+        else:
+            stated = None if math.isnan(value) else round(value / unit_of(atoms), 10)
+            lists.setdefault(_LISTS[len(atoms)], []).append([stated, list(atoms)])
+    if pairs:
+        yield FixBondLengths(pairs)
+    if lists:
+        yield FixInternals(**lists, mic=structure.periodic)

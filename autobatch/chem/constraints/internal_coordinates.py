@@ -1,13 +1,20 @@
-"""Fixed distances, angles and dihedrals on the host: their values, and whether they can be met."""
+"""Fixed distances, angles and dihedrals on the host: their values, whether they can be met, and
+the turns of bonds that meet them."""
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from ase.data import covalent_radii
 
-from autobatch.chem.geometry.dihedrals import dihedrals_of_links
+from autobatch.chem.checks.geometry import CLOSEST
+from autobatch.chem.geometry.dihedrals import angle, dihedrals_of_links, rotated
 from autobatch.chem.geometry.periodic import lattice_of, minimum_image
+from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bonds import BONDED, bonded_pairs, fragments, reach_of
+from autobatch.core.errors import some
 from autobatch.core.flags import DIHEDRAL_UNDEFINED, IMAGE_CHANGED
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Bools, FixedInternal, Floats, Ints, Structure
@@ -20,12 +27,17 @@ NO_DIHEDRAL = math.radians(2)
 """A dihedral means nothing when one of its angles is this close to 0° or 180°."""
 NEARLY_IN_LINE = math.radians(5)
 """Likewise for a result, since the soft bend of an alkyne converges some degrees short of it."""
-SHORTEST = 0.5
-"""Å"""
 IN_LINE = (
     "three atoms of a held dihedral came into line, so its energy is not that of the value asked "
     "for; freeze their angle too, or measure the twist by atoms beyond the straight part"
 )
+
+CLEARANCE = 0.7
+"""Å beyond their covalent radii. A turn brings no two atoms closer."""
+BACKING_OFF = math.radians(10)
+"""A turn that would is shortened by this much at a time, and the rest of it is driven."""
+MAX_TURNED_ATOMS = 1230
+"""Atoms. All their pairs are searched for bonds and clashes."""
 
 
 class ScanKind(NamedTuple):
@@ -42,7 +54,7 @@ class ScanKind(NamedTuple):
 
 
 KINDS = {
-    2: ScanKind("distance", "Å", 0.1, SHORTEST, 100),
+    2: ScanKind("distance", "Å", 0.1, CLOSEST, 100),
     3: ScanKind("angle", "°", 5, 5, 180),
     4: ScanKind("dihedral", "°", 15, -360, 360),
 }
@@ -92,9 +104,12 @@ def with_start_values(
     coordinates = [InternalCoordinate(internal, structure) for internal in wanted]
     for coordinate in coordinates:
         coordinate.require_defined(structure.positions)
-    driven = [c for c in coordinates if abs(c.shortfall(structure.positions)) > MET]
-    for group in _sharing_atoms(driven, coordinates):
-        _require_reachable(group, structure.positions, fixed)
+    if driven := [c for c in coordinates if abs(c.shortfall(structure.positions)) > MET]:
+        links = np.array([link for c in coordinates for link in pairwise(c.atoms)])
+        joined = fragments(links.T, len(structure))
+        for label in {joined[c.atoms[0]] for c in driven}:
+            group = [c for c in coordinates if joined[c.atoms[0]] == label]
+            _require_reachable(group, structure.positions, fixed)
     return tuple(coordinate.internal for coordinate in coordinates)
 
 
@@ -132,7 +147,10 @@ class InternalCoordinate:
         return np.asarray(np.diff(positions[self.atoms], axis=0) + self.shifts)
 
     def value_in(self, positions: Floats) -> float:
-        return _value(self.links(positions))
+        links = self.links(positions)
+        if len(links) == 1:
+            return math.hypot(*links[0])
+        return angle(-links[0], links[1]) if len(links) == 2 else float(dihedrals_of_links(links))
 
     def shortfall(self, positions: Floats) -> float:
         change = self.internal.value - self.value_in(positions)
@@ -140,7 +158,7 @@ class InternalCoordinate:
 
     def require_defined(self, positions: Floats) -> None:
         links, value = self.links(positions), self.internal.value
-        least, most = ((SHORTEST, 1e6), (NO_DIHEDRAL, math.pi + 1e-9), (-1e6, 1e6))[len(links) - 1]
+        least, most = ((CLOSEST, 1e6), (NO_DIHEDRAL, math.pi + 1e-9), (-1e6, 1e6))[len(links) - 1]
         if not least <= value <= most:
             shown = f"{value:g} Å" if len(links) == 1 else f"{math.degrees(value):g}°"
             raise ConstraintError(f"{self.name} cannot be held at {shown}; correct the constraint")
@@ -157,27 +175,7 @@ class InternalCoordinate:
 
 
 def _least_sine(links: Floats) -> float:
-    return min((math.sin(_value(links[k : k + 2])) for k in range(len(links) - 1)), default=1)
-
-
-def _value(links: Floats) -> float:
-    if len(links) == 1:
-        return math.hypot(*links[0])
-    if len(links) == 2:
-        return math.atan2(math.hypot(*np.cross(links[0], links[1])), -links[0] @ links[1])
-    return float(dihedrals_of_links(links))
-
-
-def _sharing_atoms(
-    seeds: list[InternalCoordinate], coordinates: list[InternalCoordinate]
-) -> Iterator[list[InternalCoordinate]]:
-    """Yield each group of coordinates, joined by common atoms, that has a seed in it."""
-    while seeds:
-        group, atoms = seeds[:1], set(seeds[0].atoms)
-        while len(wider := [c for c in coordinates if atoms.intersection(c.atoms)]) > len(group):
-            group, atoms = wider, {atom for coordinate in wider for atom in coordinate.atoms}
-        yield group
-        seeds = [seed for seed in seeds if seed not in group]
+    return min((math.sin(angle(*pair)) for pair in pairwise(links)), default=1)
 
 
 def _require_reachable(group: list[InternalCoordinate], start: Floats, fixed: Bools) -> None:
@@ -198,8 +196,69 @@ def _require_reachable(group: list[InternalCoordinate], start: Floats, fixed: Bo
     # A symmetric start can be a stationary point of the search.
     nudged = start[free] + np.random.default_rng(0).normal(0, 0.02, free.sum())
     if not free.any() or np.abs(least_squares(shortfalls, nudged, max_nfev=200).fun).max() > MET:
-        names = ", ".join([c.name for c in group[:4]] + (["..."] if group[4:] else []))
+        names = some([coordinate.name for coordinate in group], 4)
         raise ConstraintError(
             f"no geometry has the values asked of {names} with the frozen atoms in place; "
             "correct a value or remove a constraint"
         )
+
+
+def rotated_to_targets(structure: Structure) -> Floats:
+    """Return positions with each held dihedral turned as far towards its value as it can be.
+
+    Driving it alone would swing one substituent of a double or an amide bond and leave the other
+    behind, which ends in a wrong and much higher minimum.
+    """
+    positions = structure.positions
+    if not structure.fixed_internals or structure.periodic or len(structure) > MAX_TURNED_ATOMS:
+        return positions
+    coordinates = [InternalCoordinate(held, structure) for held in structure.fixed_internals]
+    for coordinate in coordinates:
+        if len(coordinate.atoms) == 4 and abs(coordinate.shortfall(positions)) > MET:
+            turns = _turns(structure, positions, coordinate)
+            positions = next((x for x in turns if _no_worse(coordinates, positions, x)), positions)
+    return positions
+
+
+def turned_about(positions: Floats, side: Bools, base: int, pivot: int, angle: float) -> Floats:
+    """Turn one side clockwise, as seen along the bond from the base to the pivot."""
+    axis, moved = positions[pivot] - positions[base], positions.copy()
+    moved[side] = rotated(positions[side], positions[pivot], axis, angle)
+    return moved
+
+
+def _turns(
+    structure: Structure, positions: Floats, dihedral: InternalCoordinate
+) -> Iterator[Floats]:
+    """Yield those without a clash, the fullest first."""
+    whole, sides = dihedral.shortfall(positions), _sides(structure, dihedral.atoms)
+    for turn in math.copysign(1, whole) * np.arange(abs(whole), 0, -BACKING_OFF):
+        for side, base, pivot in sides:
+            moved = turned_about(positions, side, base, pivot, turn)
+            if not _clashes(structure, side, positions, moved):
+                yield moved
+
+
+def _sides(structure: Structure, atoms: list[int]) -> list[tuple[Bools, int, int]]:
+    """List the atoms that may turn, the fewer first, each with the bond that points at them."""
+    first, near, far, last = atoms
+    pairs = bonded_pairs(reach_of(structure.numbers, scale=BONDED), structure.positions)
+    graph, sides = BondGraph.of(len(structure), pairs), []
+    for base, pivot, outer in (near, far, last), (far, near, first):
+        side = graph.branch(base, pivot)
+        if base not in graph.neighbours[pivot] or side[base] or not side[outer]:
+            return []
+        side[pivot] = False
+        if structure.fixed is None or not structure.fixed[side].any():
+            sides.append((side, base, pivot))
+    return sorted(sides, key=lambda entry: entry[0].sum())
+
+
+def _clashes(structure: Structure, side: Bools, before: Floats, after: Floats) -> bool:
+    radii = covalent_radii[structure.numbers]
+    old, new = (np.linalg.norm(x[side, None] - x[~side], axis=2) for x in (before, after))
+    return bool((new < np.minimum(radii[side, None] + radii[~side] + CLEARANCE, old - MET)).any())
+
+
+def _no_worse(coordinates: list[InternalCoordinate], before: Floats, after: Floats) -> bool:
+    return all(abs(c.shortfall(after)) < abs(c.shortfall(before)) + MET for c in coordinates)

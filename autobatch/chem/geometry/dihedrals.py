@@ -1,5 +1,7 @@
 """Dihedral angles of many geometries at once, how far apart two sets are, and turning one."""
 
+import math
+
 import numpy as np
 
 from autobatch.core.structures import Floats, Ints
@@ -16,6 +18,11 @@ def dihedrals_of_links(links: Floats) -> Floats:
     near, far = np.cross(first, axis), np.cross(axis, last)
     sines = np.vecdot(first, far) * np.linalg.norm(axis, axis=-1)
     return np.asarray(np.arctan2(sines, np.vecdot(near, far)))
+
+
+def angle(first: Floats, second: Floats) -> float:
+    """Measure in rad the angle between two vectors."""
+    return math.atan2(math.hypot(*np.cross(first, second)), first @ second)
 
 
 def largest_turns(angles: Floats, others: Floats) -> Floats:

@@ -15,7 +15,6 @@ from autobatch.chem.graph.rdkit_atoms import graph_of
 from autobatch.core.structures import Floats
 
 ATTEMPTS, FEWEST_ATTEMPTS = 50, 10
-"""For one geometry."""
 LARGE = 100
 """Atoms. Above this, RDKit's usual first guess seldom succeeds, and the attempts are fewer."""
 LONGER_IF_AXIAL, LEEWAY = 0.1, 0.04

@@ -1,11 +1,12 @@
-"""Laying one arrangement of atoms on another, when it is not known which atom is which.
+"""Laying one arrangement of atoms on another or on itself, not knowing which atom is which.
 
 A shape is (n, 3) positions about their mean. Two atoms far from the centre anchor a frame in it.
 Two shapes are alike only if the frame of one lies on a frame of the other, and there are few.
 """
 
-from collections.abc import Iterator
-from itertools import batched, product
+from collections.abc import Iterable, Iterator
+from itertools import batched
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,17 +17,14 @@ STRAY = 4
 hydroxyl group would vanish in the mean."""
 FEW_FRAMES = 8
 """That are quicker to try than to screen."""
+FRAME_ERROR = 1.6
+"""Times the tolerance that an atom may miss its like by, since a frame is not the best fit."""
 ATOMS_AT_ONCE = 100_000
-
-_VOXELS = np.array([*product(range(-3, 4), repeat=3)])
-_HASH = np.array([1.0, 40_503, 2_654_435_761])
-_NEARBY = (_VOXELS[np.vecdot(_VOXELS, _VOXELS) <= 10] @ _HASH).astype(np.int64)
-"""With voxels of half the tolerance, this leaves as much again for the error of a frame."""
+TOLERANCE = 0.05
+"""Å. Above what a converged relaxation leaves, and below a real distortion such as a pucker."""
 
 
 class AtomMatcher:
-    """For shapes that have these kinds of atoms, in this order."""
-
     def __init__(self, kinds: Ints, hydrogens: Bools) -> None:
         self._hydrogens = np.flatnonzero(hydrogens)
         # As a fourth coordinate, the kind keeps unlike atoms far from each other.
@@ -37,7 +35,7 @@ class AtomMatcher:
     def oriented(self, shape: Floats) -> Floats:
         """Put a shape in its own frame: the first anchor along x, and the second towards y."""
         first = shape[(self._weights * _lengths(shape)).argmax()]
-        second = shape[(self._weights * _lengths(_cross(shape, first))).argmax()]
+        second = shape[(self._weights * _lengths(np.cross(shape, first))).argmax()]
         return shape @ _axes(first, second).T
 
     def orders(
@@ -47,15 +45,18 @@ class AtomMatcher:
         frames, heights = self._frames(shape, tolerance, mirrors)
         seconds = (others[..., 1] * self._weights).argmax(axis=1)
         own = others[np.arange(len(others)), seconds, :1]
-        fitting = np.abs(own - heights) < tolerance
-        if np.count_nonzero(fitting) > FEW_FRAMES and len(self._hydrogens):
-            other, frame = _screened(fitting, shape, others, self._hydrogens, frames, tolerance)
-        else:
-            other, frame = fitting.nonzero()
+        other, frame = np.nonzero(np.abs(own - heights) < tolerance)
         if not len(other):
             return
         from scipy.spatial import KDTree  # late, as the engine imports this module
 
+        # Isomers of a water cluster differ only in their hydrogens, and most fail at the first few.
+        hydrogens, reach = KDTree(shape[self._hydrogens]), FRAME_ERROR * tolerance
+        for atom in self._hydrogens:
+            if len(other) > FEW_FRAMES:
+                laid = np.einsum("ki,kij->kj", others[other, atom], frames[frame])
+                near = hydrogens.query(laid, distance_upper_bound=reach)[0] < reach
+                other, frame = other[near], frame[near]
         tree = KDTree(np.hstack([shape, self._apart]))
         for k in np.unique(other).tolist():
             for some in batched(frame[other == k], 1 + ATOMS_AT_ONCE // len(shape)):
@@ -84,40 +85,6 @@ class AtomMatcher:
         return axes, height
 
 
-class Vicinity:
-    """Whether points lie near any of some atoms, by a hashed grid. It errs towards yes."""
-
-    def __init__(self, atoms: Floats, tolerance: float) -> None:
-        self._scale = 2 / tolerance
-        self._marked = np.zeros(2 ** (16 * len(_NEARBY) * len(atoms)).bit_length(), bool)
-        self._marked[(self._voxels(atoms)[:, None] + _NEARBY) % len(self._marked)] = True
-
-    def holds(self, points: Floats) -> Bools:
-        return np.asarray(self._marked[self._voxels(points) & (len(self._marked) - 1)])
-
-    def _voxels(self, points: Floats) -> Ints:
-        return np.asarray(np.floor(points * self._scale) @ _HASH, np.int64)
-
-
-def _screened(
-    fitting: Bools, shape: Floats, others: Floats, hydrogens: Ints, frames: Floats, tolerance: float
-) -> tuple[Ints, Ints]:
-    """Keep the pairs of another shape and a frame that put every hydrogen near one of `shape`.
-
-    Isomers of a water cluster differ in nothing else, and most pairs fail at the first few.
-    """
-    vicinity = Vicinity(shape[hydrogens], tolerance)
-    laid = others[:, hydrogens[0]] @ frames.transpose(1, 0, 2).reshape(3, -1)
-    other, frame = np.nonzero(fitting & vicinity.holds(laid.reshape(-1, 3)).reshape(fitting.shape))
-    done = 1
-    while len(other) and done < len(hydrogens):
-        some = others[:, hydrogens[done : 2 * done]].take(other, axis=0)
-        laid = (some @ frames.take(frame, axis=0)).reshape(-1, 3)
-        near = vicinity.holds(laid).reshape(len(other), -1).all(axis=1)
-        other, frame, done = other[near], frame[near], 2 * done
-    return other, frame
-
-
 def kabsch(covariances: Floats, mirrors: bool = False) -> Floats:
     """(..., 3, 3) Given Aᵀ B of two shapes, return the rotation R that brings A R nearest to B."""
     left, _, right = np.linalg.svd(covariances)
@@ -144,16 +111,57 @@ def near_orders(shapes: Floats, orders: Ints, others: Floats, rmsd: float) -> tu
 
 def _axes(first: Floats, second: Floats) -> Floats:
     """(..., 3, 3) Build right-handed axes along the first vector, with the second in the plane."""
-    normal = _cross(first, second)
-    axes = np.stack([first, _cross(normal, first), normal], axis=-2)
+    normal = np.cross(first, second)
+    axes = np.stack([first, np.cross(normal, first), normal], axis=-2)
     return np.asarray(axes / _lengths(axes)[..., None].clip(min=1e-12))
-
-
-def _cross(first: Floats, second: Floats) -> Floats:
-    """NumPy's own takes three times as long on so few."""
-    ahead, behind = [1, 2, 0], [2, 0, 1]
-    return first[..., ahead] * second[..., behind] - first[..., behind] * second[..., ahead]
 
 
 def _lengths(vectors: Floats) -> Floats:
     return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))
+
+
+class Symmetry(NamedTuple):
+    """The operations that put the atoms on their like within an RMSD, and let none `STRAY`."""
+
+    number: int
+    """1 for an atom, 1 or 2 for a linear molecule, and else the number of its rotations."""
+    chiral: bool
+
+    @classmethod
+    def among(cls, candidates: Iterable[Ints], shapes: Floats, rmsd: float) -> list[Self]:
+        """Find each centred shape's, from (·, n) orders of the atoms that include them all."""
+        rotations: list[dict[tuple[int, ...], float]] = [{} for _ in shapes]
+        chiral = np.ones(len(shapes), bool)
+        for some in candidates:
+            which, orders = near_orders(shapes, some, shapes, rmsd)
+            relabelled = shapes[which[:, None], orders]
+            squares = deviations(np.array([relabelled, -relabelled]), shapes[which])
+            proper, improper = np.maximum(squares.mean(2), squares.max(2) / STRAY**2) / rmsd**2
+            for k in np.flatnonzero(proper < 1):
+                rotations[which[k]][*orders[k].tolist()] = proper[k]
+            chiral[which[improper < 1]] = False
+        sizes = (_largest_group(np.array(sorted(each, key=each.__getitem__))) for each in rotations)
+        return list(map(cls, sizes, chiral.tolist()))
+
+
+def symmetry_number(numbers: Ints, positions: Floats, isotopes: Ints | int = 0) -> int:
+    """Return the rotational symmetry number of an atom or molecule, for thermochemistry."""
+    shape = positions - positions.mean(axis=0)
+    matcher = AtomMatcher(numbers + 1000 * isotopes, numbers == 1)
+    orders = matcher.orders_for(shape, shape, STRAY * TOLERANCE)
+    return Symmetry.among(orders, shape[None], TOLERANCE)[0].number
+
+
+def is_linear(positions: Floats) -> bool:
+    """A single atom counts as linear."""
+    spreads = np.linalg.svd(positions - positions.mean(axis=0), compute_uv=False)
+    return bool((spreads[1:] ** 2).sum() < len(positions) * (TOLERANCE / 2) ** 2)
+
+
+def _largest_group(orders: Ints) -> int:
+    """Count the first orders that form a group. Near the tolerance only part of one may pass."""
+    for count in range(len(orders), 1, -1):
+        known = {order.tobytes() for order in orders[:count]}
+        if all(a[b].tobytes() in known for a in orders[:count] for b in orders[:count]):
+            return count
+    return 1

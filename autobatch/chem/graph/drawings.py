@@ -1,18 +1,16 @@
 """The RDKit molecule of a SMILES or a connection table, with the hydrogens that it implies."""
 
 import re
-from collections import Counter
 from typing import Any
 
 from rdkit import Chem, rdBase
 
 from autobatch.chem.elements import IMPLIED_CHARGE
+from autobatch.chem.graph.rdkit_atoms import placed
 from autobatch.core.structures import ConnectionTable, Floats, Ints
 
 MAX_SMILES_LENGTH = 20_000
-"""Characters."""
 
-_BRACKETS = re.compile(r"\[[^\][]*\]")
 _SIDES = dict.fromkeys((Chem.BondStereo.STEREOCIS, Chem.BondStereo.STEREOZ), 1)
 _SIDES |= dict.fromkeys((Chem.BondStereo.STEREOTRANS, Chem.BondStereo.STEREOE), -1)
 _AXES = (Chem.BondStereo.STEREOATROPCW, Chem.BondStereo.STEREOATROPCCW)
@@ -30,7 +28,10 @@ class BadDrawing(ValueError):
 def parse_smiles(text: str) -> Chem.Mol:
     """Read a SMILES or CXSMILES. The atoms keep their order, and implied hydrogens follow them."""
     if (raw := _parsed(text, sanitize=False)) is None:
-        raise BadDrawing(f"{_misspelling(text)}; correct it")
+        raise BadDrawing(
+            f"it is no SMILES of up to {MAX_SMILES_LENGTH:,} characters; check its symbols, "
+            "brackets and ring closures"
+        )
     if any(map(_is_marked_allene, raw.GetAtoms())):
         raise BadDrawing(_NOT_KEPT.format("an allene"))
     molecule = _completed(raw, _parsed(text, sanitize=True))
@@ -70,15 +71,13 @@ def parse_molblock(block: str) -> Chem.Mol:
 def from_table(
     numbers: Ints, positions: Floats, table: ConnectionTable, orders: Floats
 ) -> Chem.Mol:
-    molecule, conformer = Chem.RWMol(), Chem.Conformer(len(numbers))
+    molecule = Chem.RWMol()
     for number, charge in zip(numbers.tolist(), table.charges.tolist(), strict=True):
         molecule.GetAtomWithIdx(molecule.AddAtom(Chem.Atom(number))).SetFormalCharge(charge)
     for (first, second), order in zip(table.bonds.T.tolist(), orders.tolist(), strict=True):
         molecule.AddBond(first, second, Chem.BondType.values[min(int(order), 3)])
-    conformer.SetPositions(positions.copy())
-    molecule.AddConformer(conformer)
     molecule.UpdatePropertyCache(strict=False)
-    return parse_molblock(bare_molblock(molecule))
+    return parse_molblock(bare_molblock(placed(molecule, positions)))
 
 
 def bare_molblock(molecule: Chem.Mol) -> str:
@@ -145,32 +144,6 @@ def _require_charges(molecule: Chem.Mol) -> None:
         is_ion = (atom.GetAtomicNum(), bonds) in IMPLIED_CHARGE and not atom.GetFormalCharge()
         if is_ion and atom.GetNumImplicitHs() and atom.GetTotalValence() == bonds + 1:
             raise BadDrawing(f"{_label(atom)} has {bonds} bonds and no charge; mark its charge")
-
-
-def _misspelling(text: str) -> str:
-    if not text:
-        return "it is empty"
-    if len(text) > MAX_SMILES_LENGTH:
-        return f"it is longer than the limit of {MAX_SMILES_LENGTH:,} characters"
-    smiles, _, extension = text.partition(" |")
-    outside = _BRACKETS.sub("*", smiles)
-    if strange := re.search(
-        r"(?!Cl|Br)(?<!C(?=l))(?<!B(?=r))[^-BCNOPSFIbcnops*=#$:/\\().%\d]", outside
-    ):
-        if strange[0] in "[]":
-            return "its square brackets do not match"
-        return f"{strange[0]!r} cannot stand outside square brackets"
-    if outside.count("(") != outside.count(")"):
-        return "its parentheses do not match"
-    for ring, count in Counter(re.findall(r"%\d\d|\d", outside)).items():
-        if count % 2:
-            return f"ring {ring} is never closed"
-    for atom in _BRACKETS.findall(smiles):
-        if _parsed(atom, sanitize=False) is None:
-            return f"{atom} is no atom"
-    if extension and _parsed(smiles, sanitize=False) is not None:
-        return "its extension between the bars is not valid CXSMILES"
-    return "a bond, branch or ring closure is out of place"
 
 
 def _impossibility(raw: Chem.Mol) -> str:

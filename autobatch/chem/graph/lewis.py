@@ -13,7 +13,6 @@ from rdkit import Chem, rdBase
 from rdkit.Chem.rdDetermineBonds import DetermineBondOrders
 
 from autobatch.chem.elements import METAL
-from autobatch.chem.graph.rdkit_atoms import unpaired_electrons
 from autobatch.core.structures import Floats
 
 MAX_RDKIT_ATOMS = 500
@@ -39,30 +38,20 @@ _ORDERS = (Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE)
 
 
 class ValenceState(NamedTuple):
-    """One way for an atom to be."""
-
     cost: float
     pi_bonds: int = 0
     charge: int = 0
     unpaired: int = 0
 
 
-def lewis_structure(skeleton: Chem.Mol, charge: int) -> Chem.Mol:
-    """Assign orders and charges to single bonds. Ligands are ions or neutral donors to a metal."""
-    return _by_rdkit(skeleton, charge) or _by_least_cost(skeleton, charge)
+def lewis_structure(skeleton: Chem.Mol, charge: int, stretches: Floats | None = None) -> Chem.Mol:
+    """Assign orders and charges to single bonds. Ligands are ions or neutral donors to a metal.
 
-
-def resonance_form(skeleton: Chem.Mol, charge: int, stretches: Floats) -> Chem.Mol:
-    """Choose, among equally good structures, the one whose π bonds are the shortest.
-
-    `stretches` has each bond's length beyond the covalent radii, in Å.
+    Given each bond's Å beyond covalent radii, the resonance form with the shortest π bonds wins.
     """
-    return _by_least_cost(skeleton, charge, _COST_PER_ANGSTROM * stretches)
-
-
-def is_closed_shell(lewis: Chem.Mol, charge: int) -> bool:
-    """Say whether every electron that the charge leaves has found a pair."""
-    return not unpaired_electrons(lewis) and Chem.GetFormalCharge(lewis) == charge
+    if stretches is not None:
+        return _by_least_cost(skeleton, charge, _COST_PER_ANGSTROM * stretches)
+    return _by_rdkit(skeleton, charge) or _by_least_cost(skeleton, charge)
 
 
 def _by_rdkit(skeleton: Chem.Mol, charge: int) -> Chem.Mol | None:

@@ -17,7 +17,7 @@ from autobatch.chem.graph.rdkit_atoms import graph_of, isotopes_of, numbers_of
 from autobatch.chem.stereo.canonical import canonical_code
 from autobatch.chem.stereo.sites import Sites
 from autobatch.chem.stereo.stereogenic import stereogenic_sites, unrecognised_kinds
-from autobatch.core.structures import Floats, Ints
+from autobatch.core.structures import Ints
 
 MAX_CACHED_MOLECULES = 1024
 """Molecules whose perception is kept for their next conformer."""
@@ -76,13 +76,8 @@ class Constitution(Connectivity):
         code = canonical_code(self.classes, self.bonds, self.sites, signs) if signs.any() else b""
         return hashlib.blake2b(b"/".join([*self._packed, code]), digest_size=16).digest()
 
-    def configured_lewis(self, positions: Floats) -> Chem.RWMol:
-        """Copy the Lewis structure, with the configurations of this geometry."""
-        return self._configured(self.lewis, tuple(self.sites.signs(positions).tolist()))
-
     def _smiles(self, signs: Signs) -> str:
-        """Write it with bond orders, and without hydrogens."""
-        molecule = self._configured(self.lewis, signs)
+        molecule = self.configured_lewis(signs)
         for bond in np.flatnonzero(METAL[self.numbers[self.bonds]].sum(axis=0) == 1).tolist():
             molecule.GetBondWithIdx(bond).SetBondType(Chem.BondType.DATIVE)
         with rdBase.BlockLogs():
@@ -93,9 +88,9 @@ class Constitution(Connectivity):
             Chem.AssignStereochemistry(bare, cleanIt=True, force=True)
             return str(Chem.MolToSmiles(bare))
 
-    def _configured(self, plain: Chem.Mol, signs: Signs) -> Chem.RWMol:
-        """Mark the configurations that SMILES has a common notation for."""
-        molecule = Chem.RWMol(plain)
+    def configured_lewis(self, signs: Signs) -> Chem.RWMol:
+        """Copy the Lewis structure, with the configurations that SMILES has a notation for."""
+        molecule = Chem.RWMol(self.lewis)
         centres, chains = self.sites.centres, self.sites.double_bonds
         for (centre, *ligands), sign in zip(centres.tolist(), signs, strict=False):
             if sign and not (self.numbers[centre] == 7 and centre in ligands):

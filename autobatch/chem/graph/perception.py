@@ -1,29 +1,30 @@
-"""The RDKit molecule of a geometry, and whether it can be trusted.
+"""The RDKit molecule of a geometry, whether it can be trusted, and which bonds of it can rotate.
 
 Its bonds, orders, charges and configurations are those that the flags and the ranking go by.
 """
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from rdkit import Chem, rdBase
 
 from autobatch.chem.elements import IONIC, METAL
-from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.geometry.dihedrals import angle
+from autobatch.chem.graph.bond_graph import BondGraph, proper_dihedrals
 from autobatch.chem.graph.bonds import bonded_pairs, find_bonds, reach_of, stretches
 from autobatch.chem.graph.connectivity import is_network, skeleton
-from autobatch.chem.graph.lewis import resonance_form
+from autobatch.chem.graph.lewis import lewis_structure
 from autobatch.chem.graph.molecules import MAX_CACHED_MOLECULES, Constitution, Molecule
-from autobatch.chem.graph.rdkit_atoms import unpaired_electrons
+from autobatch.chem.graph.rdkit_atoms import graph_of, placed, unpaired_electrons
 from autobatch.chem.names import atom_labels
 from autobatch.core.structures import Floats, Ints
 
 NO_STRUCTURE = "no Lewis structure"
 """How a doubt begins that rests on the bonds alone, whatever their lengths."""
 MAX_PERCEIVED_ATOMS = 5000
-"""For which bond orders are sought."""
 LENGTHS = {1: (-0.21, np.inf), 2: (-np.inf, -0.06), 3: (-np.inf, -0.22)}
 """Å beyond covalent radii, by order, between carbon and C, N, O or S: a C=C is under 1.46 Å."""
 STRAIGHT = math.radians(140)
@@ -51,28 +52,21 @@ def perceive(
     """Find the Lewis structure of a molecule or a complex of several, without a periodic cell."""
     bonds = find_bonds(numbers, positions)
     if len(numbers) > MAX_PERCEIVED_ATOMS or is_network(numbers, bonds):
-        molecule = with_single_bonds(numbers, positions, bonds, isotopes)
+        molecule = placed(skeleton(numbers, bonds, isotopes), positions)
         return Perceived(molecule, f"it is a network, or has over {MAX_PERCEIVED_ATOMS:,} atoms")
     constitution, order = Molecule.of(numbers, bonds, charge, isotopes)
     lewis, ordered = constitution.lewis, positions[order]
-    molecule = constitution.configured_lewis(ordered)
+    molecule = constitution.configured_lewis(tuple(constitution.sites.signs(ordered).tolist()))
     doubt = _doubtful_valences(constitution, lewis, spin)
     if doubt is None and (doubt := _doubtful_shape(constitution, lewis, ordered)):
         lengths = stretches(constitution.numbers, ordered, constitution.bonds, None)
-        lewis = resonance_form(constitution.skeleton, charge, lengths)
+        lewis = lewis_structure(constitution.skeleton, charge, lengths)
         _redraw(molecule, lewis)
         doubt = _doubtful_valences(constitution, lewis, spin)
         doubt = doubt or _doubtful_shape(constitution, lewis, ordered)
     doubt = doubt or _sanitise(molecule) or _doubtful_contacts(numbers, positions, bonds)
     molecule = Chem.RenumberAtoms(molecule, order.argsort().tolist())
-    return Perceived(_placed(molecule, positions), doubt)
-
-
-def with_single_bonds(
-    numbers: Ints, positions: Floats, bonds: Ints, isotopes: Ints | None
-) -> Chem.Mol:
-    """Return the molecule of a structure whose bond orders are not known."""
-    return _placed(skeleton(numbers, bonds, isotopes), positions)
+    return Perceived(placed(molecule, positions), doubt)
 
 
 def _redraw(molecule: Chem.RWMol, lewis: Chem.Mol) -> None:
@@ -85,14 +79,6 @@ def _redraw(molecule: Chem.RWMol, lewis: Chem.Mol) -> None:
             bond.SetBondType(other.GetBondType())
             bond.SetStereo(Chem.BondStereo.STEREONONE)
             bond.SetBondDir(Chem.BondDir.NONE)
-
-
-def _placed(molecule: Chem.Mol, positions: Floats) -> Chem.Mol:
-    conformer = Chem.Conformer(len(positions))
-    if len(positions):
-        conformer.SetPositions(np.array(positions))
-    molecule.AddConformer(conformer)
-    return molecule
 
 
 @lru_cache(maxsize=MAX_CACHED_MOLECULES)
@@ -125,8 +111,7 @@ def _doubtful_shape(constitution: Constitution, lewis: Chem.Mol, positions: Floa
     if not ((least < found) & (found < most)).all():
         return "its bond lengths contradict the best Lewis structure"
     for before, atom, after in lewis.GetSubstructMatches(_LINEAR):
-        first, second = positions[[before, after]] - positions[atom]
-        if first @ second > math.cos(STRAIGHT) * math.hypot(*first) * math.hypot(*second):
+        if angle(*positions[[before, after]] - positions[atom]) < STRAIGHT:
             return "it is bent where the best Lewis structure is straight"
     return None
 
@@ -156,3 +141,29 @@ def _doubtful_contacts(numbers: Ints, positions: Floats, bonds: Ints) -> str | N
         if {first, *around[first]}.isdisjoint(around[second]):
             return f"{atom_labels(numbers, first, second)} may or may not be bonded"
     return None
+
+
+def rotatable_dihedrals(
+    numbers: Ints, positions: Floats, charge: int, spin: int
+) -> list[tuple[int, ...]]:
+    """List one for each single bond outside a ring that has a further heavy atom at both ends.
+
+    Amides count. Each dihedral is measured along the largest branches, which does not depend on
+    the order of the atoms.
+    """
+    molecule = perceive(numbers, positions, charge, spin).molecule
+    graph, classes = graph_of(molecule), list(Chem.CanonicalRankAtoms(molecule, breakTies=False))
+    rows = proper_dihedrals(graph, positions)
+
+    @cache
+    def priority(atom: int, base: int) -> tuple[int, ...]:
+        size = np.count_nonzero(graph.beyond([base], atom) & (numbers > 1))
+        return int(size), int(numbers[atom]), classes[atom], -atom
+
+    found = []
+    heavy = rows[(numbers[rows] > 1).all(axis=1)].tolist()
+    for (near, far), about in groupby(heavy, key=lambda row: row[1:3]):
+        bond = molecule.GetBondBetweenAtoms(near, far)
+        if bond.GetBondType() == Chem.BondType.SINGLE and not bond.IsInRing():
+            found.append(max(about, key=lambda r: (priority(r[0], near), priority(r[3], far))))
+    return sorted(map(tuple, found), key=lambda atoms: atoms[1:3])

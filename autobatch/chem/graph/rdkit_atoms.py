@@ -42,6 +42,15 @@ def unpaired_electrons(molecule: Chem.Mol) -> int:
     return sum(atom.GetNumRadicalElectrons() for atom in _atoms(molecule))
 
 
+def placed(molecule: Chem.Mol, positions: Floats) -> Chem.Mol:
+    """Add a conformer to the molecule itself, and return that molecule."""
+    conformer = Chem.Conformer(len(positions))
+    if len(positions):
+        conformer.SetPositions(np.array(positions))
+    molecule.AddConformer(conformer)
+    return molecule
+
+
 def _atoms(molecule: Chem.Mol) -> Iterator[Chem.Atom]:
     """RDKit's own `GetAtoms` takes about twice as long."""
     return map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))

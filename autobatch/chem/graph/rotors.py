@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bond_graph import IN_LINE, BondGraph
 from autobatch.chem.graph.bonds import find_bonds
-from autobatch.chem.graph.torsions import IN_LINE
 from autobatch.core.structures import Floats, Ints
 
 EVEN = 0.2

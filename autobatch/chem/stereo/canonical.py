@@ -30,14 +30,11 @@ _POLYHEDRA = {
 
 
 class Views(NamedTuple):
-    """The sites of one kind."""
-
     atoms: Ints
     """(·, 1 or 2)"""
     ligands: Ints
     """(·, rotations, 4 or 6)"""
     places: Colours
-    """A colour for each place of a ligand."""
 
 
 def canonical_code(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> bytes:
@@ -64,17 +61,14 @@ def canonical_colours(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> 
 
 
 def _all_views(sites: Sites, signs: Ints) -> list[Views]:
-    return [
-        _views(kind, rows[own != 0], own[own != 0])
-        for kind, (rows, own) in enumerate(zip(sites, sites.by_kind(signs), strict=True))
-        if own.any()
-    ]
-
-
-def _views(kind: int, rows: Ints, signs: Ints) -> Views:
-    atoms, ligands = split(rows)
-    places = _mixed(np.arange(ligands.shape[1], dtype=np.uint64) + np.uint64(8 * kind))
-    return Views(atoms, arranged(ligands, signs)[:, _rotations(Sites._fields[kind])], places)
+    views = []
+    for kind, (rows, own) in enumerate(zip(sites, sites.by_kind(signs), strict=True)):
+        if own.any():
+            atoms, ligands = split(rows[own != 0])
+            places = _mixed(np.arange(ligands.shape[1], dtype=np.uint64) + np.uint64(8 * kind))
+            rotations = _rotations(Sites._fields[kind])
+            views.append(Views(atoms, arranged(ligands, own[own != 0])[:, rotations], places))
+    return views
 
 
 @cache

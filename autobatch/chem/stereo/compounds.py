@@ -15,19 +15,18 @@ from autobatch.chem.checks.scope import ANY_MOLECULE
 from autobatch.chem.constraints.held import carries_constraints, release
 from autobatch.chem.elements import METAL
 from autobatch.chem.graph import drawings
-from autobatch.chem.graph.bonds import find_bonds, fragments
+from autobatch.chem.graph.bonds import find_bonds
 from autobatch.chem.graph.perception import perceive
 from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.chem.names import name_of, title_of
-from autobatch.chem.stereo.configurations import MAX_ISOMERS, TooManyIsomers, configurations
+from autobatch.chem.stereo.configurations import configurations
 from autobatch.core.flags import STEREO_ENUMERATED
 from autobatch.core.settings import Settings
 from autobatch.core.structures import MOLBLOCK, Floats, Ints, Structure
 from autobatch.core.study import Unsuitable
 
 MAX_SEARCH_ATOMS = 300
-"""With hydrogens."""
 
 _INSTEAD = "give your own conformers of it to `relax run` and `relax rank`"
 
@@ -58,13 +57,7 @@ def stereoisomers(structure: Structure, settings: Settings) -> list[Compound]:
     _settle_state(structure, molecule, settings)
     geometry = None if structure.smiles else molecule.GetConformer().GetPositions()
     molecule.RemoveAllConformers()
-    try:
-        isomers, is_open = configurations(molecule) if geometry is None else ([molecule], False)
-    except TooManyIsomers as error:
-        raise Unsuitable(
-            f"its {error} unstated configurations make more than {MAX_ISOMERS} stereoisomers; "
-            "state some of them, with @ and / in a SMILES or with wedges in a drawing"
-        ) from None
+    isomers, is_open = configurations(molecule) if geometry is None else ([molecule], False)
     if is_open:
         structure.flags += (STEREO_ENUMERATED,)
     # Where there was no choice, the marks at a cage's corners would only clutter the SMILES.
@@ -88,15 +81,11 @@ def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
         if not structure.rejection.startswith(NO_HYDROGENS):
             raise Unsuitable(structure.rejection)
         return _with_hydrogens(structure, block)
-    return _perceived(structure)
-
-
-def _perceived(structure: Structure) -> Chem.Mol:
-    numbers, positions = structure.numbers, structure.positions
-    _require_one_fragment(len(set(fragments(find_bonds(numbers, positions), len(numbers)))))
+    atoms = structure.numbers, structure.positions
     charge, spin = structure.charge or 0, structure.spin or 1
-    molecule, doubt = perceive(numbers, positions, charge, spin, mass_numbers(structure))
+    molecule, doubt = perceive(*atoms, charge, spin, mass_numbers(structure))
     if doubt:
+        _require_one_molecule(molecule)
         raise Unsuitable(
             f"its bonds cannot be told from its geometry ({doubt}); check its charge and "
             "hydrogens, or give its SMILES"
@@ -127,16 +116,12 @@ def _require_one_molecule(molecule: Chem.Mol) -> None:
         raise Unsuitable("it has a wildcard, a query or an R group; draw one whole molecule")
     if {group.GetProp("TYPE") for group in Chem.GetMolSubstanceGroups(molecule)} & {"SRU", "COP"}:
         raise Unsuitable("it is a polymer's repeating unit; draw one whole molecule")
-    _require_one_fragment(len(Chem.GetMolFrags(molecule)))
-    _require_small_and_organic(numbers)
-
-
-def _require_one_fragment(count: int) -> None:
-    if count > 1:
+    if (count := len(Chem.GetMolFrags(molecule))) > 1:
         raise Unsuitable(
             f"it is a salt, mixture or complex of {count} separate parts; give only the molecule "
             "or ion whose conformers you want"
         )
+    _require_small_and_organic(numbers)
 
 
 def _require_small_and_organic(numbers: Ints) -> None:

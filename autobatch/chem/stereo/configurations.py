@@ -19,8 +19,9 @@ from autobatch.chem.geometry.embedding import embedded
 from autobatch.chem.graph.bonds import fragments
 from autobatch.chem.graph.drawings import side_of
 from autobatch.chem.graph.molecules import Molecule
-from autobatch.chem.graph.rdkit_atoms import bonds_of
+from autobatch.chem.graph.rdkit_atoms import bonds_of, placed
 from autobatch.core.structures import Floats, Ints
+from autobatch.core.study import Unsuitable
 
 MAX_ISOMERS = 32
 """Of one input, with a pair of mirror images as one."""
@@ -37,12 +38,6 @@ _CIS, _TRANS = Chem.BondStereo.STEREOCIS, Chem.BondStereo.STEREOTRANS
 type Bridgeheads = dict[int, list[tuple[list[int], int, list[int]]]]
 """For an atom: its neighbours along three bridges, the atom where they meet again, and its."""
 
-CAGE_EMBEDDINGS = 3
-
-
-class TooManyIsomers(Exception):
-    """Its argument is the number of configurations that are open."""
-
 
 class StereoChoice(NamedTuple):
     """Centres that invert together, or a double bond."""
@@ -55,8 +50,12 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
     """List one of each pair of mirror images, and say whether the drawing left a choice."""
     graph, first = Molecule.of_rdkit(drawn), Chem.RWMol(drawn)
     choices = _assign_open(first, graph)
+    too_many = Unsuitable(
+        f"its {len(choices)} unstated configurations make more than {MAX_ISOMERS} stereoisomers; "
+        "state some of them, with @ and / in a SMILES or with wedges in a drawing"
+    )
     if len(choices) > MAX_CHOICES:
-        raise TooManyIsomers(len(choices))
+        raise too_many
     isomers, seen, possible = [], set(), set()
     impossible = [
         each for cage in _cages(first) for each in _impossible(first, graph, cage, choices)
@@ -71,7 +70,7 @@ def configurations(drawn: Chem.Mol) -> tuple[list[Chem.Mol], bool]:
             seen |= {identity, constitution.identity(constitution.sites.mirrored(signs))}
             isomers.append(isomer)
         if len(isomers) > MAX_ISOMERS:
-            raise TooManyIsomers(len(choices))
+            raise too_many
     return isomers, len(possible) > 1
 
 
@@ -90,8 +89,9 @@ def _impossible(
         isomer = _with_inverted(molecule, [choices[k] for k in compress(own, inverted)])
         wanted = stated_signs(isomer, graph)[corners]
         strains[inverted] = inf
-        for positions, energy in _tidied_geometries(isomer):
-            if abs(sites.signs(positions[graph.order])[corners] @ wanted) == wanted @ wanted:
+        for positions in embedded(isomer, 3, seed=1, plain=True):
+            tidied, energy = _by_uff(isomer, positions)
+            if abs(sites.signs(tidied[graph.order])[corners] @ wanted) == wanted @ wanted:
                 strains[inverted] = min(strains[inverted], energy)
     limit = min(strains.values()) + MAX_CAGE_STRAIN
     return [dict(zip(own, ways, strict=True)) for ways, e in strains.items() if e > limit]
@@ -251,14 +251,11 @@ def _cages(molecule: Chem.Mol) -> list[set[int]]:
     ]
 
 
-def _tidied_geometries(molecule: Chem.Mol) -> list[tuple[Floats, float]]:
-    """Embed a few, with UFF energies in kcal/mol. An impossible centre inverts or is strained."""
-    found, copy = [], Chem.Mol(molecule)
-    copy.AddConformer(Chem.Conformer(copy.GetNumAtoms()))
-    for positions in embedded(molecule, CAGE_EMBEDDINGS, 1, plain=True):
-        copy.GetConformer().SetPositions(positions)
-        with rdBase.BlockLogs(), suppress(RuntimeError):  # it has no terms for some atoms
-            field = rdForceFieldHelpers.UFFGetMoleculeForceField(copy)
-            field.Minimize()
-            found.append((copy.GetConformer().GetPositions(), field.CalcEnergy()))
-    return found
+def _by_uff(molecule: Chem.Mol, positions: Floats) -> tuple[Floats, float]:
+    """Relax it, and give its energy in kcal/mol. An impossible centre inverts or is strained."""
+    copy = placed(Chem.Mol(molecule), positions)
+    with rdBase.BlockLogs(), suppress(RuntimeError):  # it has no terms for some atoms
+        field = rdForceFieldHelpers.UFFGetMoleculeForceField(copy)
+        field.Minimize()
+        return copy.GetConformer().GetPositions(), field.CalcEnergy()
+    return positions, inf

@@ -10,8 +10,7 @@ import numpy as np
 
 from autobatch.chem.elements import METAL, PYRAMIDAL, TETRAHEDRAL
 from autobatch.chem.geometry.periodic import minimum_image
-from autobatch.chem.graph.bond_graph import BondGraph
-from autobatch.chem.graph.torsions import Axes
+from autobatch.chem.graph.bond_graph import Axes, BondGraph
 from autobatch.core.structures import Bools, Floats, Ints
 
 FLAT = 0.15

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.chem.constraints.ase_constraints import fixes_cartesians
+from autobatch.chem.constraints.held import fixes_cartesians
 from autobatch.core import result_keys as key
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record

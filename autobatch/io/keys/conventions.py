@@ -15,7 +15,7 @@ from autobatch.chem.checks.stated_bonds import (
     NOT_AS_STATED,
     UNSTATED_CHARGE,
 )
-from autobatch.chem.constraints.ase_constraints import fixes_cartesians
+from autobatch.chem.constraints.held import fixes_cartesians
 from autobatch.chem.names import ranked_title
 from autobatch.core.errors import one_line
 from autobatch.core.keys import add_keys

@@ -12,8 +12,8 @@ import numpy as np
 from ase.data import covalent_radii
 from numpy.typing import NDArray
 
+from autobatch.chem.graph.bond_graph import cosines
 from autobatch.chem.graph.bonds import BONDED
-from autobatch.chem.graph.torsions import cosines
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.coordinates.tables import HARMONICS, PrimitiveList
 from autobatch.optimize.coordinates.topology import STRAIGHT, Topology

@@ -10,9 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from autobatch.chem.graph.bond_graph import BondGraph
+from autobatch.chem.graph.bond_graph import Axes, BondGraph, cosines
 from autobatch.chem.graph.bonds import BONDED, bond_matrix, fragments, reach_of
-from autobatch.chem.graph.torsions import Axes, cosines
 from autobatch.core.structures import Bools, Floats, Ints
 
 STRAIGHT = np.radians(15.0)

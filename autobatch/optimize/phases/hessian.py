@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, from_numpy
 
-from autobatch.chem.geometry.symmetry import is_linear
+from autobatch.chem.geometry.superposition import is_linear
 from autobatch.chem.graph.rotors import find_tops
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import CURVATURE_UNKNOWN, FREQUENCIES_UNCERTAIN, IMAGINARY, SADDLE

@@ -18,8 +18,7 @@ from autobatch.chem.constraints.internal_coordinates import (
     either_way,
 )
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.chem.graph.bond_graph import BondGraph
-from autobatch.chem.graph.torsions import proper_dihedrals
+from autobatch.chem.graph.bond_graph import BondGraph, proper_dihedrals
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from autobatch.chem.constraints.turning import turned_about
+from autobatch.chem.constraints.internal_coordinates import turned_about
 from autobatch.chem.geometry.dihedrals import dihedrals, largest_turns
 from autobatch.chem.graph.bonds import fragments
 from autobatch.core.structures import Floats

@@ -6,8 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from autobatch.chem.constraints.internal_coordinates import MET, axis_of
-from autobatch.chem.constraints.turning import rotated_to_targets, turned_about
+from autobatch.chem.constraints.internal_coordinates import (
+    MET,
+    axis_of,
+    rotated_to_targets,
+    turned_about,
+)
 from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.geometry.superposition import kabsch
 from autobatch.core.structures import FixedInternal, Floats

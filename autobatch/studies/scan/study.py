@@ -11,7 +11,7 @@ from autobatch.chem.constraints.internal_coordinates import (
     coordinate_name,
     unit_of,
 )
-from autobatch.chem.graph.rotatable import rotatable_dihedrals
+from autobatch.chem.graph.perception import rotatable_dihedrals
 from autobatch.chem.names import formula_of, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core.errors import SettingsError

@@ -8,10 +8,10 @@ import numpy as np
 from rdkit import Chem
 
 from autobatch.chem.geometry.dihedrals import dihedrals
+from autobatch.chem.graph.bond_graph import Axes
 from autobatch.chem.graph.connectivity import self_matches
 from autobatch.chem.graph.molecules import Molecule
 from autobatch.chem.graph.rdkit_atoms import graph_of, numbers_of
-from autobatch.chem.graph.torsions import Axes
 from autobatch.core.structures import Bools, Floats, Ints
 
 MAX_AUTOMORPHISMS = 32

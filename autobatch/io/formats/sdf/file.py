@@ -9,7 +9,7 @@ from rdkit import Chem
 
 from autobatch.chem.checks.electronic_state import drawn_spin, radical_marks
 from autobatch.chem.checks.hydrogens import NO_HYDROGENS
-from autobatch.chem.checks.stated_bonds import unstated_charge
+from autobatch.chem.checks.stated_bonds import UNSTATED_CHARGE, hidden_charge
 from autobatch.chem.elements import IMPLIED_CHARGE
 from autobatch.chem.graph.drawings import BadDrawing, parse_molblock, smiles_of
 from autobatch.chem.graph.rdkit_atoms import bonds_of, charges_of, isotopes_of, numbers_of
@@ -158,10 +158,10 @@ def _why_unfit(molecule: Chem.Mol, block: str, open_shell: bool) -> str | None:
             f"{NO_HYDROGENS} ({count}, the first on atom {first}); add them, as `obabel -h` "
             "does, or mark the charge or radical that takes their place"
         )
-    if not any(map(molecule.HasSubstructMatch, _MAY_HIDE_A_CHARGE)):
+    if open_shell or not any(map(molecule.HasSubstructMatch, _MAY_HIDE_A_CHARGE)):
         return None
-    numbers, charges = numbers_of(molecule), charges_of(molecule)
-    return unstated_charge(numbers, *bonds_of(molecule), charges, open_shell)
+    cause = hidden_charge(numbers_of(molecule), *bonds_of(molecule), charges_of(molecule))
+    return cause and f"{UNSTATED_CHARGE}: {cause}; mark the formal charges, or correct the bonds"
 
 
 def _may_lack_hydrogens(atom: Chem.Atom) -> bool:

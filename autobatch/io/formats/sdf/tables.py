@@ -11,8 +11,9 @@ from autobatch.chem.checks.changes import STRETCHED
 from autobatch.chem.elements import METAL
 from autobatch.chem.geometry.periodic import lattice_of
 from autobatch.chem.graph.bonds import find_bonds, stretches
-from autobatch.chem.graph.perception import perceive, with_single_bonds
-from autobatch.chem.graph.rdkit_atoms import bonds_of
+from autobatch.chem.graph.connectivity import skeleton
+from autobatch.chem.graph.perception import perceive
+from autobatch.chem.graph.rdkit_atoms import bonds_of, placed
 from autobatch.chem.isotopes import mass_numbers
 from autobatch.core.flags import BONDS_CHANGED, MISSING_HYDROGENS, STEREO_CHANGED
 from autobatch.core.results import Record
@@ -119,7 +120,7 @@ def perceived(record: Record, title: str) -> tuple[str, bool]:
         molecule = closed_shell(record)
         bonds = find_bonds(numbers, positions) if molecule is None else bonds
     if not (ordered := molecule is not None):
-        molecule = with_single_bonds(numbers, positions, bonds, mass_numbers(structure))
+        molecule = placed(skeleton(numbers, bonds, mass_numbers(structure)), positions)
     molecule.SetProp("_Name", title)
     wide = bool(len(positions)) and not np.abs(positions).max() < 9999
     with rdBase.BlockLogs():

@@ -11,7 +11,7 @@ from ase.data import chemical_symbols
 from ase.stress import voigt_6_to_full_3x3_stress
 from numpy.typing import NDArray
 
-from autobatch.chem.constraints.ase_constraints import fixes_cartesians
+from autobatch.chem.constraints.held import fixes_cartesians
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import INDEX, JOB, MODEL
 from autobatch.core.results import Record
