@@ -70,13 +70,12 @@ def write_plot(path: Path, outputs: Sequence[Path], job: str) -> Iterator[Event]
     yield Waiting(f"Drawing {path}")
     from autobatch.reports.profile_figure import write_figure
 
-    profiles = profiles_in(outputs, MAX_PLOTTED_PROFILES[path.suffix.lower()])
+    limits = MAX_PLOTTED_PROFILES
+    profiles = profiles_in(outputs, limits[path.suffix.lower()])
     shown = profiles.shown
     remark = f"Relaxed scans on {shown[0].model}" if shown else "No structure could be scanned"
     if len(shown) < profiles.count:
         part = f"the first {len(shown):,} of {profiles.count:,} profiles"
         remark += f"; {part}"
-        yield Notice(
-            f"{path} has {part}; a .pdf takes {MAX_PLOTTED_PROFILES['.pdf']:,}, --summary all"
-        )
+        yield Notice(f"{path} has {part}; a .pdf takes {limits['.pdf']:,}, --summary all")
     write_figure(path, shown, remark, job)

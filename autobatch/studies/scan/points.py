@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from autobatch.chem.checks import changes
-from autobatch.chem.constraints.internal_coordinates import KINDS, MET
+from autobatch.chem.constraints.internal_coordinates import MET
 from autobatch.chem.units import KCAL
 from autobatch.core.flags import (
     BONDS_CHANGED,
@@ -30,6 +30,10 @@ from autobatch.studies.scan.restarts import Restart, Restarts
 
 MAX_STRAIN = 85 * KCAL
 """A ring goes no higher above the lowest point. It is what breaking a C–C bond takes."""
+BEYOND_RING = (
+    "on the way there its ring breaks, inverts a centre or is strained by over "
+    f"{MAX_STRAIN / KCAL:.0f} kcal/mol; keep within its reach with --from and --to"
+)
 UNSETTLED = (
     "the scan ran out of restarts while a lower valley might still reach this point; "
     "scan the lowest conformer of `relax search`, or a narrower range"
@@ -51,8 +55,6 @@ class Points:
         self.starts = self._evaluations = 0
         self._images: dict[int, Record] = {}
         self._failures: dict[int, Record] = {}
-        self._limits: dict[int, str] = {}
-        """Why a ring goes no further than the place before."""
 
     def add(self, results: dict[Restart, Record]) -> None:
         """Take in a whole round."""
@@ -61,8 +63,8 @@ class Points:
             place, (record, faults) = restart.place, self._compared_with_input(result)
             if self._envelope.original(place) != place:
                 self._images[place] = record
-            elif limit := self._limit_of_ring(restart, result):
-                self._limits[place] = limit
+            elif self._is_beyond_ring(restart, result):
+                pass  # which ends the scan in this direction
             elif point := self._point(place, record, faults):
                 found[restart] = point
             else:
@@ -83,15 +85,13 @@ class Points:
             faults = changes.flag_one(Record(coordinate.subject, outcome), twisted)
         return Record(structure, outcome), faults
 
-    def _limit_of_ring(self, restart: Restart, record: Record) -> str | None:
+    def _is_beyond_ring(self, restart: Restart, record: Record) -> bool:
         energy, known = record.outcome.energy, self._envelope.lowest.values()
         is_driven = restart.source is not None and not restart.seeks_another_valley
         if not self._coordinate.in_ring or not is_driven or energy is None:
-            return None
-        if _REACTIONS.intersection(record.flags):
-            return f"gives way ({record.outcome.keys[CHANGES]})"
+            return False
         is_strained = energy > min(point.energy for point in known) + MAX_STRAIN
-        return f"is strained by over {MAX_STRAIN / KCAL:.0f} kcal/mol" if is_strained else None
+        return is_strained or not _REACTIONS.isdisjoint(record.flags)
 
     def _point(self, place: int, record: Record, faults: int) -> ScanPoint | None:
         coordinate, positions, outcome = self._coordinate, record.positions, record.outcome
@@ -140,10 +140,4 @@ class Points:
         unmoved = coordinate.start(coordinate.subject.positions, envelope.values[place]).structure
         if failure := self._failures.get(original):
             return Record(unmoved, Outcome(Status.FAILED, failure.outcome.reason))
-        cause = "cannot be relaxed on the way there"
-        if self._limits:
-            limit = envelope.nearest(envelope.values[original], list(self._limits))
-            value = KINDS[len(coordinate.atoms)].shown(envelope.grid.values[limit])
-            cause = f"{self._limits[limit]} at {value}"
-        reason = f"its ring {cause}; keep within its reach with --from and --to"
-        return Record(unmoved, Outcome(Status.REJECTED, reason, flags=(OUT_OF_REACH,)))
+        return Record(unmoved, Outcome(Status.REJECTED, BEYOND_RING, flags=(OUT_OF_REACH,)))

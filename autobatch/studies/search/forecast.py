@@ -28,26 +28,19 @@ class Descriptors:
     def __init__(self, flexibility: Flexibility) -> None:
         self._flexibility = flexibility
         numbers, classes = flexibility.numbers, flexibility.classes
-        self._torsion_kinds = _kinds(
-            [min(q, q[::-1]) for q in classes[flexibility.dihedrals].tolist()]
-        )
+        chains = classes[flexibility.dihedrals].tolist()
+        self._torsion_kinds = _kinds([min(chain, chain[::-1]) for chain in chains])
+        self._bond_kinds = _kinds(classes[flexibility.hydrogen_bonds].tolist())
         remote = flexibility.bonds.farther_than(3)
-        self._hydrogen_bonds = flexibility.hydrogen_bonds
-        self._bond_kinds = _kinds(classes[self._hydrogen_bonds].tolist())
         self._contacts = np.argwhere(np.triu(remote & np.outer(numbers > 1, numbers > 1)))
-        torsions, bonds = (
-            kinds.max(initial=-1) + 1 for kinds in (self._torsion_kinds, self._bond_kinds)
-        )
         spreads = [SLOPE_SPREAD, HELD_SPREAD, CONTACT_SPREAD, COMMON_SPREAD]
-        self.spreads = np.array(
-            spreads + [HYDROGEN_BOND_SPREAD] * bonds + [TORSION_SPREAD] * 4 * torsions
-        )
+        spreads += [HYDROGEN_BOND_SPREAD] * len(set(self._bond_kinds))
+        self.spreads = np.array(spreads + [TORSION_SPREAD] * 4 * len(set(self._torsion_kinds)))
 
     def __call__(self, positions: Floats, strain: float, held: bool) -> Floats:
         """`strain` is the force field's energy."""
-        bonds = np.exp(
-            -((np.maximum(_lengths(positions, self._hydrogen_bonds) - 1.9, 0) / 0.7) ** 2)
-        )
+        stretch = np.maximum(_lengths(positions, self._flexibility.hydrogen_bonds) - 1.9, 0)
+        bonds = np.exp(-((stretch / 0.7) ** 2))
         contacts = np.exp(-((_lengths(positions, self._contacts) / 4.2) ** 6)).sum()
         angles = self._flexibility.angles(positions)
         waves = (np.cos(angles), np.cos(2 * angles), np.cos(3 * angles), np.sin(angles))

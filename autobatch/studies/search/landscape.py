@@ -44,11 +44,8 @@ class AngleSets:
     def near(self, images: Floats) -> tuple[Floats, np.ndarray]:
         """Return the distances of a few that are near to any of these images, and their labels."""
         likeness = (_waves(images) @ self._waves.T).ravel()
-        few = (
-            np.argsort(-likeness)[:COMPARED]
-            if len(likeness) <= COMPARED
-            else np.argpartition(-likeness, COMPARED)[:COMPARED]
-        )
+        is_long = len(likeness) > COMPARED
+        few = np.argpartition(-likeness, COMPARED)[:COMPARED] if is_long else np.argsort(-likeness)
         image, row = np.unravel_index(few, (len(images), len(self.labels)))
         turns = largest_turns(images[image] - self.angles[row], np.zeros((1, 1)))
         return turns[:, 0], self.labels[row]

@@ -1,8 +1,8 @@
 """The starts of a search's next round: many are drawn, and the most promising are evaluated."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -30,8 +30,8 @@ PARENT_TEMPERATURES, FRESH_CHILDREN = (0.7, 2.5), 6
 as at first."""
 NEW_ANGLE = np.radians(25)
 """A geometry that has no dihedral this far from another's is taken to end where that did."""
-DISTANCES = np.radians([40, 70])
-"""They part the starts into classes, for the odds of a new minimum."""
+DISTANCES, FIRST_ODDS = np.radians([40, 70]), (0.5, 0.7, 0.9)
+"""The distances part the starts into classes, each with its own odds of a new minimum."""
 HOPELESS = 0.03
 """The odds of a new minimum within the window, under which a start is not evaluated."""
 PRIZES = {-0.3: 10.0, 0.0: 3.0, 0.5: 1.0, 1.0: 0.3}
@@ -124,9 +124,8 @@ class Proposer:
         describe = self.landscape.descriptors
         means, spreads = forecast(np.array([describe(*origin[:3]) for origin in origins]))
         novelty = self._odds_of_novelty()[_classes(origins)]
-        below = {
-            share: novelty * _normal((share * self.window - means) / spreads) for share in PRIZES
-        }
+        normal = np.vectorize(NormalDist().cdf)
+        below = {each: novelty * normal((each * self.window - means) / spreads) for each in PRIZES}
         prizes = np.sum([PRIZES[share] * below[share] for share in PRIZES], axis=0)
         return [(prizes[k], origins[k]) for k in np.flatnonzero(below[1.0] > HOPELESS)]
 
@@ -134,9 +133,8 @@ class Proposer:
         trials = self.landscape.trials[-200:]
         classes, size = _classes([trial.origin for trial in trials]), 2 * (len(DISTANCES) + 1)
         new = np.bincount(classes, [trial.is_new for trial in trials], size)
-        return np.asarray(
-            (new + 2 * np.tile([0.5, 0.7, 0.9], 2)) / (np.bincount(classes, None, size) + 2)
-        )
+        tried = np.bincount(classes, None, size)
+        return np.asarray((new + 2 * np.tile(FIRST_ODDS, 2)) / (tried + 2))
 
     def _distinct(self, origins: list[Origin], count: int) -> list[Origin]:
         chosen: list[Origin] = []
@@ -152,8 +150,3 @@ class Proposer:
 def _classes(origins: list[Origin]) -> np.ndarray:
     by_distance = np.searchsorted(DISTANCES, [origin.distance for origin in origins])
     return by_distance + (len(DISTANCES) + 1) * np.array([o.held for o in origins], np.int64)
-
-
-def _normal(scores: Floats) -> Floats:
-    """Return the standard normal distribution's share below each."""
-    return np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in scores.tolist()])
