@@ -61,6 +61,11 @@ class BondGraph:
     def neighbours(self) -> list[list[int]]:
         return [[atom for atom in row if atom >= 0] for row in self.table.tolist()]
 
+    def matrix(self) -> Bools:
+        bonded = np.zeros((self.size, self.size), bool)
+        bonded[self.first, self.second] = True
+        return bonded
+
     def around(self, atoms: Ints, width: int) -> Ints:
         """(·, 1 + width) List each of these atoms and its neighbours, filled up with itself."""
         found, own = self.table[atoms, :width].reshape(-1, width), atoms[:, None]
@@ -84,9 +89,7 @@ class BondGraph:
 
     def farther_than(self, bonds: int) -> Bools:
         """(N, N) Mark the pairs of atoms that more than so many bonds part."""
-        steps = np.eye(self.size)
-        steps[self.first, self.second] = 1
-        return np.asarray(np.linalg.matrix_power(steps, bonds) == 0)
+        return np.asarray(np.linalg.matrix_power(self.matrix() + np.eye(self.size), bonds) == 0)
 
     def _joined(self, atom: int, cut_bonds: Bools) -> Bools:
         parts = fragments(self.pairs[:, ~cut_bonds], self.size)

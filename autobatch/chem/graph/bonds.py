@@ -59,19 +59,22 @@ def squared_distances(positions: Floats) -> Floats:
     return np.asarray(np.einsum("kij,kij->ij", gaps, gaps))
 
 
-def _all_in_reach(reach: Floats, positions: Floats) -> tuple[Ints, Ints]:
-    """List a small molecule's bonds from both ends, in less time than `bond_matrix` takes."""
-    bonded = squared_distances(positions) < (reach[:, None] + reach) ** 2
-    bonded.flat[:: len(reach) + 1] = False
-    return np.divmod(bonded.ravel().nonzero()[0], len(reach))
+def _small_bond_matrix(reach: Floats, positions: Floats) -> Bools:
+    """For one small molecule, this takes less time than `bond_matrix`."""
+    return squared_distances(positions) < (reach[:, None] + reach) ** 2
+
+
+def pairs_in(bonded: Bools) -> Ints:
+    """List the pairs of one (N, N) bond matrix."""
+    first, second = np.divmod(bonded.ravel().nonzero()[0], len(bonded))
+    return np.array([first, second]).compress(first < second, axis=1)
 
 
 def bonded_pairs(reach: Floats, positions: Floats, lattice: Floats | None = None) -> Ints:
     """List the pairs in reach in one structure of any size, through any periodic image."""
     count = len(reach)
     if lattice is None and count <= MAX_ALL_PAIRS_ATOMS:
-        first, second = _all_in_reach(reach, positions)
-        return np.array([first, second]).compress(first < second, axis=1)
+        return pairs_in(_small_bond_matrix(reach, positions))
     first, second, _ = bond_vectors(reach, positions, lattice)
     return np.array(np.divmod(np.unique((first * count + second)[first < second]), count))
 
@@ -82,7 +85,8 @@ def bond_vectors(
     """Return the start, end and vector of each bond, from both ends and to every image in reach."""
     count = len(reach)
     if lattice is None and count <= MAX_ALL_PAIRS_ATOMS:
-        first, second = _all_in_reach(reach, positions)
+        bonded = _small_bond_matrix(reach, positions) & ~np.eye(count, dtype=bool)
+        first, second = bonded.nonzero()
         return first, second, positions.take(second, axis=0) - positions.take(first, axis=0)
     from scipy.spatial import KDTree
 
