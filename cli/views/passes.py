@@ -33,7 +33,8 @@ def passes_table(report: Report, with_probes: bool = False) -> Table:
                     f"  {len(parts) - MAX_SCALER_PASSES:,} more", *[""] * 3, "see --report"
                 )
         elif name == "relax" and parts:
-            table.add_row(*[""] * 4, _shares(parts, each["seconds"]), style="dim")
+            own = [part for part in parts if part["name"] not in ("read", "scale", "probe")]
+            table.add_row(*[""] * 4, _shares(own, each["seconds"]), style="dim")
     return table
 
 
