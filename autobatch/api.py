@@ -27,10 +27,10 @@ from autobatch.potentials.entry import Model
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.studies.search.options import SearchOptions
+from autobatch.workflows.job.checks import with_job_checked
 from autobatch.workflows.job.loop import Loop
 from autobatch.workflows.job.relaxations import Relaxations
 from autobatch.workflows.job.resume import check_trajectories
-from autobatch.workflows.job.stated_job import with_job_checked
 
 PYTHON = Path("python")
 """Stands for the file of structures that came from none."""

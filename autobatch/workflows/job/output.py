@@ -27,12 +27,12 @@ from autobatch.io.journal.rows import Finished, status_in, to_record
 from autobatch.io.journal.salvage import fresh_journal
 from autobatch.io.keys.conventions import drop_results
 from autobatch.io.outputs import Totals, write_output
+from autobatch.workflows.job.checks import with_job_checked
 from autobatch.workflows.job.resume import adopt_journal, complete_output
 from autobatch.workflows.job.resume.earlier_release import outdated
 from autobatch.workflows.job.resume.preparation import Preparation
 from autobatch.workflows.job.resume.reuse import reusable
 from autobatch.workflows.job.shards import Shard, expected_cost
-from autobatch.workflows.job.stated_job import with_job_checked
 
 WRITE_AHEAD_FROM = 1000
 """Structures. A smaller output is written in a moment, at the end."""
