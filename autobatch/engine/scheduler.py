@@ -146,7 +146,8 @@ class Scheduler:
 
     def _fill(self, queue: Queue) -> None:
         """Take in as many starts as the budget has room for."""
-        chosen, shares, load = [], [], self._budget.load
+        chosen: list[Candidate] = []
+        shares, load = [], self._budget.load
         room = self._max_beside_suspects - len(self._in_flight) if self._suspects else math.inf
         while len(self._finished) < MAX_BACKLOG and len(chosen) < room:
             item = self._waiting.popleft() if self._waiting else next(queue, WAIT)
