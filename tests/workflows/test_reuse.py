@@ -62,6 +62,15 @@ def test_a_run_in_every_format_follows_new_places_names_and_keys(relax, suffix):
     assert again(relax, *RUN, "--thermo", suffix=suffix) == 3
 
 
+def test_coordinates_halfway_between_two_written_digits_are_no_edit(relax):
+    (water,) = molecules("H2O")
+    water.positions = water.positions.round(4) + 5e-5
+    ase.io.write("in.xyz", water)
+    relax(*QUICK, "-o", "out.sdf")
+    ase.io.write("in.xyz", [water, water])
+    assert again(relax, *QUICK, suffix=".sdf") == 2
+
+
 def test_what_is_reused_is_not_evaluated(relax, monkeypatch):
     ase.io.write("in.xyz", molecules("H2O", "NH3"))
     relax(*RUN, "-o", "out.xyz")

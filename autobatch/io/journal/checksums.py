@@ -17,7 +17,7 @@ from autobatch.chem.constraints.held import fixes_cartesians
 from autobatch.core import result_keys as key
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
-from autobatch.core.structures import MOLBLOCK, Structure
+from autobatch.core.structures import MOLBLOCK, Floats, Structure
 from autobatch.io.formats import registry as formats
 from autobatch.io.journal.keys import StudyKey
 from autobatch.io.journal.rows import Finished
@@ -84,8 +84,10 @@ class _Checksums:
         for record, number in zip(records, groups, strict=True):
             group = None if number is None else groups.index(number)
             digest.update(repr([prefix, group, *self._described(record)]).encode())
-            if (forces := record.outcome.forces) is not None:
-                digest.update((forces.round(8) + 0.0).tobytes())
+            digest.update(record.structure.numbers.astype("u1").tobytes())
+            digest.update(_digits(record.positions, self._decimals(record.structure)))
+            if record.outcome.forces is not None:
+                digest.update(_digits(record.outcome.forces, 8))
         return f"{prefix}-{digest.hexdigest()[:12]}"
 
     def _described(self, record: Record) -> Iterator[Any]:
@@ -94,9 +96,7 @@ class _Checksums:
         yield outcome.status.value, outcome.reason, record.flags, int(outcome.evaluations)
         if outcome.energy is not None:
             yield float(outcome.energy), float(outcome.fmax or 0)
-        template = f"%.{self._decimals(structure)}f" * record.positions.size
-        yield template % tuple(record.positions.ravel().tolist())
-        yield structure.numbers.tolist(), _plain(outcome.stress)
+        yield _plain(outcome.stress)
         if structure.periodic:
             yield _plain(record.cell)
         keys = structure.info | outcome.keys
@@ -112,6 +112,15 @@ class _Checksums:
             is_v3000 = "V3000" in str(structure.data.get(MOLBLOCK)) or len(structure) > 999
             return 6 if is_v3000 else 4
         return 3 if self._format is formats.PDB else 10
+
+
+def _digits(values: Floats, decimals: int) -> bytes:
+    """The digits that printing them gives. NumPy alone would round some halves the other way."""
+    scaled = values.ravel() * 10.0**decimals
+    whole = np.rint(scaled)
+    for k in (np.abs(scaled - whole) > 0.499).nonzero()[0].tolist():
+        whole[k] = float(f"{values.flat[k]:.{decimals}f}".replace(".", ""))
+    return (whole + 0.0).tobytes()  # which makes one zero of two
 
 
 def _plain(value: Any) -> Any:

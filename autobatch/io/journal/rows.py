@@ -122,18 +122,20 @@ def finished_in(rows: Iterable[Row]) -> Iterator[Finished]:
 
 def encode(value: Any) -> bytes:
     """Arrays keep their type and shape. Other values become what a writer would make of them."""
-    return json.dumps(_marked(value), separators=(",", ":")).encode()
+    return _ENCODER.encode(_marked(value)).encode()
 
 
 def _marked(value: Any) -> Any:
+    if value is None or isinstance(value, (str, int, float)):
+        return value
     match value:
-        case str() | int() | float() | None:
-            return value
         case list() | tuple():
             return [_marked(item) for item in value]
         case dict():
-            table: dict[str, Any] = {}
-            add_keys(table, {name: _marked(item) for name, item in value.items()})
+            table = {name: _marked(item) for name, item in value.items()}
+            if not all(type(name) is str for name in table):
+                given, table = table, {}
+                add_keys(table, given)
             like_a_mark = len(table) == 1 and table.keys() <= _MARKS
             return {"__relax_table__": [*table.items()]} if like_a_mark else table
         case np.ndarray():
@@ -145,11 +147,13 @@ def _marked(value: Any) -> Any:
 
 
 def decode(text: bytes) -> Any:
-    return json.loads(text.decode("ascii"), object_hook=_restored)
+    return _DECODER.decode(text.decode("ascii"))
 
 
 def _restored(table: dict[str, Any]) -> Any:
-    match table if len(table) == 1 else None:
+    if _MARKS.isdisjoint(table) or len(table) > 1:
+        return table
+    match table:
         case {"__array__": [list(values), "|O", list(shape)]}:
             return np.fromiter(values, object).reshape(shape)
         case {"__array__": [list(values), str(dtype), list(shape)]}:
@@ -159,3 +163,7 @@ def _restored(table: dict[str, Any]) -> Any:
         case {"__relax_table__": [[str(name), value]]}:
             return {name: value}
     return table
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_DECODER = json.JSONDecoder(object_hook=_restored)
