@@ -183,6 +183,15 @@ def test_a_search_is_reused_with_its_new_parent_group_and_name(relax, suffix, mo
     assert again(relax, *command, suffix=suffix) == 4
 
 
+def test_each_point_of_a_scan_keeps_its_own_constraints(relax):
+    command = "scan", "in.xyz", *XTB, "--along", "2,1,3", "--from", 160, "--to", 180
+    ase.io.write("in.xyz", images := molecules("H2O"))
+    relax(*command, "-o", "out.xyz")
+    ase.io.write("in.xyz", images * 2)
+    assert again(relax, *command) == 2
+    assert "freeze=" in content("out.xyz")
+
+
 @pytest.mark.parametrize("suffix", [".xyz", ".sdf"])
 def test_a_scan_is_reused_by_whole_profiles(relax, suffix):
     command = "scan", "in.xyz", *XTB, "--along", "1,2", "--from", 0.8, "--to", 1.0

@@ -19,7 +19,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, Floats, Structure
 from autobatch.io.formats import registry as formats
-from autobatch.io.journal.keys import StudyKey
+from autobatch.io.journal.keys import FREEZE, StudyKey
 from autobatch.io.journal.rows import Finished
 from autobatch.io.keys.values import as_json
 from autobatch.io.outputs import NOT_OURS, as_written, result_in
@@ -103,6 +103,7 @@ class _Checksums:
         names = sorted(_COVERED.intersection(keys))
         yield [(name, _plain(keys[name])) for name in names if keys[name] is not None]
         if self._settings.method:  # a scan's constraints are part of its results
+            yield str(keys.get(FREEZE, structure.data.get(FREEZE)))
             yield [] if structure.fixed is None else np.flatnonzero(structure.fixed).tolist()
             yield as_json([each for each in structure.constraints if not fixes_cartesians(each)])
 

@@ -13,8 +13,9 @@ from autobatch.io.keys.values import as_json
 
 RESULTS = -1
 """The round under which a finished study's results are kept."""
+FREEZE = "freeze"
 DECISIVE_KEYS = RESULT_KEYS - {PARENT} | {MASSES, MOLBLOCK, NO_ORDERS}
-DECISIVE_KEYS |= {"freeze", "unsupported_constraint", "hydrogens", "length_unit"}
+DECISIVE_KEYS |= {FREEZE, "unsupported_constraint", "hydrogens", "length_unit"}
 """The keys and arrays of an input that can change its result on one of our own models."""
 
 

@@ -1,5 +1,6 @@
 """One source on its way to its output: what is still to do, its journal, and the last write."""
 
+import os
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -83,6 +84,11 @@ class Output:
     @property
     def is_done(self) -> bool:
         return len(self.earlier) + self._added == self.job.count
+
+    @property
+    def stored_bytes(self) -> int:
+        paths = self.path, journal_path(self.path)
+        return sum(path.stat().st_size for path in filter(os.path.exists, paths))
 
     def inspect(self) -> list[Notice]:
         """Take the lock, and find the output complete, begun or still to be made."""

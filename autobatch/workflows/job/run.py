@@ -57,6 +57,8 @@ STARTS_AT_ONCE = 16
 """Starts to expect of each further study. A lone study is not worth a probe."""
 LOCKED_THROUGHOUT = 64
 """Outputs that are locked from the start, so that a second such command is refused at once."""
+SLOW_TO_READ = 10**7
+"""Bytes of an output and its journal, from which the user is told what the wait is for."""
 CATCH_UP = 3
 """Records written ahead for each that finishes, once a slow structure has held the writing up."""
 NOTE_EVERY = 5.0
@@ -137,6 +139,8 @@ class Job:
         allow_many_open_files()
         notices, todo, several = [], [], len(self.outputs) > 1
         for output in self.outputs:
+            if output.stored_bytes > SLOW_TO_READ:
+                yield Waiting(f"Looking for finished work in {output.path}")
             try:
                 notices += output.inspect()
             except WouldReplace as error:

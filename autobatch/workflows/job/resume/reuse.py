@@ -20,7 +20,7 @@ from autobatch.core.study import Study
 from autobatch.io.files.atomic import real_path, writing
 from autobatch.io.journal import journal_path
 from autobatch.io.journal.checksums import intact_studies
-from autobatch.io.journal.keys import StudyKey
+from autobatch.io.journal.keys import FREEZE, StudyKey
 from autobatch.io.journal.rows import Finished, finished_in
 from autobatch.io.journal.salvage import Salvage
 from autobatch.io.outputs import first_keys
@@ -91,7 +91,10 @@ def _structure_of(result: Record, study: Study, start: Structure) -> Structure:
     stored = result.structure
     if OUT_OF_REACH in result.flags:
         return study.molecule
-    return replace(start, constraints=stored.constraints, fixed=stored.fixed)
+    info = start.info | {FREEZE: stored.info.get(FREEZE, stored.data.get(FREEZE))}
+    if info[FREEZE] is None:
+        del info[FREEZE]
+    return replace(start, constraints=stored.constraints, fixed=stored.fixed, info=info)
 
 
 def _earlier_results(output: Path, job: Provenance) -> Iterator[Finished]:
