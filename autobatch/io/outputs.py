@@ -179,7 +179,7 @@ def is_output(path: Path) -> bool:
 
 
 def first_keys(path: Path) -> dict[str, Any]:
-    """Of the first structure; none if there is no such thing to read."""
+    """Return the keys of the first structure, or none if it cannot be read."""
     try:
         return next(_keys(path), {})
     except NOT_OURS:
@@ -187,7 +187,7 @@ def first_keys(path: Path) -> dict[str, Any]:
 
 
 def holds_nothing(path: Path) -> bool:
-    """As the output of a shard that got no structure."""
+    """Whether it is empty, as the output of a shard that got no structure is."""
     try:
         return not regular(path).st_size or next(_keys(path), None) is None
     except NOT_OURS:

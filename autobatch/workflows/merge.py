@@ -55,7 +55,7 @@ def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:
 
 
 def _shard_in(path: Path) -> tuple[Shard, Provenance, int]:
-    """With the number of input structures that it had."""
+    """Return its place, the whole job, and the number of input structures that it had."""
     if not path.exists():
         state = "its job is not finished" if journal_path(path).exists() else "no such file"
         raise InputError(f"{path}: {state}")
@@ -117,7 +117,7 @@ def _by_input(
 
 
 def _results(path: Path, conventions: Conventions) -> Iterator[Record]:
-    """Without the shard's own job."""
+    """Yield its records without the shard's own job."""
     for record in read_results(path, checksums=True):
         conventions.add(path, record)
         conventions.refuse_mixed()

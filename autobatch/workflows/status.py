@@ -53,7 +53,7 @@ def status_of(output: Path) -> JobStatus:
 
 
 def statuses(place: Path) -> dict[Path, JobStatus]:
-    """Of one output, or of those in a folder that are begun or complete."""
+    """Look in on one output, or on those in a folder that are begun or complete."""
     if not place.is_dir():
         return {place: status_of(place)}
     entries = [path for path in place.iterdir() if path.is_file() and path.name[0] != "."]

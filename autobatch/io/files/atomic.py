@@ -95,7 +95,7 @@ def create_beside(output: Path, path: Path) -> None:
 
 
 def remove_partials(path: Path) -> None:
-    """Those that a killed writer left. Only the holder of the file's lock may."""
+    """Remove what a killed writer left. Only the holder of the file's lock may."""
     target = real_path(path)
     for middle in ("", "[0-9a-f]" * 6 + "."):
         for partial in target.parent.glob(f".{glob.escape(target.name)}.{middle}partial*"):
@@ -122,7 +122,7 @@ def _status(path: Path) -> os.stat_result | None:
 
 
 def _new_partial(target: Path, old: os.stat_result | None) -> Path:
-    """Private while it is being filled, if it is to replace a file that may be."""
+    """Make the hidden file to fill. It is private if the file that it replaces may be."""
     partial = target.with_name(f".{target.name}.{secrets.token_hex(3)}.partial")
     partial.touch(0o666 if old is None else 0o600, exist_ok=False)
     return partial

@@ -98,10 +98,6 @@ class Journal:
             require((count := self["records"]) is not None, "its count of records is missing")
             return int(count)
 
-    def count_inputs(self) -> int:
-        with guarded(self.path):
-            return int(self._one("SELECT count(DISTINCT position) FROM records"))
-
     def __getitem__(self, name: str) -> Any:
         """A fact about the job; None if it has not been noted."""
         with guarded(self.path):

@@ -14,7 +14,7 @@ import numpy as np
 
 from autobatch.core.errors import OutputError, WouldReplace, plural
 from autobatch.core.events import Notice, drained
-from autobatch.core.provenance import REVISION, Provenance
+from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Ints, Source, Structure
@@ -30,27 +30,22 @@ from autobatch.io.keys.conventions import drop_results
 from autobatch.io.outputs import Totals, write_output
 from autobatch.workflows.job.checks import with_job_checked
 from autobatch.workflows.job.resume import adopt_journal, complete_output
-from autobatch.workflows.job.resume.earlier_release import outdated
+from autobatch.workflows.job.resume.earlier_release import review
 from autobatch.workflows.job.resume.preparation import Preparation
 from autobatch.workflows.job.resume.reuse import reusable
 from autobatch.workflows.job.shards import Shard, expected_cost
 
 WRITE_AHEAD_FROM = 1000
 """Structures. A smaller output is written in a moment, at the end."""
-REDONE = (
-    "Resuming {}, which an earlier release began: {:,} of its {:,} records are redone, "
-    "since they may not hold under today's defaults"
-)
-KEPT = (
-    "{} keeps results of an earlier release, which may be saddles; "
-    "once it is complete, --overwrite checks them again"
-)
 
 
 @dataclass(eq=False)
 class Output:
-    """A job may have more inputs than a process may have open files. So each holds its lock and
-    its journal only while it needs them, and makes sure that no other run came between."""
+    """An output with its source, its lock and its journal.
+
+    A job may have more inputs than a process may have open files. So each holds its lock and
+    its journal only while it needs them, and makes sure that no other run came between.
+    """
 
     source: Source
     path: Path
@@ -108,16 +103,19 @@ class Output:
             count = len({study.position for study, _ in self._reusable()})
             error.add_note(f"--overwrite would reuse the results of {plural(count, 'structure')}.")
             raise
-        if self.overwrite and not self.up_to_date and not self._journal:
-            self._reuse()
+        reuses = self.overwrite and not self.up_to_date and not self._journal and self._reuse()
         if self._journal is not None:
             create_beside(self.path, self._journal.path)
-            notices += self._review(self._journal)
+            if self.preparation is not None:
+                reviewing = review(self._journal, self.job, self._structures(), self.preparation)
+                self.job = drained(reviewing, notices.append)
             positions, self.earlier_counts = array("q"), Counter()
             for row in self._journal.rows():
                 positions.append(row.position)
                 self.earlier_counts[status_in(row)] += 1
             self.earlier = np.array(positions)
+        if reuses:
+            self.reused = len(np.unique(self.earlier))
         return notices
 
     def _reusable(self) -> Iterator[Finished]:
@@ -125,33 +123,18 @@ class Output:
             return iter(())
         return reusable(self.path, self.job, self._structures(), self.preparation, self.study_key)
 
-    def _reuse(self) -> None:
-        """Begin with a journal that is filled with the earlier results that still hold."""
+    def _reuse(self) -> bool:
+        """Begin with a journal that is filled with the earlier results, if any still hold."""
         studies, path = self._reusable(), journal_path(self.path)
         if (first := next(studies, None)) is None:
-            return
+            return False
         if self._journal is not None:
             self._journal.close()
         create_beside(self.path, path)
         with fresh_journal(path, self._facts() | {"job": str(self.job)}) as fresh:
             fresh.add_rows(row for study in chain([first], studies) for row in result_rows(*study))
-            self.reused = fresh.count_inputs()
         self._journal = Journal(path)
-
-    def _review(self, journal: Journal) -> Iterator[Notice]:
-        """Drop an earlier revision's outdated work, once. The output is of that revision if any
-        of its work stays."""
-        theirs, ours, count = journal.job, str(Provenance(self.job.facts)), len(journal)
-        if not count or theirs is None or theirs.revision >= REVISION:
-            return
-        if self.preparation is not None and journal["reviewed"] != ours:
-            journal.discard(outdated(journal, self._structures(), self.preparation))
-            journal.note(reviewed=ours)
-            if len(journal) < count:
-                yield Notice(REDONE.format(journal.path, count - len(journal), count))
-        if len(journal):
-            self.job = replace(self.job, revision=theirs.revision)
-            yield Notice(KEPT.format(self.path))
+        return True
 
     def release(self) -> Path | None:
         """Give up the lock. Returns the journal, if finished work stays in it."""
@@ -209,10 +192,10 @@ class Output:
     def writes_ahead(self) -> bool:
         return len(self._indices) >= WRITE_AHEAD_FROM
 
-    def write_ahead(self, most: int) -> None:
+    def write_ahead(self, limit: int) -> None:
         """Add to the output's hidden draft, up to the first structure that has not finished."""
         self._draft = draft = self._draft or Draft(self._write_file)
-        draft.add(self.journal().results_at(self._indices[draft.count : draft.count + most]))
+        draft.add(self.journal().results_at(self._indices[draft.count : draft.count + limit]))
 
     def finish(self) -> None:
         """Write the output, once nothing is left to do."""
@@ -284,7 +267,7 @@ class StudyOutput(Output):
     is_read: bool = False
 
     def pending(self) -> Iterator[Structure]:
-        """All of them. The journal knows which of their studies are finished."""
+        """Yield all of them, since the journal knows which of their studies are finished."""
         return self._structures()
 
     def _structures(self) -> Iterator[Structure]:

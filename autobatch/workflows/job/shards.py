@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from autobatch.core.errors import SettingsError
 from autobatch.core.structures import Structure
 
-MOST = 100_000
+MAX_SHARDS = 100_000
 
 
 class Shard(NamedTuple):
@@ -20,7 +20,7 @@ class Shard(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
-        if not match or not 1 <= int(match[1]) <= int(match[2]) <= MOST:
+        if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
             raise SettingsError(f"--shard must be I/N, with I from 1 to N, not {text!r}")
         return cls(int(match[1]), int(match[2]))
 
@@ -28,7 +28,7 @@ class Shard(NamedTuple):
         return f"{self.number}/{self.of}"
 
     def share[T](self, items: Iterable[tuple[T, int]]) -> Iterator[T]:
-        """Of items with their costs: each goes to the shard that has the least so far.
+        """Yield this shard's items. Each goes to the shard with the least cost so far.
 
         Stored shards and journals rely on this rule and on `expected_cost`, so neither may change.
         """

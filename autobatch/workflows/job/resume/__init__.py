@@ -118,7 +118,7 @@ def check_trajectories(
 
 
 def _is_trajectory(path: Path, job: Provenance) -> bool:
-    """Of this job's input. Python's structures have no name, so there any earlier call's."""
+    """Whether it is a path of this job's input, or from Python, of any earlier call."""
     keys = first_keys(path)
     if STATUS in keys or not (theirs := Provenance.parse(keys.get(JOB), path)):
         return False

@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from autobatch.core import flags
-from autobatch.core.provenance import Provenance
+from autobatch.core.events import Notice, Stage
+from autobatch.core.provenance import REVISION, Provenance
 from autobatch.core.result_keys import SCAN
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import MOLBLOCK, Structure
@@ -114,7 +115,32 @@ def _is_readable(row: Row) -> bool:
         return False
 
 
-def outdated(journal: Journal, inputs: Iterable[Structure], today: Preparation) -> set[StudyKey]:
+def review(
+    journal: Journal, job: Provenance, inputs: Iterable[Structure], today: Preparation
+) -> Stage[Provenance]:
+    """Drop an earlier revision's outdated work, once. Return the job, which is of that revision
+    if any of its work stays."""
+    theirs, ours, count = journal.job, str(Provenance(job.facts)), len(journal)
+    if not count or theirs is None or theirs.revision >= REVISION:
+        return job
+    if journal["reviewed"] != ours:
+        journal.discard(_outdated(journal, inputs, today))
+        journal.note(reviewed=ours)
+        if redone := count - len(journal):
+            yield Notice(
+                f"Resuming {journal.path}, which an earlier release began: {redone:,} of its "
+                f"{count:,} records are redone, since they may not hold under today's defaults"
+            )
+    if not len(journal):
+        return job
+    yield Notice(
+        f"{journal.path.with_suffix('')} keeps results of an earlier release, which may be "
+        "saddles; once it is complete, --overwrite checks them again"
+    )
+    return replace(job, revision=theirs.revision)
+
+
+def _outdated(journal: Journal, inputs: Iterable[Structure], today: Preparation) -> set[StudyKey]:
     """The studies of an earlier revision to redo, which include all those that were under way."""
     redone = {row.study_key for row in journal.rows()}
     begun = {key.position for key in redone}
