@@ -48,6 +48,12 @@ SCAN, SCAN_VALUE = "relax_scan", "relax_scan_value"
 LOWER_BOUND = "relax_lower_bound"
 """True on each point of a profile whose height is only a lower bound of its barrier."""
 
+# Of a saddle.
+MODE = "relax_mode"
+"""(3N,) The Cartesian move of its imaginary mode, of unit length."""
+SEARCH_EVALUATIONS = "relax_search_evaluations"
+"""Those that it took to find, without the proof of its curvature."""
+
 RESULT_KEYS = frozenset(key for name, key in globals().items() if name.isupper())
 """All of the above."""
 THERMO_KEYS = [LOWEST_FREQUENCY, FREQUENCIES, ROTORS, ROTOR_SHARES, FREQUENCIES_MODEL, FINGERPRINT]

@@ -19,6 +19,11 @@ class Goal(Enum):
     """A minimum without frequencies. Its curvature is checked only where a saddle is likely."""
     HESSIAN = auto()
     """A minimum with all of its frequencies."""
+    SADDLE = auto()
+    """A saddle with exactly one imaginary mode, and with `--thermo` all of its frequencies."""
+    DESCENT = auto()
+    """The minimum at the end of the reaction path that leaves a saddle along `direction`. It is
+    checked as the job's settings ask."""
 
 
 class KnownMinima(NamedTuple):
@@ -64,6 +69,10 @@ class Start:
     symmetric, and must stay the same molecule. A study may strain its own starts on purpose."""
     is_checked: bool = False
     """Whether the structure has been through the checks, as that of a result has."""
+    bonds: tuple[tuple[int, int], ...] = ()
+    """The atoms of the bonds that form or break at a saddle, as far as they are known."""
+    direction: Floats | None = None
+    """(N, 3) A move of any length: roughly across a saddle, or the way down from one."""
 
     def __len__(self) -> int:
         return len(self.structure)

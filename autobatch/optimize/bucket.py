@@ -37,6 +37,7 @@ class HostState(Rows):
     layout: Layout
     objective: Objective
     tickets: Ints
+    starts: NDArray[np.object_]
     structures: NDArray[np.object_]
     sizes: Ints
     numbers: Ints
@@ -98,6 +99,7 @@ class HostState(Rows):
             layout,
             objective,
             tickets,
+            starts=np.fromiter(starts, object),
             structures=np.fromiter(structures, object),
             sizes=np.array([len(s) for s in structures], np.int64),
             numbers=numbers,

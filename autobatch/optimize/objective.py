@@ -19,6 +19,14 @@ class Check(Enum):
     HESSIAN = auto()
 
 
+class Way(Enum):
+    """How a structure comes to its stationary point."""
+
+    DOWN = auto()
+    TO_SADDLE = auto()
+    FROM_SADDLE = auto()
+
+
 class Objective(NamedTuple):
     """Starts with equal objectives pass through the same phases, and can share buckets."""
 
@@ -28,9 +36,16 @@ class Objective(NamedTuple):
     check: Check
     rounding: Rounding | None
     """The error of the potential's rough evaluations, if it may be asked for them."""
+    way: Way = Way.DOWN
 
     @classmethod
     def of(cls, goal: Goal, settings: Settings, rounding: Rounding | None = None) -> Self:
+        # Near a saddle the way depends on small forces, which rough evaluations would drown.
+        if goal is Goal.SADDLE:
+            check = Check.HESSIAN if settings.thermo else Check.LOWEST_MODE
+            return cls(settings, False, check, None, Way.TO_SADDLE)
+        if goal is Goal.DESCENT:
+            return cls.of(Goal.AS_SET, settings)._replace(rounding=None, way=Way.FROM_SADDLE)
         as_set = goal is Goal.AS_SET
         if single_point := goal is Goal.SINGLE_POINT or (as_set and settings.single_point):
             settings = replace(settings, max_steps=0, max_energy_change=None, max_displacement=None)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from autobatch.chem.checks.changes import has_fallen_apart
 from autobatch.core.flags import CELL_FIXED, CURVATURE_UNKNOWN, SADDLE
-from autobatch.core.result_keys import MINIMUM
-from autobatch.core.results import Frame, Outcome, Status
+from autobatch.core.result_keys import LOWEST_FREQUENCY, MINIMUM, MODE
+from autobatch.core.results import NOISE, Frame, Outcome, Record, Status
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.coordinates.lattice import scale_for
-from autobatch.optimize.objective import Check, leaves_saddles
+from autobatch.optimize.objective import Check, Way, leaves_saddles
 from autobatch.optimize.steps.iterate import Condition, LowestPoint, Point
 
 FAULTS = {
@@ -75,7 +76,9 @@ def give_up(host: HostState, going: Bools) -> Bools:
 def final_outcomes(host: HostState, leaving: Bools) -> list[tuple[int, Outcome]]:
     for row in np.flatnonzero(leaving).tolist():
         host.outcomes[row].evaluations = int(host.evaluations[row])
-        if host.outcomes[row].status is Status.CONVERGED and host.sizes[row] > 1:
+        if host.objective.way is Way.TO_SADDLE:
+            _note_whether_first_order(host, row)
+        elif host.outcomes[row].status is Status.CONVERGED and host.sizes[row] > 1:
             _note_whether_minimum(host, row)
     return list(zip(host.tickets[leaving].tolist(), host.outcomes[leaving], strict=True))
 
@@ -88,6 +91,33 @@ def _note_whether_minimum(host: HostState, row: int) -> None:
             result.status, result.reason = Status.UNCONVERGED, _why_on_saddle(host, row)
     elif CURVATURE_UNKNOWN not in result.flags and host.objective.check is not Check.NONE:
         result.keys[MINIMUM] = "constrained" if host.structures[row].is_constrained else "free"
+
+
+def note_mode(outcome: Outcome, frequency: float, move: Floats) -> None:
+    """Give the outcome of a search for a saddle its lowest frequency, and the mode if that is
+    imaginary. The mode's largest component is positive."""
+    outcome.keys[LOWEST_FREQUENCY] = round(float(frequency), 1)
+    if frequency < -NOISE:
+        length = np.copysign(np.linalg.norm(move), move[abs(move).argmax()])
+        outcome.keys[MODE] = (move / length).round(5) + 0.0
+
+
+def _note_whether_first_order(host: HostState, row: int) -> None:
+    result, structure = host.outcomes[row], host.structures[row]
+    if result.positions is not None and has_fallen_apart(Record(structure, result)):
+        reason = "It fell apart on the way to a saddle"
+    elif result.status is not Status.CONVERGED:
+        return
+    elif CURVATURE_UNKNOWN in result.flags or LOWEST_FREQUENCY not in result.keys:
+        reason = "Its curvature could not be measured, so it is not shown to be a saddle"
+    elif MODE not in result.keys:
+        reason = "It slid to a minimum, which has no imaginary mode"
+    elif SADDLE in result.flags:
+        reason = "It is still on a saddle with more than one imaginary mode"
+    else:
+        return
+    result.status = Status.UNCONVERGED
+    result.reason = f"{reason}; start nearer to the transition state, or from its two ends."
 
 
 def _why_on_saddle(host: HostState, row: int) -> str:

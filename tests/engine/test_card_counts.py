@@ -1,5 +1,7 @@
 """What a step asks of a card: waits, launches and memory traffic, as the stand-in counts them."""
 
+from dataclasses import replace
+
 import ase.io
 import numpy as np
 import pytest
@@ -7,7 +9,9 @@ import torch
 from contract import load, orb_loaders
 from samples import ROOT, SMALL_ORB, batch_of, conformers, copper, rattled, slab
 from stand_in import CARD
+from surfaces import evaluate, structure, xtb
 
+from autobatch.core.start import Goal, Start
 from autobatch.optimize import Optimizer
 from autobatch.potentials.orb import loader
 from autobatch.potentials.orb.rounding import Products
@@ -54,6 +58,21 @@ def test_the_way_off_a_saddle_waits_three_times_in_a_step(options, steps_of):
     flat = ase.io.read(ROOT / "tests/fixtures/faults/symmetric_starts.xyz", 1)
     assert_three_waits(steps_of([flat], *ORB, *options))
     assert np.ptp(ase.io.read("in.relaxed.xyz").positions[:, 2]) > 0.2
+
+
+@pytest.mark.parametrize("frequencies", [False, True])
+def test_saddles_and_descents_add_no_wait_to_the_optimisers_one(frequencies, card):
+    hcn = ase.Atoms("CNH", [[0, 0, 0], [1.2, 0, 0], [0.35, 1.1, 0]])
+    start = Start(structure(hcn), direction=np.outer([0, 0, 1.0], [1, 0, 0]))
+    optimizer, outcomes = Optimizer(device=CARD, frequencies=frequencies), []
+    optimizer.admit([replace(start, goal=goal) for goal in (Goal.SADDLE, Goal.DESCENT)], [0, 1])
+    surfaces = [xtb(hcn), xtb(hcn)]
+    while len(optimizer):
+        evaluation = evaluate(optimizer, surfaces)
+        card.take_work()
+        outcomes += optimizer.step(*evaluation)
+        assert len(card.take_work().waits) == 1
+    assert [outcome.status for _, outcome in outcomes] == ["converged"] * 2
 
 
 @pytest.mark.parametrize("options", [(), ("--relax-cell",)], ids=str)

@@ -30,8 +30,8 @@ from autobatch.core.result_keys import LOWEST_FREQUENCY, MINIMUM
 from autobatch.core.results import OUT_OF_EVALUATIONS, Status
 from autobatch.core.start import Goal, Start, StopRule
 from autobatch.optimize import Optimizer
+from autobatch.optimize.curvature.matrices import lowest_eigenvector
 from autobatch.optimize.curvature.suspicion import is_symmetric_crystal, symmetric_molecules
-from autobatch.optimize.phases.lowest_mode import lowest_eigenvector
 
 FAULTS = Path(__file__).parents[1] / "fixtures/faults"
 XTB = ("--model", "gfn2-xtb")

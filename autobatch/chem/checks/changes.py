@@ -216,6 +216,14 @@ def _only_in(numbers: Ints, here: BondedGeometry, there: BondedGeometry) -> tupl
     return pairs[:, clear], far[clear]
 
 
+def has_fallen_apart(record: Record) -> bool:
+    """Whether a piece has drifted so far from the rest that they no longer touch."""
+    structure = record.structure
+    start = BondedGeometry.of(structure, structure.positions, structure.cell)
+    end = BondedGeometry.of(structure, record.positions, record.cell)
+    return any(_drifted(structure.numbers, start, end))
+
+
 def _drifted(numbers: Ints, start: BondedGeometry, end: BondedGeometry) -> Iterator[list[int]]:
     """Yield, for each piece that left the largest, the closest atoms of the two at the start."""
     if not fragments(end.bonds, len(numbers)).any():

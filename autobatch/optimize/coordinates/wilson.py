@@ -123,6 +123,15 @@ class Wilson:
         total.mT.scatter_add_(2, self.chains.atoms[:, None].expand_as(pulls), pulls)
         return total
 
+    def dense(self) -> Tensor:
+        """(B, Q, 3R) The whole matrix, without any columns of a cell."""
+        (rows, n, _), chains = self.free.shape, self.chains
+        places = chains.atoms.add(chains.pattern.chain_of_atom, alpha=n)[..., None]
+        matrix = self.derivatives.new_zeros(rows, sum(chains.counts) * n, 3)
+        matrix.scatter_add_(1, places.expand(-1, -1, 3), self.derivatives.mT)
+        cartesians = torch.diag_embed(matrix.new_ones(rows, 3 * n))
+        return torch.cat([matrix.view(rows, -1, 3 * n), cartesians], dim=1)
+
     def weighted(self, vector: Tensor) -> Tensor:
         """(B, 3, E) The derivatives, each times its chain's entry in a vector."""
         return self.derivatives * taken(vector, self.chains.pattern.chain_of_atom)[:, None]

@@ -33,6 +33,8 @@ class NormalModes(NamedTuple):
     tops: list[Top]
     turns: Floats
     """(T, n) rad. How far each move turns each top."""
+    order: int = 0
+    """How many of the lowest modes are meant to be imaginary. The verdicts are on the others."""
 
     @classmethod
     def of(cls, basis: Floats, products: Floats, masses: Floats, forces: Floats) -> Self:
@@ -65,11 +67,11 @@ class NormalModes(NamedTuple):
 
     @property
     def curves_down(self) -> bool:
-        return bool((self.stiffened() < 0).any())
+        return bool((self.stiffened()[self.order :] < 0).any())
 
     @property
     def is_saddle(self) -> bool:
-        return bool((self.stiffened() < -NOISE).any())
+        return bool((self.stiffened()[self.order :] < -NOISE).any())
 
     @property
     def doubt(self) -> float:
@@ -80,7 +82,8 @@ class NormalModes(NamedTuple):
 
     def downhill(self) -> Floats:
         """(3N,) A move along all modes that curve down, since each push costs another Hessian."""
-        moves = self.moves[(self.stiffened() < 0) | (self.frequencies < -NOISE)]
+        down = (self.stiffened() < 0) | (self.frequencies < -NOISE)
+        moves = self.moves[self.order :][down[self.order :]]
         return np.asarray((moves / abs(moves).max(axis=1, keepdims=True)).sum(axis=0))
 
     def hindered_rotors(self, masses: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """What can be done to a structure, in the order in which it is done."""
 
-from autobatch.optimize.objective import Check, Objective
+from autobatch.optimize.objective import Check, Objective, Way
+from autobatch.optimize.phases.descent import Descent
 from autobatch.optimize.phases.hessian import Hessian
 from autobatch.optimize.phases.hinge_tests import HingeTests
 from autobatch.optimize.phases.lowest_mode import LowestMode, SuspectMode
@@ -8,6 +9,8 @@ from autobatch.optimize.phases.minimisation import Minimisation
 from autobatch.optimize.phases.mixed import MixedMinimisation
 from autobatch.optimize.phases.orientation import Orientation
 from autobatch.optimize.phases.phase import Phase
+from autobatch.optimize.phases.saddle_proof import ImaginaryMode, SecondMode
+from autobatch.optimize.phases.saddle_search import SaddleSearch
 from autobatch.optimize.phases.soft_modes import SoftModes
 
 _CHECKS: dict[Check, list[type[Phase]]] = {
@@ -20,5 +23,11 @@ _CHECKS: dict[Check, list[type[Phase]]] = {
 
 def phases_for(objective: Objective) -> list[type[Phase]]:
     """A single point is a minimisation of no steps, which still tells whether it is at rest."""
+    if objective.way is Way.TO_SADDLE:
+        if objective.check is Check.HESSIAN:
+            return [SaddleSearch, Hessian, SoftModes]
+        return [SaddleSearch, ImaginaryMode, SecondMode]
+    if objective.way is Way.FROM_SADDLE:
+        return [Descent, *_CHECKS[objective.check]]
     first = Minimisation if objective.rounding is None else MixedMinimisation
     return [first, *_CHECKS[objective.check]]

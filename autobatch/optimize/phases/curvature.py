@@ -2,7 +2,6 @@
 
 from abc import ABC
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -122,9 +121,3 @@ def inverse_model_hessian(local: Linearisation) -> Tensor:
         held = solve_triangular(projector.lower, projector.inverse_metric, upper=False)
         inverse = inverse - held.mT @ held
     return inverse if modelled else inverse / WITHOUT_MODEL
-
-
-@lru_cache(maxsize=32)
-def white_noise(width: int) -> Floats:
-    """The same for every structure, which makes a run repeatable."""
-    return np.random.default_rng(0).normal(size=(1, width))

@@ -27,12 +27,14 @@ from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.device.rows import Rows, finite_rows, padded, upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
+from autobatch.optimize.curvature.matrices import white_noise
 from autobatch.optimize.curvature.normal_modes import NormalModes
+from autobatch.optimize.objective import Way
+from autobatch.optimize.outcomes import note_mode
 from autobatch.optimize.phases.curvature import (
     Curvature,
     inverse_model_hessian,
     masses_and_rigid_motions,
-    white_noise,
 )
 from autobatch.optimize.phases.orientation import feels_torque
 from autobatch.optimize.phases.phase import Routing
@@ -139,6 +141,7 @@ class Hessian(Curvature):
         basis, products = moves[used, : len(masses)], sums[used, : len(masses)]
         products /= self.taken[row]
         modes = NormalModes.of(basis, products, masses, outcome.forces.ravel())
+        modes = modes._replace(order=int(self.host.objective.way is Way.TO_SADDLE))
         if not _is_free(self.host, row):
             return modes
         return modes.with_tops(find_tops(structure.numbers, outcome.positions), outcome.positions)
@@ -156,7 +159,8 @@ def note_or_push(
     for row, modes in found.items():
         is_smooth = averaged or not feels_torque(host.outcomes[row])
         is_shallow = is_smooth and _is_free(host, row) and modes.curves_down
-        worth_a_try = not host.pushes[row] and (is_shallow or (modes.frequencies < -NOISE).any())
+        is_imaginary = (modes.frequencies[modes.order :] < -NOISE).any()
+        worth_a_try = not host.pushes[row] and (is_shallow or is_imaginary)
         if may_move[row] and (modes.is_saddle or worth_a_try):
             downhill[row], host.modes[row] = modes.downhill(), None
         else:
@@ -204,6 +208,8 @@ def _note(outcome: Outcome, modes: NormalModes, masses: Floats) -> None:
     outcome.flags = tuple(f for f in outcome.flags if f not in (IMAGINARY, FREQUENCIES_UNCERTAIN))
     if len(frequencies):
         outcome.keys[LOWEST_FREQUENCY] = round(float(frequencies[0]), 1)
+    if len(frequencies) and modes.order:
+        note_mode(outcome, modes.frequencies[0], modes.moves[0])
     if modes.tops:
         rotors, shares = modes.hindered_rotors(masses)
         outcome.keys[ROTORS] = rotors.round(5).ravel() + 0.0

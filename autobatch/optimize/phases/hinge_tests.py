@@ -19,7 +19,8 @@ from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.coordinates.wilson import Factor, cholesky
-from autobatch.optimize.phases.curvature import can_vibrate, inverse_model_hessian, white_noise
+from autobatch.optimize.curvature.matrices import white_noise
+from autobatch.optimize.phases.curvature import can_vibrate, inverse_model_hessian
 from autobatch.optimize.phases.phase import Phase, Routing
 
 STIFF = 2.0

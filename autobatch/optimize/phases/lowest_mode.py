@@ -27,9 +27,10 @@ from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.lattice import symmetric
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
 from autobatch.optimize.coordinates.wilson import cholesky
+from autobatch.optimize.curvature.matrices import lowest_eigenvector, white_noise
 from autobatch.optimize.curvature.normal_modes import WAVENUMBERS
 from autobatch.optimize.layout import MAX_DENSE_ATOMS
-from autobatch.optimize.phases.curvature import Curvature, masses_and_rigid_motions, white_noise
+from autobatch.optimize.phases.curvature import Curvature, masses_and_rigid_motions
 from autobatch.optimize.phases.phase import Routing
 
 LEAST_CURVATURE = (NOISE / WAVENUMBERS) ** 2
@@ -50,9 +51,6 @@ EXHAUSTED = 1e-4
 STIFFEST = 1e3
 """eV/Å² per atomic mass unit, above any bond's. Stands in for the directions still to come."""
 
-SQUARINGS = 7, 6
-"""Rounds, and squarings in each. They part eigenvalues that differ by 10⁻¹¹ of the largest."""
-
 DISPLACEMENT_LENGTH = 0.02
 """Å or rad."""
 DISPLACEMENT_STRAIN = 0.03
@@ -66,6 +64,7 @@ class ModeReadback(Rows):
     """Whether it is done because the lowest mode was found."""
     frequency: Any
     """cm⁻¹, negative if imaginary; NaN until known, or if nothing can vibrate."""
+    mode: Any
 
 
 @dataclass
@@ -105,7 +104,7 @@ class LowestMode(Curvature):
     @classmethod
     def starting(cls, bucket: Bucket, system: CoordinateSystem) -> Self:
         host, iterate = bucket.host, bucket.iterate
-        masses, rigid = (upload(x, iterate.trial.device) for x in masses_and_rigid_motions(host))
+        masses, rigid = (upload(x, iterate.trial.device) for x in cls.masses_and_left_out(host))
         vector = torch.zeros_like(masses)
         zero, no_vectors = vector[:, 0], vector[:, None].expand(-1, MAX_DISPLACEMENTS, -1)
         search = no_vectors, no_vectors, zero, vector, zero, vector
@@ -115,6 +114,8 @@ class LowestMode(Curvature):
         residual = local.to_cartesian(local.force_constants**0.5 * phase.first_direction(local))
         phase.valid = phase.choose_direction(local, residual.flatten(1), 1.0).isfinite()
         return phase
+
+    masses_and_left_out = staticmethod(masses_and_rigid_motions)
 
     def first_direction(self, local: Linearisation) -> Tensor:
         """(B, Q) White noise in the model's metric, so that no symmetry hides a mode."""
@@ -154,6 +155,7 @@ class LowestMode(Curvature):
             done=confirmed | cleared | rigid | ~self.valid,
             settled=self.found & self.valid,
             frequency=torch.where(self.valid & confirmed, frequency, torch.nan),
+            mode=self.mode,
         )
 
     def route(self, readback: ModeReadback) -> Routing:
@@ -164,8 +166,19 @@ class LowestMode(Curvature):
             self.push(rows, self.mode[upload(rows, self.mode.device)])
         for row in np.flatnonzero(passing := done & ~pushed):
             frequency = float(readback.frequency[row])
-            _note_frequency(host.outcomes[row], frequency, readback.settled[row])
+            self.note(host.outcomes[row], frequency, readback.settled[row])
         return Routing(staying=~done, passing=passing, restarting=pushed, displaced=True)
+
+    @staticmethod
+    def note(outcome: Outcome, frequency: float, settled: bool) -> None:
+        """A search that did not settle gives only a bound from above, which can prove a saddle."""
+        if frequency < -NOISE:
+            outcome.flags = (SADDLE, *outcome.flags)
+        elif not settled:
+            outcome.flags = (CURVATURE_UNKNOWN, *outcome.flags)
+            return
+        if math.isfinite(frequency):
+            outcome.keys[LOWEST_FREQUENCY] = round(frequency, 1)
 
     def extend(self, local: Linearisation, product: Tensor) -> tuple[Tensor, ...]:
         """Take one step of the search. Return the lowest curvature so far, where that is the
@@ -275,32 +288,6 @@ def _needs_whole_search(host: HostState) -> Bools:
     loose = suspicion.is_complex & ~(suspicion.studied & (host.constraints is not None))
     untested = ~host.internal & ~host.pbc.any(axis=1) & (host.sizes <= MAX_DENSE_ATOMS)
     return np.asarray(loose | untested | suspicion.has_unexplored_modes(host.positions))
-
-
-def _note_frequency(outcome: Outcome, frequency: float, settled: bool) -> None:
-    """A search that did not settle gives only a bound from above, which can prove a saddle."""
-    if frequency < -NOISE:
-        outcome.flags = (SADDLE, *outcome.flags)
-    elif not settled:
-        outcome.flags = (CURVATURE_UNKNOWN, *outcome.flags)
-        return
-    if math.isfinite(frequency):
-        outcome.keys[LOWEST_FREQUENCY] = round(frequency, 1)
-
-
-def lowest_eigenvector(matrices: Tensor) -> Tensor:
-    """(B, M, 1) The lowest eigenvector of each symmetric matrix, by the power method.
-
-    `eigh` would wait for a card, and fails there on a large batch.
-    """
-    size, (rounds, squarings) = matrices.shape[1], SQUARINGS
-    shift = 1 + vector_norm(matrices, dim=(1, 2))
-    power = torch.diag_embed(shift[:, None].expand(-1, size)) - matrices
-    for _ in range(rounds):
-        power = power / vector_norm(power, dim=(1, 2), keepdim=True)
-        power = torch.linalg.matrix_power(power, 2**squarings)
-    vector = power @ upload(white_noise(size), power.device).mT
-    return vector / vector_norm(vector, dim=1, keepdim=True)
 
 
 def along(basis: Tensor, vector: Tensor) -> Tensor:

@@ -122,9 +122,11 @@ class Minimisation(Phase):
         return Routing(staying=~done & ~restarting, passing=converged, restarting=restarting)
 
     def advance(self) -> None:
+        self.iterate.trial = self.quasi_newton.advance(self.followed())
+
+    def followed(self) -> Iterate:
         host, iterate = self.host, self.iterate
-        followed = without_torque(host, iterate) if needs_tightening(host).any() else iterate
-        iterate.trial = self.quasi_newton.advance(followed)
+        return without_torque(host, iterate) if needs_tightening(host).any() else iterate
 
     def prepare_restarts(self, readback: StepReadback, going: Bools) -> Bools:
         """The rows that need new coordinates, or all of their constraints enforced."""

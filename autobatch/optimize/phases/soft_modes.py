@@ -53,7 +53,8 @@ class SoftModes(Curvature):
     @classmethod
     def starting(cls, bucket: Bucket, system: CoordinateSystem) -> Self:
         host, counts = bucket.host, np.array([_count(modes) for modes in bucket.host.modes])
-        moves = [padded(list(m.moves[:MAX_SOFT_MODES]), 3 * host.layout.rows) for m in host.modes]
+        softest = [list(modes.moves[modes.order :][:MAX_SOFT_MODES]) for modes in host.modes]
+        moves = [padded(own, 3 * host.layout.rows) for own in softest]
         modes = upload(padded(moves, MAX_SOFT_MODES), bucket.iterate.positions.device)
         sums = np.zeros((len(bucket), MAX_SOFT_MODES))
         return cls(host, bucket.iterate, system, modes, sums, np.zeros_like(counts), 2 * counts)
@@ -90,10 +91,11 @@ class SoftModes(Curvature):
             frequencies = modes.frequencies.copy()
             # Where a displacement failed, the first value stands.
             found = np.flatnonzero(np.isfinite(again[: _count(modes)]))
-            frequencies[found] = again[found]
+            frequencies[modes.order + found] = again[found]
             averaged[row] = modes._replace(frequencies=frequencies)
         return note_or_push(self, averaged, done, averaged=True)
 
 
 def _count(modes: NormalModes) -> int:
-    return 0 if modes.is_saddle else int((modes.frequencies[:MAX_SOFT_MODES] < SOFT).sum())
+    soft = modes.frequencies[modes.order :][:MAX_SOFT_MODES] < SOFT
+    return 0 if modes.is_saddle else int(soft.sum())

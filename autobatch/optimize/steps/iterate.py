@@ -98,6 +98,14 @@ class LowestPoint(Point):
 
 
 @dataclass
+class Learnt(Rows):
+    hessian: Tensor
+    """(B, 3R, 3R) In Cartesians."""
+    mode: Tensor
+    """(B, 3R) The move along which the energy is to be highest."""
+
+
+@dataclass
 class Iterate(Rows):
     """What a structure keeps when its coordinates are rebuilt."""
 
@@ -115,6 +123,8 @@ class Iterate(Rows):
     fmax: Tensor
     rise: Tensor
     """(B,) The last trial's energy above that of the good geometry before it."""
+    learnt: Learnt | None = None
+    """What a search for a saddle had learnt at `positions` when it left its coordinates."""
 
     @classmethod
     def starting(cls, positions: Tensor, real: Tensor) -> Self:

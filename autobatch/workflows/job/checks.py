@@ -66,6 +66,9 @@ def _option_for(solvent: str) -> str:
     except SettingsError:
         return "with the most similar one that it offers"
 
+REACTING = Goal.SADDLE, Goal.DESCENT
+"""The goals on the way to which bonds are meant to change."""
+
 
 def input_starts(
     structures: Iterable[Structure], model: ModelScope, settings: Settings
@@ -104,10 +107,10 @@ def assess(results: Sequence[Result], settings: Settings, meter: Meter) -> None:
     records = [result.record for result in results]
     with meter.span("changes", on_host=True):
         for are_inputs in (False, True):
-            own = (start.is_input == are_inputs for start, _ in results)
+            own = (s.is_input == are_inputs and s.goal not in REACTING for s, _ in results)
             flag_changes(list(compress(records, own)), are_inputs)
         flag_lost_constraints(records)
-    goals = (Goal.HESSIAN, Goal.AS_SET) if settings.thermo else (Goal.HESSIAN,)
+    goals = (Goal.HESSIAN, Goal.AS_SET, *REACTING) if settings.thermo else (Goal.HESSIAN,)
     if with_frequencies := list(compress(records, (start.goal in goals for start, _ in results))):
         with meter.span("thermochemistry", on_host=True):
             add_free_energies(with_frequencies, settings.temperature)
