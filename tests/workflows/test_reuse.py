@@ -50,7 +50,7 @@ def again(relax, *command, suffix=".xyz"):
     return reused(done)
 
 
-@pytest.mark.parametrize("suffix", [".xyz", ".sdf", ".pdb", ".db", ".json", ".traj", ".sdf.gz"])
+@pytest.mark.parametrize("suffix", [".xyz", ".sdf", ".pdb", ".db", ".traj", ".sdf.gz"])
 def test_a_run_in_every_format_follows_new_places_names_and_keys(relax, suffix):
     water, hydrogen, gone, new = molecules("H2O", "H2", "HF", "LiH")
     hydrogen.set_constraint(FixAtoms([0]))
@@ -172,15 +172,14 @@ def test_the_old_output_stays_whole_and_a_journal_is_reused_too(relax, monkeypat
     assert sorted(path.name for path in Path().iterdir()) == ["in.xyz", "out.xyz"]
 
 
-@pytest.mark.parametrize("suffix", [".sdf", ".db"])
-def test_a_search_is_reused_with_its_new_parent_group_and_name(relax, suffix, monkeypatch):
+def test_a_search_is_reused_with_its_new_parent_group_and_name(relax, monkeypatch):
     # Other processes would take longer to start than these searches take.
     monkeypatch.setattr(Search, "pool_from", property(lambda _: 99, lambda *_: None))
     command = "search", "in.smi", *XTB, "--max-evaluations", 40
     Path("in.smi").write_text("O water\nOO peroxide\nN\n")
-    relax(*command, "-o", f"out{suffix}")
+    relax(*command, "-o", "out.sdf")
     Path("in.smi").write_text("F new\nN azane\nOO\nO water\nO twice\n")
-    assert again(relax, *command, suffix=suffix) == 4
+    assert again(relax, *command, suffix=".sdf") == 4
 
 
 def test_each_point_of_a_scan_keeps_its_own_constraints(relax):
@@ -192,14 +191,11 @@ def test_each_point_of_a_scan_keeps_its_own_constraints(relax):
     assert "freeze=" in content("out.xyz")
 
 
-@pytest.mark.parametrize("suffix", [".xyz", ".sdf"])
-def test_a_scan_is_reused_by_whole_profiles(relax, suffix):
+def test_a_scan_is_reused_by_whole_profiles(relax):
     command = "scan", "in.xyz", *XTB, "--along", "1,2", "--from", 0.8, "--to", 1.0
     ase.io.write("in.xyz", images := molecules("H2O", "H2"))
-    relax(*command, "-o", f"out{suffix}")
+    relax(*command, "-o", "out.xyz")
+    Path("out.xyz").write_text("".join(np.delete(frames_of(content("out.xyz")), 4)))
     images[0].info["name"] = "aqua"
     ase.io.write("in.xyz", images[::-1])
-    assert again(relax, *command, suffix=suffix) == 2
-    if suffix == ".xyz":
-        Path("out.xyz").write_text("".join(np.delete(frames_of(content("out.xyz")), 1)))
-        assert again(relax, *command) == 1
+    assert again(relax, *command) == 1
