@@ -1,8 +1,7 @@
 """What to call a structure in a table."""
 
-from functools import lru_cache
+from collections import Counter
 
-import numpy as np
 from ase.data import chemical_symbols
 
 from autobatch.core.errors import ordinal
@@ -59,13 +58,7 @@ def ranked_title(name: str, group: object, rank: object) -> str:
 
 def formula_of(structure: Structure) -> str:
     """Write the formula in Hill's order."""
-    return _formula(np.bincount(structure.numbers).tobytes())
-
-
-@lru_cache(maxsize=1024)
-def _formula(packed_counts: bytes) -> str:
-    by_number = enumerate(np.frombuffer(packed_counts, np.intp).tolist())
-    counts = {chemical_symbols[number]: count for number, count in by_number if count}
+    counts = {chemical_symbols[z]: n for z, n in Counter(structure.numbers.tolist()).items()}
     first = ("C", "H") if "C" in counts else ()
     symbols = sorted(counts, key=lambda symbol: (symbol not in first, symbol))
     return "".join(each if counts[each] == 1 else f"{each}{counts[each]}" for each in symbols)

@@ -12,10 +12,10 @@ import numpy as np
 from ase import units
 
 from autobatch.chem.constraints.held import KEY, constrained
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.graph.bonds import group_by_bonds
 from autobatch.chem.graph.molecules import Constitution, Molecule
 from autobatch.chem.graph.rotors import on_their_axes
-from autobatch.chem.isotopes import mass_numbers
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB

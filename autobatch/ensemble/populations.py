@@ -10,8 +10,8 @@ from itertools import combinations
 import numpy as np
 from ase import units
 
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.geometry.superposition import is_linear, symmetry_number
-from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.units import KCAL
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.chem.isotopes import mass_numbers
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.names import formula_of, name_of, shortened
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key

@@ -13,7 +13,7 @@ import numpy as np
 from ase import units
 from ase.data import chemical_symbols
 
-from autobatch.chem.isotopes import mass_numbers
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.units import KCAL
 from autobatch.core.errors import InputError, plural, some
 from autobatch.core.result_keys import CHANGES, ENSEMBLE_GIBBS, ENTHALPY, GIBBS, SCAN, WEIGHT

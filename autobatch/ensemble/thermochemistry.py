@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from ase import units
 
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.geometry.superposition import symmetry_number
 from autobatch.chem.graph.rotors import Top, find_tops
-from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
 from autobatch.core.flags import CURVATURE_UNKNOWN

@@ -8,8 +8,8 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import rdDepictor
 from rdkit.Chem.Draw import rdMolDraw2D
 
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.graph.perception import perceive
-from autobatch.chem.isotopes import mass_numbers
 from autobatch.reports.profiles import Profile
 
 WIDTH, HEIGHT, BOND_LENGTH = 300, 190, 26

@@ -12,10 +12,10 @@ from scipy.sparse.csgraph import connected_components
 from autobatch.chem.geometry.periodic import images_within, lattice_of
 from autobatch.chem.graph.bond_graph import Axes, BondGraph
 from autobatch.chem.graph.bonds import (
-    bond_matrix,
     bonded_pairs,
     fragments,
     group_by_bonds,
+    lower_bond_matrix,
     reach_of,
 )
 from autobatch.chem.graph.rdkit_atoms import graph_of
@@ -46,9 +46,9 @@ def test_bonds_are_those_of_ase_at_any_threshold(count, pbc):
 def test_padding_in_a_batch_has_no_bonds():
     atoms, real = scattered(20), np.arange(20) < [[20], [12]]
     reach = reach_of(np.array([atoms.numbers] * 2), scale=1.3, among=real)
-    whole, part = bond_matrix(reach, np.array([atoms.positions] * 2))
-    assert np.argwhere(np.triu(whole)).tolist() == by_ase(atoms, reach[0])
-    assert np.argwhere(np.triu(part)).tolist() == by_ase(atoms[:12], reach[0, :12])
+    whole, part = lower_bond_matrix(reach, np.array([atoms.positions] * 2)).mT
+    assert np.argwhere(whole).tolist() == by_ase(atoms, reach[0])
+    assert np.argwhere(part).tolist() == by_ase(atoms[:12], reach[0, :12])
 
 
 def test_a_fragment_is_named_after_its_lowest_atom():

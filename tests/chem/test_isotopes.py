@@ -9,7 +9,7 @@ from ase.build import molecule
 from chemistry import embedded, result, saved
 from rdkit import Chem
 
-from autobatch.chem.isotopes import mass_numbers
+from autobatch.chem.elements import mass_numbers
 from autobatch.io.atoms import from_atoms
 from autobatch.io.inputs import Input
 from autobatch.io.journal.keys import StartKey, StudyKey

@@ -9,7 +9,7 @@ from rdkit import Chem
 from rdkit.Chem import AllChem, rdMolTransforms
 from scipy.spatial.transform import Rotation
 
-from autobatch.chem.isotopes import set_isotopes
+from autobatch.chem.elements import set_isotopes
 from autobatch.chem.units import KCAL
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from autobatch.chem.checks.stated_bonds import ANOTHER_MOLECULE, FELL_APART, stated_bonds
-from autobatch.chem.elements import METAL
+from autobatch.chem.elements import METAL, mass_numbers
 from autobatch.chem.geometry.periodic import images_within, lattice_of
 from autobatch.chem.graph.bonds import (
     CHEMICAL_REACH,
@@ -24,7 +24,6 @@ from autobatch.chem.graph.bonds import (
     shared_hydrogens,
     stretches,
 )
-from autobatch.chem.isotopes import mass_numbers
 from autobatch.chem.names import atom_label
 from autobatch.chem.stereo.sites import Sites
 from autobatch.core.errors import one_line, some
@@ -176,7 +175,10 @@ def flag_one(record: Record, twisted: Sequence[int] = ()) -> int:
         return 0
     start = BondedGeometry.of(structure, structure.positions, structure.cell)
     end = BondedGeometry.of(structure, record.positions, record.cell)
-    broken, formed = _changed_bonds(numbers, start, end)
+    broken, _ = _only_in(numbers, start, end)
+    formed, gaps = _only_in(numbers, end, start)
+    is_transfer = np.isin(formed, broken).any(axis=0)
+    formed = formed[:, is_transfer | (gaps > STRETCHED)]
     reacted = {*broken.ravel().tolist(), *formed.ravel().tolist()}
     flat = {a for a in twisted if numbers[a] in (6, 7) and np.count_nonzero(start.bonds == a) < 4}
     inverted = _inverted(structure, start, end, reacted | (flat if len(flat) == 2 else set()))
@@ -198,13 +200,6 @@ def _named(numbers: Ints, sites: list[list[int]], joint: str) -> str:
     return some(
         [joint.join(atom_label(numbers, a) for a in site) for site in sites], MAX_NAMED_SITES
     )
-
-
-def _changed_bonds(numbers: Ints, start: BondedGeometry, end: BondedGeometry) -> tuple[Ints, Ints]:
-    broken, _ = _only_in(numbers, start, end)
-    formed, gaps = _only_in(numbers, end, start)
-    is_transfer = np.isin(formed, broken).any(axis=0)
-    return broken, formed[:, is_transfer | (gaps > STRETCHED)]
 
 
 def _only_in(numbers: Ints, here: BondedGeometry, there: BondedGeometry) -> tuple[Ints, Floats]:

@@ -19,19 +19,11 @@ OPEN_SPIN = (
     "with --spin or a tag or column `spin`, and to find the lowest compare them on orbmol-v2"
 )
 
-_CLOSED_SHELLS = (0, 2, 10, 18, 36, 54, RADON)
 _TRIPLETS = {(1, 1, 6), (5, 5), (5, 7), (6, 14), (13, 13), (14, 14)}
 """CH₂, B₂, BN, SiC, Al₂ and Si₂, by their sorted atomic numbers."""
 _HYDRIDES = {4: 1, 5: 2, 6: 3, 7: 2, 8: 1}
 _DIATOMICS = {9: 2, 10: 1, 11: 2, 12: 3, 13: 2, 14: 1}
 """Multiplicities by valence electrons: NH has 6, and O₂, SO and NF have 12."""
-_STRONG_DONOR = "$([NX3+0]),$([nX3+0]),$([OX2+0]),F"
-_DONOR = f"[{_STRONG_DONOR},$([SX2+0]),Cl,Br]"
-_SINGLET_CARBENE = (
-    f"[$([#6X2v2+0][{_STRONG_DONOR}]),$([#6X2v2+0]({_DONOR}){_DONOR}),$([#6X1v2+0]=[#6,#7]),"
-    "$([#14,#32;X2v2+0]);!$(*[#14])]"
-)
-"""With π donors, as CF₂ or an imidazolylidene; a vinylidene or isocyanide; a silylene."""
 
 
 def lowest_spin(structure: Structure) -> int:
@@ -154,7 +146,8 @@ def ground_state(numbers: Ints, charge: int) -> int | None:
         return 3
     if len(elements) > 2 or abs(charge) > 1 or (METAL | NOBLE_GAS)[numbers].any():
         return None
-    electrons = sum(map(_valence_electrons, elements)) - charge
+    # A non-metal's valence electrons are counted back from the next noble gas.
+    electrons = sum(1 if z == 1 else 8 - int(NOBLE_GAS[z:].argmax()) for z in elements) - charge
     return (_HYDRIDES if 1 in elements else _DIATOMICS).get(electrons)
 
 
@@ -167,11 +160,6 @@ def _of_atom(number: int, charge: int) -> int | None:
     return None if (electrons + unpaired) % 2 else unpaired + 1  # ASE has cerium as a doublet
 
 
-def _valence_electrons(number: int) -> int:
-    """Count a non-metal's back from the next noble gas."""
-    return 1 if number == 1 else 8 - min(z - number for z in _CLOSED_SHELLS if z >= number)
-
-
 def radical_marks(block: str) -> list[int]:
     """Return the unpaired electrons of each atom that a molblock marks as a radical or carbene."""
     if "RAD" not in block:
@@ -182,10 +170,10 @@ def radical_marks(block: str) -> list[int]:
     return [int(mark) - 1 for mark in marks if mark in ("1", "2", "3")]
 
 
-def drawn_spin(molecule: "Chem.Mol", block: str = "") -> int | None:
+def drawn_spin(molecule: "Chem.Mol") -> int | None:
     """Return the multiplicity of a SMILES or a molblock, or None if it has to be stated.
 
-    A molblock can mark one atom as a triplet. RDKit marks every carbene so, even a known singlet.
+    A carbene's has to be, since RDKit marks each as a triplet, even a known singlet.
     """
     from rdkit import Chem
 
@@ -193,10 +181,5 @@ def drawn_spin(molecule: "Chem.Mol", block: str = "") -> int | None:
 
     if known := ground_state(numbers_of(molecule), Chem.GetFormalCharge(molecule)):
         return known
-    marks = radical_marks(block)
-    if (unpaired := sum(marks) or unpaired_electrons(molecule)) < 2:
-        return unpaired + 1
-    is_singlet = unpaired == 2 and molecule.HasSubstructMatch(Chem.MolFromSmarts(_SINGLET_CARBENE))
-    if marks == [2]:
-        return None if is_singlet else 3
-    return 1 if is_singlet else None
+    unpaired = unpaired_electrons(molecule)
+    return unpaired + 1 if unpaired < 2 else None

@@ -69,7 +69,7 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
         return False
     if structure.periodic:
         return _crystal_lacks_hydrogens(structure)
-    if len(numbers) < 2 or _is_small_carbene(numbers) or _is_like_carbon_dioxide(structure):
+    if _is_small_and_whole(numbers, structure.positions):
         return False
     bonds = MeasuredBonds(structure)
     degrees = bonds.degree[_open_carbons(structure, bonds)]
@@ -93,7 +93,9 @@ def lacks_hydrogens(structure: Structure, charge: int, spin: int) -> bool:
     if doubt is None or doubt.startswith(NO_STRUCTURE):
         return doubt is not None
     # A loss that leaves a closed shell takes two hydrogens, and shows only in the bond lengths.
-    return (carbons > 0 or polar > explained + 1) and not _is_rough(numbers, bonds)
+    on_carbon = bonds.stretches[(numbers[bonds.first] == 6) & (numbers[bonds.second] == 1)]
+    is_rough = on_carbon.size and np.ptp(on_carbon) > ROUGH
+    return (carbons > 0 or polar > explained + 1) and not is_rough
 
 
 def _is_reacting(structure: Structure, bonds: MeasuredBonds) -> bool:
@@ -104,11 +106,6 @@ def _is_reacting(structure: Structure, bonds: MeasuredBonds) -> bool:
         for slack in (SLACK, HALF_BONDED)
     )
     return near.size > whole.size or not bonds.degree[numbers == 1].all()
-
-
-def _is_rough(numbers: Ints, bonds: MeasuredBonds) -> bool:
-    on_carbon = (numbers[bonds.first] == 6) & (numbers[bonds.second] == 1)
-    return bool(on_carbon.any() and np.ptp(bonds.stretches[on_carbon]) > ROUGH)
 
 
 def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
@@ -129,20 +126,14 @@ def has_usual_bonds(numbers: Ints, pairs: Ints, lengths: Floats) -> Bools:
     return np.asarray(enough & uncrowded & (degree + oxygens <= _CAPACITY[numbers]))
 
 
-def _is_small_carbene(numbers: Ints) -> bool:
-    """Recognise CH, CH₂ or CCl₂, whose bonds are no shorter than in methane."""
-    if len(numbers) == 3:
-        return bool(np.isin(numbers, (1, 9, 17, 35, 53)).sum() == 2)
-    return len(numbers) == 2 and 1 in numbers
-
-
-def _is_like_carbon_dioxide(structure: Structure) -> bool:
-    """It is straight, unlike the rest of formic acid. MMFF gives it the lengths of single bonds."""
-    numbers = structure.numbers
-    if len(numbers) != 3 or sorted(numbers.tolist()) not in ([6, 8, 8], [6, 8, 16], [6, 16, 16]):
-        return False
-    arms = structure.positions[numbers != 6] - structure.positions[numbers == 6]
-    return angle(*arms) > IN_LINE
+def _is_small_and_whole(numbers: Ints, positions: Floats) -> bool:
+    """Recognise CH, CH₂ or CCl₂, whose bonds are no shorter than in methane, and the like of CO₂,
+    to which MMFF gives single bonds' lengths. That is straight, unlike the rest of formic acid."""
+    if len(numbers) != 3:
+        return len(numbers) < 2 or (len(numbers) == 2 and 1 in numbers)
+    if sorted(numbers.tolist()) in ([6, 8, 8], [6, 8, 16], [6, 16, 16]):
+        return angle(*positions[numbers != 6] - positions[numbers == 6]) > IN_LINE
+    return bool(np.isin(numbers, (1, 9, 17, 35, 53)).sum() == 2)
 
 
 def _crystal_lacks_hydrogens(structure: Structure) -> bool:

@@ -104,9 +104,9 @@ def _together(molecules: list[Structure]) -> list[Screening]:
 def checked(
     structures: Iterable[Structure], model: ModelScope, settings: Settings, are_inputs: bool = True
 ) -> Iterator[Structure]:
-    """Mend the geometry, settle charge and spin, then set the rejection or the flags.
+    """Convert the unit, settle charge and spin, then set the rejection or the flags.
 
-    Only the geometries of inputs are mended. A study's own may be strained on purpose.
+    Only the shapes of inputs are judged. A study's own may be strained on purpose.
     """
     for some in in_passes(structures, ATOMS_AT_ONCE):
         for structure, screening in zip(some, screen(some), strict=True):
@@ -117,7 +117,7 @@ def checked(
 
 
 def checked_subject(structure: Structure, settings: Settings) -> Structure:
-    """Return a copy of the input of a scan, with its geometry mended, flagged or rejected.
+    """Return a copy of the input of a scan, with its unit converted, flagged or rejected.
 
     Its state and constraints stay open, since each start is checked for those.
     """
@@ -125,7 +125,7 @@ def checked_subject(structure: Structure, settings: Settings) -> Structure:
     subject.rejection = (
         subject.rejection
         or _unsound(subject, screening)
-        or _mend(subject, screening, settings)
+        or _not_as_meant(subject, screening, settings)
         or _open_valences(subject, screening, settings)
     )
     return subject
@@ -143,7 +143,7 @@ def _check(
         unclear_state(structure, settings)
         or beyond_model(structure, model)
         or _unsound(structure, screening)
-        or (_mend(structure, screening, settings) if is_input else None)
+        or (_not_as_meant(structure, screening, settings) if is_input else None)
         or incomplete(structure, settings)
         or open_spin(structure, settings)
     ):
@@ -181,7 +181,7 @@ def _unsound(structure: Structure, screening: Screening) -> str | None:
     return None if screening.shortest >= geometry.CLOSEST else geometry.fault(structure)
 
 
-def _mend(structure: Structure, screening: Screening, settings: Settings) -> str | None:
+def _not_as_meant(structure: Structure, screening: Screening, settings: Settings) -> str | None:
     """Convert bohr, and return why the start is not the molecule meant."""
     converted = geometry.convert_if_bohr(structure)
     if geometry.unit_is_in_doubt(structure, screening.shortest):

@@ -57,7 +57,6 @@ class ModelScope:
     d3: bool = False
     """Whether D3(BJ) is added: by default in the registry, and for the job once it is chosen."""
     solvent: str | None = None
-    """The job's implicit solvent, which is for molecules only."""
 
     @property
     def terms(self) -> Sequence[TermScope]:

@@ -9,6 +9,7 @@ from itertools import batched
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.linalg import norm
 
 from autobatch.core.structures import Bools, Floats, Ints
 
@@ -34,8 +35,8 @@ class AtomMatcher:
 
     def oriented(self, shape: Floats) -> Floats:
         """Put a shape in its own frame: the first anchor along x, and the second towards y."""
-        first = shape[(self._weights * _lengths(shape)).argmax()]
-        second = shape[(self._weights * _lengths(np.cross(shape, first))).argmax()]
+        first = shape[(self._weights * norm(shape, axis=-1)).argmax()]
+        second = shape[(self._weights * norm(np.cross(shape, first), axis=-1)).argmax()]
         return shape @ _axes(first, second).T
 
     def orders(
@@ -73,7 +74,7 @@ class AtomMatcher:
 
     def _frames(self, shape: Floats, tolerance: float, mirrors: bool) -> tuple[Floats, Floats]:
         """List the frames that a small change could give it, and x of each second anchor."""
-        radii = _lengths(shape)
+        radii = norm(shape, axis=-1)
         firsts = np.flatnonzero(self._weights * radii >= (self._weights * radii).max() - tolerance)
         units = shape[firsts] / radii[firsts, None].clip(min=1e-12)
         heights = units @ shape.T
@@ -104,7 +105,7 @@ def near_orders(shapes: Floats, orders: Ints, others: Floats, rmsd: float) -> tu
 
     No rotation or mirror moves an atom towards the centre, which rules out most orders cheaply.
     """
-    gaps = _lengths(shapes).take(orders, axis=1) - _lengths(others)[:, None]
+    gaps = norm(shapes, axis=-1).take(orders, axis=1) - norm(others, axis=-1)[:, None]
     pair, order = np.nonzero(np.vecdot(gaps, gaps) < orders.shape[1] * rmsd**2)
     return pair, orders[order]
 
@@ -113,11 +114,7 @@ def _axes(first: Floats, second: Floats) -> Floats:
     """(..., 3, 3) Build right-handed axes along the first vector, with the second in the plane."""
     normal = np.cross(first, second)
     axes = np.stack([first, np.cross(normal, first), normal], axis=-2)
-    return np.asarray(axes / _lengths(axes)[..., None].clip(min=1e-12))
-
-
-def _lengths(vectors: Floats) -> Floats:
-    return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))
+    return np.asarray(axes / norm(axes, axis=-1)[..., None].clip(min=1e-12))
 
 
 class Symmetry(NamedTuple):

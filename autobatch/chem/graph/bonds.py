@@ -34,14 +34,8 @@ CHEMICAL_REACH = reach_of(np.arange(len(IONIC)), slack=SLACK, among=~IONIC)
 """By atomic number. An ion sits at another site in every conformer, so it has no bonds."""
 
 
-def bond_matrix(reach: Floats, positions: Floats) -> Bools:
-    """(..., N, N) Mark the bonds of padded molecules, from reaches (..., N) and positions."""
-    lower = lower_bond_matrix(reach, positions)
-    return np.asarray(lower | lower.mT)
-
-
 def lower_bond_matrix(reach: Floats, positions: Floats) -> Bools:
-    """Mark each bond once, under the diagonal.
+    """(..., N, N) Mark each bond of padded molecules once, under the diagonal.
 
     r² < (a + b)² expands into one product of matrices, with the reach as a fourth axis.
     """
@@ -60,7 +54,7 @@ def squared_distances(positions: Floats) -> Floats:
 
 
 def _small_bond_matrix(reach: Floats, positions: Floats) -> Bools:
-    """For one small molecule, this takes less time than `bond_matrix`."""
+    """For one small molecule, this takes less time than `lower_bond_matrix`."""
     return squared_distances(positions) < (reach[:, None] + reach) ** 2
 
 

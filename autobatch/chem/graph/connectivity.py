@@ -14,8 +14,6 @@ from autobatch.chem.graph.lewis import lewis_structure
 from autobatch.chem.stereo.sites import Sites
 from autobatch.core.structures import Ints
 
-MIN_NETWORK_RINGS = 40
-
 
 class Connectivity:
     def __init__(self, numbers: Ints, isotopes: Ints, bonds: Ints, charge: int) -> None:
@@ -88,7 +86,7 @@ def skeleton(numbers: Ints, bonds: Ints, isotopes: Ints | None = None) -> Chem.M
 
 def is_network(numbers: Ints, bonds: Ints) -> bool:
     """A network, such as diamond, has no stereoisomers, and its smallest rings take minutes."""
-    return bonds.shape[1] - len(numbers) >= max(MIN_NETWORK_RINGS, len(numbers) // 5)
+    return bonds.shape[1] - len(numbers) >= max(40, len(numbers) // 5)
 
 
 @lru_cache

@@ -71,10 +71,10 @@ def _by_rdkit(skeleton: Chem.Mol, charge: int) -> Chem.Mol | None:
 def _by_least_cost(skeleton: Chem.Mol, charge: int, bias: Floats | None = None) -> Chem.Mol:
     molecule = Chem.RWMol(skeleton)
     atoms = list(molecule.GetAtoms())
-    options = [
-        _states(atom.GetAtomicNum(), _covalent_degree(atom), _oxo_groups(atom) > 0)
-        for atom in atoms
-    ]
+    options = []
+    for atom in atoms:
+        covalent = sum(not METAL[other.GetAtomicNum()] for other in atom.GetNeighbors())
+        options.append(_states(atom.GetAtomicNum(), covalent, _oxo_groups(atom) > 0))
     unsaturated = {i for i, states in enumerate(options) if any(s.pi_bonds for s in states)}
     bonds = [bond for bond in molecule.GetBonds() if unsaturated.issuperset(_ends(bond))]
     costs = [_bond_cost(bond) + (0 if bias is None else bias[bond.GetIdx()]) for bond in bonds]
@@ -89,10 +89,6 @@ def _by_least_cost(skeleton: Chem.Mol, charge: int, bias: Floats | None = None) 
 
 def _ends(bond: Chem.Bond) -> tuple[int, int]:
     return bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()
-
-
-def _covalent_degree(atom: Chem.Atom) -> int:
-    return sum(not METAL[neighbour.GetAtomicNum()] for neighbour in atom.GetNeighbors())
 
 
 def _oxo_groups(atom: Chem.Atom) -> int:

@@ -14,8 +14,7 @@ from rdkit import Chem, rdBase
 from autobatch.chem.elements import METAL
 from autobatch.chem.graph.connectivity import Connectivity, self_matches, skeleton
 from autobatch.chem.graph.rdkit_atoms import graph_of, isotopes_of, numbers_of
-from autobatch.chem.stereo.canonical import canonical_code
-from autobatch.chem.stereo.sites import Sites
+from autobatch.chem.stereo.sites import Sites, canonical_code
 from autobatch.chem.stereo.stereogenic import stereogenic_sites, unrecognised_kinds
 from autobatch.core.structures import Ints
 

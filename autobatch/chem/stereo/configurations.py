@@ -238,8 +238,6 @@ def _cages(molecule: Chem.Mol) -> list[set[int]]:
     """List the atoms with three ring bonds or more, in each bridged system of three rings up."""
     rings = list(map(set, molecule.GetRingInfo().AtomRings()))
     bridged = {min(a & b) for a in rings for b in rings if a is not b and len(a & b) > 2}
-    if not bridged:
-        return []
     pairs = bonds_of(molecule)[0][:, [bond.IsInRing() for bond in molecule.GetBonds()]]
     system = fragments(pairs, molecule.GetNumAtoms())
     ring_bonds = np.bincount(pairs.ravel(), minlength=len(system))

@@ -1,12 +1,16 @@
-"""The places where a molecule may have a configuration, and which way each points.
+"""The places where a molecule may have a configuration, which way each points, and a code for all.
 
-This is geometry alone. Whether a place is truly stereogenic is left to `stereogenic`.
+Whether a place is truly stereogenic is left to `stereogenic`.
 """
 
+import hashlib
 from collections.abc import Iterator
+from functools import cache
+from itertools import permutations
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autobatch.chem.elements import METAL, PYRAMIDAL, TETRAHEDRAL
 from autobatch.chem.geometry.periodic import minimum_image
@@ -19,6 +23,8 @@ TRANS = np.cos(np.radians(140))
 """Two ligands at a wider angle are opposite each other."""
 MAX_CUMULENE_BONDS = 4
 
+type Colours = NDArray[np.uint64]
+
 
 def _pairings(items: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
     if not items:
@@ -29,6 +35,14 @@ def _pairings(items: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
 
 PAIRINGS = {count: np.array([*_pairings(tuple(range(count)))]) for count in (4, 6)}
 """Every order of that many ligands that puts other ones in pairs. The first changes nothing."""
+_POLYHEDRA = {
+    "centres": [(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)],
+    "double_bonds": [(-2, 1, 0), (-2, -1, 0), (2, 1, 0), (2, -1, 0)],
+    "axes": [(-3, 2, 1), (-3, -2, -1), (3, 2, -1), (3, -2, 1)],
+    "squares": [(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)],
+    "octahedra": [(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)],
+}
+"""Where the ligands of each kind of site lie, in an order whose sign is 1."""
 
 
 class Sites(NamedTuple):
@@ -121,16 +135,8 @@ def _chains(graph: BondGraph, ends: Bools, straight: Bools) -> tuple[Ints, Ints]
 
 
 def split(rows: Ints) -> tuple[Ints, Ints]:
-    """Return the sites' own atoms, and their ligands."""
     own = 2 if rows.shape[1] == 6 else 1
     return rows[:, :own], rows[:, own:]
-
-
-def arranged(ligands: Ints, signs: Ints) -> Ints:
-    """Put the ligands in an order in which the sign of each site would be 1."""
-    orders = PAIRINGS[ligands.shape[1]][np.abs(signs) - 1]
-    orders[signs < 0, :2] = orders[signs < 0, 1::-1]
-    return np.take_along_axis(ligands, orders, axis=1)
 
 
 def _arms(rows: Ints, positions: Floats, lattice: Floats | None) -> Floats:
@@ -151,3 +157,88 @@ def _trans(arms: Floats) -> Ints:
 
 def _unit(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.sqrt(np.vecdot(vectors, vectors) + 1e-12)[..., None])
+
+
+class Views(NamedTuple):
+    atoms: Ints
+    """(·, 1 or 2)"""
+    ligands: Ints
+    """(·, rotations, 4 or 6)"""
+    places: Colours
+
+
+def canonical_code(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> bytes:
+    """Return a code for a stereoisomer that is the same however its symmetric atoms are numbered.
+
+    The canonical `classes` of the atoms are refined by their neighbours' until nothing more is told
+    apart. A site colours its ligands as pro-R and pro-S would, through every view that a rotation
+    gives. That covers axes, spiro atoms and metals too, which RDKit's canonical SMILES drops.
+    """
+    views = _all_views(sites, signs)
+    colours = _refined(_mixed(classes.astype(np.uint64)), bonds, views)
+    # Ligands that are still alike are so by symmetry, as at a spiro atom, and any one will do.
+    while len(tied := np.concatenate([_tied(colours, each) for each in views])):
+        colours[tied[colours[tied].argmin()]] ^= np.uint64(1)
+        colours = _refined(colours, bonds, views)
+    return hashlib.blake2b(np.sort(colours).tobytes(), digest_size=16).digest()
+
+
+def canonical_colours(classes: Ints, bonds: Ints, sites: Sites, signs: Ints) -> Colours:
+    """Give each atom a colour of its own. Two numberings with the same set match atom by atom."""
+    views = _all_views(sites, signs)
+    colours = _refined(_mixed(classes.astype(np.uint64)), bonds, views)
+    while len(tied := np.flatnonzero(np.diff(np.sort(colours)) == 0)):
+        colours[colours.argsort()[tied[0]]] ^= np.uint64(1)
+        colours = _refined(colours, bonds, views)
+    return colours
+
+
+def _all_views(sites: Sites, signs: Ints) -> list[Views]:
+    views = []
+    for kind, (rows, own) in enumerate(zip(sites, sites.by_kind(signs), strict=True)):
+        if own.any():
+            atoms, ligands = split(rows[own != 0])
+            places = _mixed(np.arange(ligands.shape[1], dtype=np.uint64) + np.uint64(8 * kind))
+            orders = PAIRINGS[ligands.shape[1]][np.abs(own) - 1]
+            orders[own < 0, :2] = orders[own < 0, 1::-1]
+            positive = np.take_along_axis(ligands, orders[own != 0], axis=1)
+            views.append(Views(atoms, positive[:, _rotations(Sites._fields[kind])], places))
+    return views
+
+
+@cache
+def _rotations(kind: str) -> Ints:
+    """List the orders of a polyhedron's corners that keep its distances and its hand."""
+    corners = np.array(_POLYHEDRA[kind])
+    orders = np.array([*permutations(range(len(corners)))])
+    moved = corners[orders]
+    congruent = (moved @ moved.mT == corners @ corners.T).all(axis=(1, 2))
+    return np.asarray(orders[congruent & (np.linalg.det(moved.mT @ corners) > -0.5)])
+
+
+def _refined(colours: Colours, bonds: Ints, views: list[Views]) -> Colours:
+    while True:
+        finer = _mixed(colours)
+        np.add.at(finer, bonds, _mixed(~colours)[bonds[::-1]])
+        for atoms, ligands, places in views:
+            seen = _mixed(_mixed(colours[ligands] ^ places).sum(2, np.uint64, keepdims=True))
+            np.add.at(finer, ligands, _mixed(seen ^ places))
+            np.add.at(finer, atoms, seen.sum(axis=1).repeat(atoms.shape[1], axis=1))
+        if len(np.unique(finer)) == len(np.unique(colours)):
+            return finer
+        colours = finer
+
+
+def _tied(colours: Colours, views: Views) -> Ints:
+    ligands = views.ligands[:, 0]
+    seen = colours[ligands]
+    same = (seen[:, :, None] == seen[:, None]) & (ligands[:, :, None] != ligands[:, None])
+    return np.asarray(ligands[same.any(axis=2)])
+
+
+def _mixed(values: Colours) -> Colours:
+    """Scramble the values, so that their sum stands for the collection."""
+    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        values = (values + np.uint64(1)) * np.uint64(factor)
+        values ^= values >> np.uint64(31)
+    return values

@@ -117,7 +117,6 @@ def _has_even_end(molecule: Connectivity, axis: list[int]) -> bool:
 
 
 def _is_double(molecule: Connectivity, chain: list[int]) -> bool:
-    """Say whether every bond from one end to the other is double."""
     bonds = (molecule.lewis.GetBondBetweenAtoms(*ends) for ends in pairwise(_path(molecule, chain)))
     return all(bond.GetBondType() == Chem.BondType.DOUBLE for bond in bonds)
 

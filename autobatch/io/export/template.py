@@ -14,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from autobatch.chem.checks.electronic_state import lowest_spin
 from autobatch.chem.constraints.held import constrained
-from autobatch.chem.isotopes import mass_numbers
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.names import formula_of, name_of, on_one_line
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.provenance import ANY_JOB, solvent_in

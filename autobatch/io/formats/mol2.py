@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autobatch.chem.checks.stated_bonds import open_shell
-from autobatch.chem.isotopes import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, set_isotopes
+from autobatch.chem.elements import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.structures import ConnectionTable, Ints, Structure
 from autobatch.io.files.text import BadLine, Line, numbered, real, split_before, whole
 from autobatch.io.formats.ligands import elements_from, set_cell

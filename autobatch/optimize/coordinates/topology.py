@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from autobatch.chem.graph.bond_graph import Axes, BondGraph, cosines
-from autobatch.chem.graph.bonds import BONDED, bond_matrix, fragments, reach_of
+from autobatch.chem.graph.bonds import BONDED, fragments, lower_bond_matrix, reach_of
 from autobatch.core.structures import Bools, Floats, Ints
 
 STRAIGHT = np.radians(15.0)
@@ -52,7 +52,8 @@ class Topology:
     @classmethod
     def of(cls, numbers: Ints, positions: Floats, real: Bools) -> Self:
         """Take numbers (G, N) and positions (G, N, 3)."""
-        bonded = bond_matrix(reach_of(numbers, scale=BONDED, among=real), positions)
+        bonded = lower_bond_matrix(reach_of(numbers, scale=BONDED, among=real), positions)
+        bonded = bonded | bonded.mT
         whole = BondGraph.of_matrices(bonded)
         numbers, positions, degree = numbers.ravel(), positions.reshape(-1, 3), whole.degree
         listed = (degree <= MAX_NEIGHBOURS)[whole.first]

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autobatch.chem.elements import mass_numbers
 from autobatch.chem.graph.molecules import MAX_SMILES_ATOMS, Molecule
-from autobatch.chem.isotopes import mass_numbers
-from autobatch.chem.stereo.canonical import canonical_colours
-from autobatch.chem.stereo.sites import Sites
+from autobatch.chem.stereo.sites import Sites, canonical_colours
 from autobatch.core.structures import Floats, Ints
 from autobatch.core.validators import AtomList
 from autobatch.studies.scan.coordinate import ScannedCoordinate

@@ -66,6 +66,7 @@ def _option_for(solvent: str) -> str:
     except SettingsError:
         return "with the most similar one that it offers"
 
+
 REACTING = Goal.SADDLE, Goal.DESCENT
 """The goals on the way to which bonds are meant to change."""
 

@@ -9,8 +9,8 @@ from itertools import chain
 
 import numpy as np
 
+from autobatch.chem.elements import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.chem.geometry.periodic import lattice_of
-from autobatch.chem.isotopes import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import ConnectionTable, Structure

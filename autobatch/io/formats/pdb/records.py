@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autobatch.chem.isotopes import ATOMIC_NUMBERS
+from autobatch.chem.elements import ATOMIC_NUMBERS
 from autobatch.io.files.text import real, split_before
 from autobatch.io.formats.ligands import letters_of
 from autobatch.io.keys.values import as_array, as_json

@@ -12,7 +12,7 @@ import numpy as np
 from ase.io import orca as ase_orca
 from ase.io.gaussian import read_gaussian_out
 
-from autobatch.chem.isotopes import HYDROGEN_ISOTOPES
+from autobatch.chem.elements import HYDROGEN_ISOTOPES
 from autobatch.core.errors import one_line
 from autobatch.core.flags import UNFINISHED
 from autobatch.core.structures import Structure

@@ -14,9 +14,9 @@ from ase.io.zmatrix import parse_zmatrix
 
 from autobatch.chem.constraints.held import UNSUPPORTED
 from autobatch.chem.constraints.internal_coordinates import either_way
+from autobatch.chem.elements import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, isotope_masses
 from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import find_bonds
-from autobatch.chem.isotopes import ATOMIC_NUMBERS, HYDROGEN_ISOTOPES, isotope_masses
 from autobatch.core.flags import CONVERTED
 from autobatch.core.structures import Floats, Structure
 from autobatch.io.atoms import as_read

@@ -10,10 +10,9 @@ from rdkit import Chem
 from autobatch.chem.checks.electronic_state import drawn_spin, radical_marks
 from autobatch.chem.checks.hydrogens import NO_HYDROGENS
 from autobatch.chem.checks.stated_bonds import UNSTATED_CHARGE, hidden_charge
-from autobatch.chem.elements import IMPLIED_CHARGE
+from autobatch.chem.elements import IMPLIED_CHARGE, mass_numbers, set_isotopes
 from autobatch.chem.graph.drawings import BadDrawing, parse_molblock, smiles_of
 from autobatch.chem.graph.rdkit_atoms import bonds_of, charges_of, isotopes_of, numbers_of
-from autobatch.chem.isotopes import mass_numbers, set_isotopes
 from autobatch.core.errors import InputError, one_line
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
@@ -135,7 +134,7 @@ def _marked_spin(block: str, unpaired: int, atoms: int) -> int | None:
     if unpaired == 0 or (unpaired == 1 and atoms > 1):
         return unpaired + 1
     try:
-        return drawn_spin(parse_molblock(block), block)
+        return drawn_spin(parse_molblock(block))
     except BadDrawing:
         return None
 

@@ -8,13 +8,12 @@ import numpy as np
 from rdkit import Chem, rdBase
 
 from autobatch.chem.checks.changes import STRETCHED
-from autobatch.chem.elements import METAL
+from autobatch.chem.elements import METAL, mass_numbers
 from autobatch.chem.geometry.periodic import lattice_of
 from autobatch.chem.graph.bonds import find_bonds, stretches
 from autobatch.chem.graph.connectivity import skeleton
 from autobatch.chem.graph.perception import perceive
 from autobatch.chem.graph.rdkit_atoms import bonds_of, placed
-from autobatch.chem.isotopes import mass_numbers
 from autobatch.core.flags import BONDS_CHANGED, MISSING_HYDROGENS, STEREO_CHANGED
 from autobatch.core.results import Record
 from autobatch.core.structures import Floats, Ints

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from rdkit import Chem
 
+from autobatch.chem.elements import isotope_masses
 from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
-from autobatch.chem.isotopes import isotope_masses
 from autobatch.chem.names import formula_of, name_of, ranked_title, title_of
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance

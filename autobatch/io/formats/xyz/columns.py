@@ -10,7 +10,7 @@ import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 from numpy.typing import NDArray
 
-from autobatch.chem.isotopes import ATOMIC_NUMBERS
+from autobatch.chem.elements import ATOMIC_NUMBERS
 from autobatch.io.files.text import BadLine, real
 
 type Arrays = dict[str, NDArray[Any]]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from ase.units import Bohr
 
-from autobatch.chem.isotopes import HYDROGEN_ISOTOPES, set_isotopes
+from autobatch.chem.elements import HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.errors import InputError
 from autobatch.core.flags import CONVERTED
 from autobatch.core.provenance import Provenance
