@@ -14,6 +14,7 @@ from ase.calculators.calculator import CalculationFailed
 
 from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import NOISE, Outcome, Status
+from autobatch.core.start import Start
 from autobatch.core.structures import Floats
 from autobatch.io.atoms import from_atoms
 from autobatch.optimize import Optimizer
@@ -43,7 +44,11 @@ def surface_of(start: Atoms) -> Surface:
 
 
 def together(starts: Sequence[Atoms], surfaces: list[Surface], task: Optimizer) -> list[Outcome]:
-    task.admit([from_atoms(0, atoms) for atoms in starts], range(len(starts)))
+    return finished([Start(from_atoms(0, a), is_input=True) for a in starts], surfaces, task)
+
+
+def finished(starts: Sequence[Start], surfaces: list[Surface], task: Optimizer) -> list[Outcome]:
+    task.admit(starts, range(len(starts)))
     outcomes: dict[int, Outcome] = {}
     while len(task):
         batch = task.batch

@@ -32,6 +32,9 @@ from autobatch.optimize.layout import Layout, crowding_for
 NEAR, TOUCHING = 2.8, 1.6
 """Å beyond the covalent radii. There must be room for all pairs that are near, and the coordinates
 are rebuilt when any other pair touches."""
+FOLD = 0.25
+"""eV/rad². The constant of every improper on the way to a saddle. The model leaves an amine's fold
+to its angles, which cannot describe the flat geometry at the top of an inversion."""
 
 
 class MoleculePrimitives(NamedTuple):
@@ -45,6 +48,7 @@ class MoleculePrimitives(NamedTuple):
     """(G, N, N) The distances beyond those; infinite except once for each two real atoms."""
     bends: PrimitiveList
     torsions: PrimitiveList
+    for_saddles: bool = False
 
     @classmethod
     def of(cls, numbers: Ints, positions: Floats, real: Bools) -> Self:
@@ -75,6 +79,10 @@ class MoleculePrimitives(NamedTuple):
         gaps = np.where(listed | np.isinf(self.gaps), -np.inf, self.gaps - 0.5)
         clearance = self.covalent + gaps.clip(max=TOUCHING)
         primitives = corrected(primitives, environments, fitted_weights())
+        if self.for_saddles:
+            folds = primitives.torsions
+            chosen = folds.kind == IMPROPER_FOLD
+            folds.prefactor[chosen], folds.decay[chosen], folds.harmonics[chosen] = FOLD, 0, 0
         return Tables.of(primitives, layout, clearance, hinges=self.hinges(layout))
 
     def hinges(self, layout: Layout) -> list[Ints]:

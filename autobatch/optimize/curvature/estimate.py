@@ -36,8 +36,6 @@ class ModelAxes(Rows):
     """(B, Q) The model's force constants."""
     allowed: Tensor
     """(B, 3R, 3R) The projector on the moves that are allowed."""
-    stiffness: Tensor
-    """(B, 3R, 3R) Its form with a unit vector is the model's mean force constant along that."""
 
     @classmethod
     def at(cls, local: Linearisation, unturned: Tensor) -> Self:
@@ -56,9 +54,7 @@ class ModelAxes(Rows):
         held = normalize(held @ moves, dim=2)
         held = solve_triangular(Projector(held[..., 0], held, held).lower, held, upper=False)
         allowed = movable - held.mT @ held
-        return cls(
-            wilson @ (moves @ allowed), constants, allowed, allowed @ lower.mT @ lower @ allowed
-        )
+        return cls(wilson @ (moves @ allowed), constants, allowed)
 
     @property
     def moves(self) -> Tensor:

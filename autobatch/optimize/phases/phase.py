@@ -17,6 +17,7 @@ from autobatch.optimize.coordinates.internals import Internals, PeriodicInternal
 from autobatch.optimize.coordinates.molecule_primitives import MoleculePrimitives
 from autobatch.optimize.coordinates.system import Cartesians, CoordinateSystem
 from autobatch.optimize.coordinates.tables import Tables
+from autobatch.optimize.objective import Way
 
 
 class Routing(NamedTuple):
@@ -111,5 +112,6 @@ def _internals(tables: Tables, dof: DegreesOfFreedom, host: HostState) -> Intern
 def _primitives(host: HostState, chosen: Bools) -> MoleculePrimitives | CrystalPrimitives:
     geometry = host.numbers[chosen], host.positions[chosen], host.real[chosen]
     if not host.layout.lattice:
-        return MoleculePrimitives.of(*geometry)
+        for_saddles = host.objective.way is Way.TO_SADDLE
+        return MoleculePrimitives.of(*geometry)._replace(for_saddles=for_saddles)
     return CrystalPrimitives.of(*geometry, host.pbc[chosen])

@@ -36,11 +36,8 @@ ASYMMETRY = 0.3
 """The noise that is added to that gradient, so that no symmetry hides a mode."""
 PROBE_LENGTH, UNPROBED, MAX_PROBES = 0.02, 0.3, 8
 """Å or rad. The probes end once a mode curves down, of which less than the second share is new."""
-FOLLOWING = 0.3
+FOLLOWING = 0.6
 """By how much another mode must be softer to take the place of the one that is climbed."""
-STIFF = 50.0
-"""eV/Å². While the mode curves up, each counts as curving more by its force constant over this.
-Otherwise a whole bond might be pulled apart where a bend or a torsion leads to a saddle."""
 LEAST_UP, LEAST_DOWN = 0.02, 0.05
 """The least curvatures that a step reckons with, along that mode and along the others."""
 DAMPING = 0.06
@@ -116,8 +113,6 @@ class Climbing(QuasiNewton):
         estimate, axes = self.estimate, self.estimate.axes
         hessian, gradient = estimate.hessian, axes.of_gradient(slope.gradient)
         preferred = FORBIDDEN * axes.allowed + FOLLOWING * outer(estimate.mode, estimate.mode)
-        is_convex = (vecdot(estimate.mode, times(hessian, estimate.mode)) > 0) & ~self.probing
-        preferred = preferred - where_rows(is_convex, axes.stiffness / STIFF, 0.0)
         mode = lowest_eigenvector(hessian - preferred, rounds=3)[..., 0]
         curvature = vecdot(mode, times(hessian, mode))
         probe = self.next_probe(local, mode, curvature, gradient)
