@@ -75,8 +75,9 @@ class LocalEngine:
         self._make_device_current()
         return self
 
-    def size(self, structures: Sequence[Structure], settings: Settings) -> tuple[Floats, Floats]:
+    def size(self, starts: Sequence[Start], settings: Settings) -> tuple[Floats, Floats]:
         scaler, model = settings.scales_with, self.model
+        structures, goals = [start.structure for start in starts], {start.goal for start in starts}
         drained(self._lock.hold())
         if scaler is Scaler.N_EDGES and not self._searches and any(map(_needs_warp, structures)):
             with TorchSettings(), self.meter.instead("load"), needing_memory("to start Warp"):
@@ -84,7 +85,7 @@ class LocalEngine:
             self._searches = True
         with TorchSettings(), needing_memory("for a scaler pass; lower --max-atoms-per-pass"):
             values = scalers(structures, scaler, model.cutoff, self.device)
-        state = bytes_needed(structures, settings)
+        state = np.max([bytes_needed(structures, settings, goal) for goal in goals], axis=0)
         return values, np.maximum(
             values, least_costs(structures, state, scaler, model.cutoff, model.d3)
         )

@@ -16,7 +16,7 @@ from autobatch.device.meter import Meter
 from autobatch.potentials.entry import Model
 
 type Assess = Callable[[Sequence[Result], Settings, Meter], None]
-type Size = Callable[[Sequence[Structure], Settings], tuple[Floats, Floats]]
+type Size = Callable[[Sequence[Start], Settings], tuple[Floats, Floats]]
 
 
 class Plan:
@@ -45,7 +45,7 @@ class Plan:
         self.atoms += sum(map(len, starts))
         costs = np.zeros(len(starts))
         is_sound = [start.structure.rejection is None for start in starts]
-        if sound := [start.structure for start in compress(starts, is_sound)]:
+        if sound := list(compress(starts, is_sound)):
             scalers, costs[is_sound] = size(sound, self.settings)
             self.scaler_total += float(scalers.sum())
         candidates = list(map(Candidate, starts, costs.tolist()))

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from autobatch.batching.kinds import Candidate
 from autobatch.core.events import Event
 from autobatch.core.settings import Settings
-from autobatch.core.structures import Floats, Structure
+from autobatch.core.start import Start
+from autobatch.core.structures import Floats
 from autobatch.device.meter import Meter
 from autobatch.engine.plan import Plan
 from autobatch.potentials.entry import Model
@@ -34,8 +35,8 @@ class Engine(Protocol):
     host_meter: Meter
     """For reading and writing. It is `meter` too, unless that is a card's."""
 
-    def size(self, structures: Sequence[Structure], settings: Settings) -> tuple[Floats, Floats]:
-        """Return the scaler of each structure, and its cost in a batch."""
+    def size(self, starts: Sequence[Start], settings: Settings) -> tuple[Floats, Floats]:
+        """Return the scaler of each start, and its cost in a batch."""
 
     def prepare(self, plan: Plan) -> Iterator[Event]:
         """Load the model and find batch budgets, as far as the plan's structures still need it."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from ase import Atoms
 from ase.build import add_adsorbate, fcc100, molecule
 from ase.calculators.morse import MorsePotential
@@ -11,13 +12,14 @@ from ase.constraints import FixAtoms, FixBondLength
 from ase.vibrations import VibrationsData
 from surfaces import Watched, emt, evaluate, of_calculator, structure, xtb
 from tblite.ase import TBLite
+from torch.profiler import ProfilerActivity, profile
 
 from autobatch.core.result_keys import FREQUENCIES, LOWEST_FREQUENCY, MODE, SEARCH_EVALUATIONS
 from autobatch.core.results import Status
 from autobatch.core.settings import Settings
 from autobatch.core.start import Goal, Start
 from autobatch.device.batch import Rounding
-from autobatch.optimize import Optimizer
+from autobatch.optimize import Optimizer, bytes_needed
 
 
 def finish(starts, surfaces, **settings):
@@ -96,6 +98,13 @@ def test_a_direction_leads_up_from_where_nothing_curves_down():
     direction = twisted_ethane(44).positions - atoms.positions
     found = saddle_of(atoms, hints={"direction": direction})
     assert found.status is Status.CONVERGED and twist(at(atoms, found)) < 2
+
+
+def test_an_amine_inverts_through_a_flat_geometry():
+    atoms = molecule("NH3")
+    atoms.positions[0, 2] -= 0.2
+    found = saddle_of(atoms)
+    assert found.status is Status.CONVERGED and np.ptp(found.positions[:, 2]) < 0.01
 
 
 def test_a_symmetric_guess_keeps_no_mode_from_the_search():
@@ -180,3 +189,15 @@ def test_saddles_and_descents_are_precise_beside_rough_relaxations():
     goals = Goal.AS_SET, Goal.SADDLE, Goal.DESCENT
     optimizer.admit([replace(start, goal=goal) for goal in goals], range(3))
     assert optimizer.batch.tickets[optimizer.batch.rough].tolist() == [0]
+
+
+def test_the_memory_of_a_search_is_within_its_estimate():
+    structures, optimizer = [structure(molecule("C60"))] * 2, Optimizer()
+    forces = torch.tensor(np.random.default_rng(0).normal(size=(120, 3)))
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        optimizer.admit([Start(each, Goal.SADDLE) for each in structures], range(2))
+        optimizer.step(torch.zeros(2).double(), forces)
+    events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
+    peak = max(np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]))
+    estimate = bytes_needed(structures, optimizer.settings, Goal.SADDLE).sum()
+    assert estimate / 6 < peak < estimate

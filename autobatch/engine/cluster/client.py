@@ -22,7 +22,7 @@ from autobatch.core.provenance import file_facts
 from autobatch.core.results import Outcome, Status
 from autobatch.core.settings import Settings
 from autobatch.core.start import Result, Start
-from autobatch.core.structures import Floats, Structure, water
+from autobatch.core.structures import Floats, water
 from autobatch.engine.cluster import connection
 from autobatch.engine.cluster.chunks import Chunk, Chunker
 from autobatch.engine.cluster.spec import WorkerSpec
@@ -69,8 +69,8 @@ class ClusterEngine:
         yield from self._here.started()
         return self
 
-    def size(self, structures: Sequence[Structure], settings: Settings) -> tuple[Floats, Floats]:
-        scalers, costs = self._here.size(structures, settings)
+    def size(self, starts: Sequence[Start], settings: Settings) -> tuple[Floats, Floats]:
+        scalers, costs = self._here.size(starts, settings)
         self._chunker.cost_left += float(costs.sum())
         return scalers, costs
 

@@ -13,7 +13,7 @@ from autobatch.core.events import Event, Stage, Step
 from autobatch.core.results import Outcome
 from autobatch.core.settings import Settings
 from autobatch.core.start import Start
-from autobatch.core.structures import Floats, Structure
+from autobatch.core.structures import Floats
 from autobatch.device.meter import Pass
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import WAIT, Work
@@ -42,14 +42,12 @@ class Call:
     def start(self) -> Stage[Any]:
         return (yield from self.shared.engine.started()).model
 
-    def size(
-        self, structures: Sequence[Structure], settings: Settings
-    ) -> Stage[tuple[Floats, ...]]:
+    def size(self, starts: Sequence[Start], settings: Settings) -> Stage[tuple[Floats, ...]]:
         yield from ()
         engine, self._sized = self.shared.engine, self._sized + 1
         name = "passes" if self._is_prepared else f"pass {self._sized}"
         with engine.meter.span("scale"), engine.meter.span(name):
-            return engine.size(structures, settings)
+            return engine.size(starts, settings)
 
     def prepare(self, plan: Plan) -> Iterator[Event]:
         yield from self._adopt(plan)

@@ -13,7 +13,7 @@ from autobatch.core.events import Event, Stage, Step, Waiting, drained
 from autobatch.core.processes import THREAD_VARIABLES
 from autobatch.core.settings import Settings
 from autobatch.core.start import Result, Start
-from autobatch.core.structures import Floats, Structure
+from autobatch.core.structures import Floats
 from autobatch.device.meter import Meter
 from autobatch.engine.plan import Plan
 from autobatch.engine.protocol import PASS_ORDER, WAIT, Work
@@ -59,8 +59,8 @@ class WarmEngine:
                     f"the warm engine has {name} {theirs.get(name)!r}, and this call {ours!r}"
                 )
 
-    def size(self, structures: Sequence[Structure], settings: Settings) -> tuple[Floats, Floats]:
-        return drained(self._ask("size", structures, settings))
+    def size(self, starts: Sequence[Start], settings: Settings) -> tuple[Floats, Floats]:
+        return drained(self._ask("size", starts, settings))
 
     def prepare(self, plan: Plan) -> Iterator[Event]:
         return self._ask("prepare", plan)

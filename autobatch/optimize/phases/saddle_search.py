@@ -10,7 +10,7 @@ from torch import Tensor
 from autobatch.chem.graph.bonds import BONDED, squared_distances
 from autobatch.core.result_keys import SEARCH_EVALUATIONS
 from autobatch.core.start import Start
-from autobatch.core.structures import Bools, Floats
+from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.device.rows import padded, upload
 from autobatch.optimize.bucket import Bucket
 from autobatch.optimize.coordinates.system import CoordinateSystem
@@ -30,6 +30,10 @@ class SaddleSearch(Minimisation):
     quasi_newton: Climbing
 
     moves_cell = False
+
+    @staticmethod
+    def extra_floats(rows: Ints) -> Ints:
+        return 20 * (3 * rows) ** 2
 
     @classmethod
     def starting(cls, bucket: Bucket, system: CoordinateSystem) -> Self:

@@ -70,7 +70,7 @@ class Loop:
 
     def further(self, starts: Sequence[Start]) -> list[Candidate]:
         """Size more starts of structures that the plan has counted already."""
-        _, costs = self.engine.size([start.structure for start in starts], self.settings)
+        _, costs = self.engine.size(starts, self.settings)
         return list(map(Candidate, starts, costs.tolist()))
 
     def run(self, feed: Feed, earlier: Counter[Status]) -> Iterator[Event]:
