@@ -24,7 +24,7 @@ from autobatch.core.structures import Floats, Ints
 MAX_TRIED_AUTOMORPHISMS = 128
 """A cluster has more, and its atoms are matched by position."""
 MAX_COMPARED_PAIRS = 20_000_000
-"""The pairs in one group that neither energy nor outline tells apart. These take two minutes."""
+"""The pairs in one group that neither energy nor outline tells apart. These take about a minute."""
 ATOMS_AT_ONCE = 2**19
 """The most atoms in the shapes that are compared together, under all their relabellings."""
 

@@ -134,7 +134,6 @@ def test_a_charge_option_that_the_input_overrules_is_mentioned():
 def test_each_matter_is_told_once_before_the_model_loads(relax):
     in_bohr = molecule("H2O")
     in_bohr.positions /= Bohr
-    in_bohr.info["length_unit"] = "bohr"
     ase.io.write("in.xyz", [methylammonium()] * 5 + [in_bohr, Atoms("H2"), molecule("H2")])
     with Path("in.xyz").open("a") as file:
         file.write("1\n\n[bold]x 0 0 0\n")
@@ -176,30 +175,30 @@ def test_gfn2_refuses_a_lanthanide_that_is_not_trivalent():
 
 
 @pytest.mark.parametrize(
-    ("metal", "ligand", "count", "own_spin", "trivalent_spin"),
+    ("metal", "ligand", "valence"),
     [
-        ("Yb", "[I-]", 4, 1, 3),
-        ("Yb", "[O-]S(=O)(=O)C(F)(F)F", 4, 1, 3),
-        ("Ce", "[F-]", 8, 1, 3),
-        ("Eu", "[Cl-]", 4, 15, 13),
-        ("Eu", "[CH-]1C=C[CH-]C=CC=C1", 2, 1, 13),
+        *(("Yb", ligand, 2) for ligand in ("[I-]", "CC(=O)[O-]", "[cH-]1cccc1")),
+        *(("Ce", ligand, 4) for ligand in ("[F-]", "[O-][N+](=O)[O-]", "[cH-]1cccc1")),
+        ("Eu", "[Cl-]", 2),
+        ("Eu", "[CH-]1C=C[CH-]C=CC=C1", 2),
+        ("Sm", "C[Si](C)(C)[N-][Si](C)(C)C", 2),
+        ("Tm", "CC(C)(C)[O-]", 2),
+        ("Yb", "[O-]S(=O)(=O)C(F)(F)F", 2),
     ],
 )
-def test_gfn2_takes_two_such_ions_only_with_the_spin_of_trivalent_ones(
-    metal, ligand, count, own_spin, trivalent_spin
-):
-    anion = structure_of(ligand)
-
-    def salt(count, spin):
-        atoms = Atoms(metal * 2, [(0, 0, 0), (0, 4, 0)])
-        for place in range(1, count + 1):
-            atoms += Atoms(anion.numbers, anion.positions + np.array([8 * place, 0, 0]))
+def test_gfn2_refuses_two_such_ions_although_their_electrons_pair(metal, ligand, valence):
+    def salt(count, spin=1):
+        atoms, anion = Atoms(metal * 2, [(0, 0, 0), (0, 4, 0)]), structure_of(ligand)
+        for place in range(1, 2 * count // -anion.charge + 1):
+            atoms += Atoms(anion.numbers, anion.positions + np.array([12 * place, 0, 0]))
         atoms.info.update(charge=0, spin=spin, length_unit="angstrom", hydrogens="complete")
         return checked(atoms, model="gfn2-xtb")
 
-    assert "only trivalent" in salt(count, own_spin).rejection
-    assert f"say so with spin={trivalent_spin}" in salt(6 // -anion.charge, 1).rejection
-    assert salt(6 // -anion.charge, trivalent_spin).rejection is None
+    assert "only trivalent" in salt(valence).rejection
+    assert salt(3).rejection is None
+    assert (
+        salt(valence, spin={"Ce": 3, "Sm": 11, "Eu": 13, "Tm": 5, "Yb": 3}[metal]).rejection is None
+    )
 
 
 def test_a_part_of_an_inorganic_cell_is_no_molecule():

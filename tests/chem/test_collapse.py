@@ -1,4 +1,4 @@
-"""A start that contradicts its own bonds is refused."""
+"""A start that contradicts its own bonds is opened up or refused."""
 
 import ase.io
 import numpy as np
@@ -9,48 +9,42 @@ from rdkit.Chem import AllChem
 from round_trips import as_atoms, checked, read_as
 from samples import ROOT
 
-from autobatch.chem.geometry import embedding
 from autobatch.io.atoms import from_atoms
 from autobatch.io.inputs import Input
 
 COLLAPSED = ROOT / "tests" / "fixtures" / "faults" / "collapsed_starts.sdf"
 
 
-def least_angle(atoms):
-    """At its heaviest atom."""
+def ligand_angles(atoms):
+    """At its heaviest atom, in ascending order."""
     centre = int(atoms.numbers.argmax())
     near = np.flatnonzero(atoms.get_distances(centre, range(len(atoms))) < 2.0)
     ligands = near[near != centre]
-    return min(atoms.get_angle(a, centre, b) for a in ligands for b in ligands if a < b)
+    return sorted(atoms.get_angle(a, centre, b) for a in ligands for b in ligands if a < b)
 
 
-def test_collapsed_starts_are_refused_unless_nothing_moves():
-    for options in {}, {"freeze": ["1"]}:
-        reasons = [checked(start, **options).rejection for start in Input(COLLAPSED)]
-        assert len(reasons) == 3 and all("lie on one another" in reason for reason in reasons)
-    assert not any(checked(start, max_steps=0).rejection for start in Input(COLLAPSED))
-
-
-@pytest.mark.parametrize("smiles", ["CCS(F)(F)(F)(F)F", "COP(OC)(OC)(OC)OC"])
-def test_the_geometry_that_a_search_builds_is_not_refused(smiles):
-    molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
-    (positions,) = embedding.embedded(molecule, 1, seed=1)
-    atoms = ase.Atoms([atom.GetAtomicNum() for atom in molecule.GetAtoms()], positions)
-    assert checked(from_atoms(0, atoms)).rejection is None
+def test_collapsed_starts_relax_to_the_molecules_as_drawn(relax):
+    assert relax("run", COLLAPSED, "--model", "gfn2-xtb", "-o", "out.xyz").returncode == 0
+    results = ase.io.read("out.xyz", ":")
+    assert not any("relax_flags" in atoms.info for atoms in results)
+    hexafluoride, pentafluoride, phosphorane = map(ligand_angles, results)
+    assert hexafluoride == pytest.approx([90] * 12 + [180] * 3, abs=0.5)
+    assert pentafluoride == pytest.approx([90] * 12 + [180] * 3, abs=8)
+    assert len(phosphorane) == 10 and phosphorane[0] > 80
 
 
 @pytest.mark.parametrize(
     "smiles", ["F[P-](F)(F)(F)(F)F", "FP(F)(F)(F)F", "CCS(F)(F)(F)(F)F", "F[Si-2](F)(F)(F)(F)F"]
 )
 @pytest.mark.parametrize("with_bonds", [True, False])
-def test_other_embeddings_are_refused_with_or_without_their_bonds(smiles, with_bonds):
+def test_other_embeddings_are_opened_with_or_without_their_bonds(smiles, with_bonds):
     molecule = Chem.AddHs(Chem.MolFromSmiles(smiles))
     for seed in range(3):
         assert AllChem.EmbedMolecule(molecule, randomSeed=seed + 1) == 0
         (structure,) = read_as("a.sdf", Chem.MolToMolBlock(molecule))
         start = structure if with_bonds else from_atoms(0, as_atoms(structure))
         found = checked(start, charge=structure.charge)
-        assert ("lie on one another" in str(found.rejection)) == (least_angle(as_atoms(found)) < 60)
+        assert found.rejection is None and ligand_angles(as_atoms(found))[0] > 60
 
 
 def drawing(smiles):
@@ -60,17 +54,32 @@ def drawing(smiles):
     return ase.Atoms(numbers, molecule.GetConformer().GetPositions(), info={"name": smiles})
 
 
+def test_flat_drawings_relax_to_the_molecules_as_drawn(relax):
+    (tilted := drawing("C1CCC1")).rotate(40, "x")
+    ase.io.write("flat.xyz", [drawing("C1CCOC1"), tilted])
+    assert relax("run", "flat.xyz", "--model", "gfn2-xtb", "-o", "out.xyz").returncode == 0
+    for atoms in ase.io.read("out.xyz", ":"):
+        stated = Chem.GetAdjacencyMatrix(Chem.AddHs(Chem.MolFromSmiles(atoms.info["name"])))
+        bonded = atoms.get_all_distances() + 2 * np.eye(len(atoms)) < 1.65
+        assert np.array_equal(bonded, stated)
+
+
 @pytest.mark.parametrize(
     "options", [{"ensure_minimum": False}, {"max_steps": 0}, {"freeze": ["1"]}]
 )
 def test_a_drawing_stays_flat_on_request(options):
-    assert checked(from_atoms(0, drawing("FC(F)(F)Cl")), **options).rejection is None
+    assert not checked(from_atoms(0, drawing("CC")), **options).positions[:, 2].any()
 
 
-@pytest.mark.parametrize("smiles", ["C1CCC1", "C1CC2CCC1C2", "OC=O", "FC(F)(F)Cl"])
-def test_a_flat_drawing_is_refused(smiles):
-    (tilted := drawing(smiles)).rotate(40, "x")
-    assert "flat drawing" in checked(from_atoms(0, tilted)).rejection
+def test_a_drawing_with_unclear_bonds_is_refused():
+    assert "flat drawing" in checked(from_atoms(0, drawing("C1CC2CCC1C2"))).rejection
+
+
+def test_a_held_geometry_is_never_moved():
+    start = next(iter(Input(COLLAPSED))).positions
+    assert np.array_equal(checked(next(iter(Input(COLLAPSED))), max_steps=0).positions, start)
+    held = checked(next(iter(Input(COLLAPSED))), freeze=["1"])
+    assert "lie on one another" in held.rejection
 
 
 @pytest.mark.parametrize(

@@ -201,10 +201,12 @@ def test_a_geometry_is_its_own_stereoisomer(smiles):
     assert not compound.template.flags and not structure.info
 
 
-def test_hydrogens_are_added_where_bond_orders_are_stated():
+@pytest.mark.parametrize("suffix", ["sdf", "pdb"])
+def test_hydrogens_are_added_where_bond_orders_are_stated(suffix):
     smiles = "C/C=C/[C@H](O)c1cc[nH]c1"
     bare = Chem.RemoveHs(embedded(smiles))
-    (structure,) = read_as("a.sdf", Chem.MolToMolBlock(bare))
+    text = Chem.MolToMolBlock(bare) if suffix == "sdf" else Chem.MolToPDBBlock(bare)
+    (structure,) = read_as(f"a.{suffix}", text)
     (compound,) = compounds(structure)
     assert seen_in(compound, compound.geometry) == inchi(compound.smiles) == inchi(smiles)
     assert np.array_equal(compound.geometry[: len(structure)], structure.positions)

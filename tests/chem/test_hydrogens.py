@@ -84,7 +84,7 @@ ClC(Cl)(Cl)Cl Fc1c(F)c(F)c(F)c(F)c1F N#CC(C#N)=C(C#N)C#N [O-]C([O-])=O O=C=C=C=O
 [C-]#[N+]c1ccccc1 O=C1C(Cl)=C(Cl)C(=O)C(Cl)=C1Cl O=C1C=C1 C=C1CC1 C1C23CC12C3
 [O-]C(=O)C([O-])=O NC(=[NH2+])NCCCC(N)C(=O)[O-] C[n+]1ccccc1C(=O)[O-] C[S+](C)CCC(=O)[O-]
 CN1C=CN(C)[C]1 C[CH-]C [c-]1ccccc1 C[N+](C)(C)[O-] [O-][n+]1ccccc1
-[O-]P([O-])([O-])=O
+[O-]P([O-])([O-])=O FS(F)(F)(F)(F)F
 """
 
 
@@ -136,14 +136,7 @@ def test_no_published_reaction_is_refused(shared_data):
 def test_complete_molecules_are_not_refused():
     for smiles in COMPLETE.split():
         assert not is_refused(built(smiles)), smiles
-    octahedron = Atoms("SF6", 1.56 * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]))
-    others = [
-        molecule("C60"),
-        octahedron,
-        *g2,
-        *s22,
-        *ase.io.read(ROOT / "benchmarks/drugs12.xyz", ":"),
-    ]
+    others = [molecule("C60"), *g2, *s22, *ase.io.read(ROOT / "benchmarks/drugs12.xyz", ":")]
     assert [str(atoms.symbols) for atoms in others if is_refused(atoms)] == []
 
 
@@ -183,7 +176,7 @@ def test_crystals_are_not_refused():
 def test_a_rejection_for_an_odd_electron_names_the_hydrogens():
     pyridine = built("c1ccncc1", "[#1]")
     pyridine.info.clear()
-    assert "hydrogens" in checked(pyridine, model="gfn2-xtb").rejection
+    assert checked(pyridine, model="gfn2-xtb").rejection.startswith("it seems to lack hydrogens")
 
 
 @pytest.mark.parametrize("smiles", ["O=C=O", "S=C=S", "[C-]#N", "C#[C-]"])

@@ -1,4 +1,4 @@
-"""Bohr is converted where a key says so and otherwise refused, and ångström is left alone."""
+"""Bohr is converted where that is certain and otherwise refused, and ångström is left alone."""
 
 import ase.io
 import numpy as np
@@ -28,14 +28,15 @@ def scaled(atoms, factor=1 / Bohr, **info):
     return Atoms(atoms.numbers, atoms.positions * factor, cell=cell, pbc=atoms.pbc, info=info)
 
 
-def test_a_molecule_in_bohr_is_refused_until_its_key_says_so():
+def test_a_molecule_in_bohr_is_converted_and_a_diatomic_refused():
     for atoms in [atoms for atoms in (*g2, *s22) if len(atoms) > 1]:
         as_given, found = checked(atoms), checked(scaled(atoms))
         assert (as_given.rejection, as_given.flags) == (None, ())
-        assert "length_unit=bohr" in found.rejection
-        stated = checked(scaled(atoms, length_unit="bohr"))
-        assert (stated.rejection, stated.flags) == (None, ("converted_units",))
-        np.testing.assert_allclose(stated.positions, atoms.positions, atol=1e-12)
+        if len(atoms) == 2:
+            assert "length_unit=bohr" in found.rejection
+        else:
+            assert (found.rejection, found.flags) == (None, ("converted_units",))
+            np.testing.assert_allclose(found.positions, atoms.positions, atol=1e-12)
 
 
 def test_long_bonds_in_angstrom_are_left_alone():
@@ -72,9 +73,7 @@ def test_a_key_settles_the_unit():
 
 
 def test_aspirin_in_bohr_relaxes_as_aspirin(relax):
-    aspirin = ase.io.read(IN_BOHR)
-    assert "length_unit=bohr" in checked(aspirin).rejection
-    ase.io.write("in.xyz", [scaled(aspirin, 1, length_unit="bohr"), scaled(aspirin, Bohr)])
+    ase.io.write("in.xyz", [ase.io.read(IN_BOHR), scaled(ase.io.read(IN_BOHR), Bohr)])
     assert relax("run", "in.xyz", "--model", "gfn2-xtb").returncode == 0
     converted, plain = ase.io.read("in.relaxed.xyz", ":")
     assert converted.get_potential_energy() == pytest.approx(plain.get_potential_energy(), abs=1e-4)
@@ -84,7 +83,7 @@ def test_aspirin_in_bohr_relaxes_as_aspirin(relax):
 def test_a_scan_starts_from_the_converted_geometry():
     ethane = molecule("C2H6")
     options = ScanOptions(along=((3, 1, 2, 6),))
-    (scan,) = scans_of(from_atoms(0, scaled(ethane, length_unit="bohr")), options, Settings())
+    (scan,) = scans_of(from_atoms(0, scaled(ethane)), options, Settings())
     for start in (start.structure for start in next(scan.rounds())):
         length = np.linalg.norm(start.positions[0] - start.positions[1])
         assert length == pytest.approx(ethane.get_distance(0, 1), abs=0.01)

@@ -15,14 +15,12 @@ from autobatch.core.study import Unsuitable
 from autobatch.io.atoms import from_atoms
 
 GROUND_STATES = {
-    1: "[C-]#[O+] [O-][O-] N#[O+] O=[O+][O-]",
+    1: "F[C]F Cl[C]Cl CN1C=CN(C)[C]1 CO[C]OC C[Si]C [C]=C [C-]#[O+] [O-][O-] N#[O+] O=[O+][O-]",
     2: "[H] [F] [B] [CH] [OH] [N]=O [O][O-] [CH3]",
     3: "O=O [O][O] S=O S=S [C] [O] [S] [Si] [NH] [CH2] [OH+] [N+] [N]F",
     4: "[N] [P] [O+]",
 }
-OPEN = (
-    "F[C]F CN1C=CN(C)[C]1 [CH2]C[CH2] C[CH] c1ccccc1[CH] c1ccccc1[N] [c]1cc[c]cc1 [CH2]C(=C)[CH2]"
-)
+OPEN = "[CH2]C[CH2] C[CH] c1ccccc1[CH] c1ccccc1[N] [c]1cc[c]cc1 [CH2]C(=C)[CH2]"
 
 
 def searched_spin(text, name="a.smi", **settings):
@@ -53,7 +51,7 @@ def test_a_geometry_gets_the_ground_state_that_the_g2_set_has():
 
 @pytest.mark.parametrize(
     ("smiles", "spin"),
-    [("O=O", 3), ("[N]", 4), ("C[CH]", None), ("F[C]F", None), ("[CH2]C[CH2]", None)],
+    [("O=O", 3), ("[N]", 4), ("C[CH]", 3), ("F[C]F", None), ("[CH2]C[CH2]", None)],
 )
 def test_an_sdf_is_believed_unless_its_marks_are_in_doubt(smiles, spin):
     """RDKit marks every carbene as a triplet."""
@@ -64,9 +62,7 @@ def test_an_sdf_is_believed_unless_its_marks_are_in_doubt(smiles, spin):
         assert checked(read_as("a.sdf", block)[0], spin=1).rejection is None
 
 
-def test_a_search_writes_triplet_oxygen_and_asks_about_carbenes(relax):
+def test_a_search_writes_triplet_oxygen_and_singlet_carbenes(relax):
     smiles = ROOT / "tests" / "fixtures" / "faults" / "open_shells.smi"
-    assert relax("search", smiles, "--model", "gfn2-xtb", "-o", "out.xyz").returncode == 3
-    oxygen, carbon, *carbenes = (atoms.info for atoms in ase.io.read("out.xyz", ":"))
-    assert (oxygen["spin"], carbon["spin"]) == (3, 3)
-    assert ["how they couple" in each["relax_reason"] for each in carbenes] == [True, True]
+    assert relax("search", smiles, "--model", "gfn2-xtb", "-o", "out.xyz").returncode == 0
+    assert [atoms.info["spin"] for atoms in ase.io.read("out.xyz", ":")] == [3, 3, 1, 1]

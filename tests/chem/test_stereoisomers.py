@@ -153,7 +153,11 @@ def test_a_butatriene_is_cis_or_trans():
     ("smiles", "kind"),
     [
         ("Cc1ccccc1-c1ccccc1C", stereogenic.AXIS),
+        ("Cc1cccc(C(C)(C)C)c1Oc1c(C)cccc1Cl", stereogenic.AXIS),
         ("c1ccc2c(c1)ccc1ccc3ccc4ccccc4c3c12", stereogenic.HELIX),
+        (r"C1CCC/C=C/CC1", stereogenic.PLANE),
+        ("Brc1cc2ccc1OCCCCCCCCO2", stereogenic.PLANE),
+        (r"C1CCC/C=C\CC1", None),
         ("Cc1ccccc1-c1cccc(Cl)c1", None),
         ("Cc1ccc2c(c1)ccc1ccccc12", None),
         ("Cc1cccc(Cl)c1C(=O)OC", None),

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from ase.data import ground_state_magnetic_moments
 
+from autobatch.chem.checks import geometry
+from autobatch.chem.checks.hydrogens import lacks_hydrogens
 from autobatch.chem.checks.scope import ModelScope, f_electrons
 from autobatch.chem.elements import IONIC, METAL, NOBLE_GAS, RADON
 from autobatch.core.result_keys import PREVIOUS_MODEL
@@ -24,6 +26,13 @@ _TRIPLETS = {(1, 1, 6), (5, 5), (5, 7), (6, 14), (13, 13), (14, 14)}
 _HYDRIDES = {4: 1, 5: 2, 6: 3, 7: 2, 8: 1}
 _DIATOMICS = {9: 2, 10: 1, 11: 2, 12: 3, 13: 2, 14: 1}
 """Multiplicities by valence electrons: NH has 6, and O₂, SO and NF have 12."""
+_STRONG_DONOR = "$([NX3+0]),$([nX3+0]),$([OX2+0]),F"
+_DONOR = f"[{_STRONG_DONOR},$([SX2+0]),Cl,Br]"
+_SINGLET_CARBENE = (
+    f"[$([#6X2v2+0][{_STRONG_DONOR}]),$([#6X2v2+0]({_DONOR}){_DONOR}),$([#6X1v2+0]=[#6,#7]),"
+    "$([#14,#32;X2v2+0]);!$(*[#14])]"
+)
+"""With π donors, as CF₂ or an imidazolylidene; a vinylidene or isocyanide; a silylene."""
 
 
 def lowest_spin(structure: Structure) -> int:
@@ -98,10 +107,13 @@ def unstated_radical(structure: Structure, model: ModelScope, settings: Settings
     if not model.molecular and _is_atom_or_metallic(structure):
         return None
     count = f"{electrons} outside its f shells" if in_core else electrons
+    odd = f"as a neutral molecule it has an odd number of electrons, {count}"
+    # One open valence may be the ion or the radical itself.
+    if not geometry.fault(structure) and lacks_hydrogens(structure, 0, 2):
+        return f"it seems to lack hydrogens, and {odd}; add them, as `obabel -h` does"
     return (
-        f"as a neutral molecule it has an odd number of electrons, {count}; if it is an ion give "
-        "its charge, if a radical spin=2, in the input or with --charge or --spin; or add the "
-        "hydrogens that it lacks"
+        f"{odd}, and states neither charge nor multiplicity; if it is an ion give its charge, "
+        "if a radical spin=2, in the input or with --charge or --spin"
     )
 
 
@@ -170,10 +182,10 @@ def radical_marks(block: str) -> list[int]:
     return [int(mark) - 1 for mark in marks if mark in ("1", "2", "3")]
 
 
-def drawn_spin(molecule: "Chem.Mol") -> int | None:
+def drawn_spin(molecule: "Chem.Mol", block: str = "") -> int | None:
     """Return the multiplicity of a SMILES or a molblock, or None if it has to be stated.
 
-    A carbene's has to be, since RDKit marks each as a triplet, even a known singlet.
+    A molblock can mark one atom as a triplet. RDKit marks every carbene so, even a known singlet.
     """
     from rdkit import Chem
 
@@ -181,5 +193,10 @@ def drawn_spin(molecule: "Chem.Mol") -> int | None:
 
     if known := ground_state(numbers_of(molecule), Chem.GetFormalCharge(molecule)):
         return known
-    unpaired = unpaired_electrons(molecule)
-    return unpaired + 1 if unpaired < 2 else None
+    marks = radical_marks(block)
+    if (unpaired := sum(marks) or unpaired_electrons(molecule)) < 2:
+        return unpaired + 1
+    is_singlet = unpaired == 2 and molecule.HasSubstructMatch(Chem.MolFromSmarts(_SINGLET_CARBENE))
+    if marks == [2]:
+        return None if is_singlet else 3
+    return 1 if is_singlet else None

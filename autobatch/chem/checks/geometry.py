@@ -1,20 +1,17 @@
-"""Whether a geometry can be meant: its cell, its density, its closest atoms, its unit and shape."""
+"""Whether a geometry can be meant: its cell, its density, its closest atoms and its unit."""
 
 import math
-from itertools import combinations
 
 import numpy as np
 from ase.units import Bohr
 
-from autobatch.chem.elements import HYPERVALENT, METAL, NOBLE_GAS
-from autobatch.chem.geometry.dihedrals import angle
+from autobatch.chem.elements import METAL, NOBLE_GAS
 from autobatch.chem.geometry.periodic import lattice_of
-from autobatch.chem.graph.bond_graph import BondGraph
-from autobatch.chem.graph.bonds import MAX_ALL_PAIRS_ATOMS, bond_vectors, reach_of
+from autobatch.chem.graph.bonds import MAX_ALL_PAIRS_ATOMS, bond_vectors, bonded_pairs, reach_of
 from autobatch.chem.names import atom_labels
 from autobatch.core.flags import CONVERTED
 from autobatch.core.result_keys import SCAN
-from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Bools, Floats, Ints, Structure
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Bools, Floats, Structure
 
 CLOSEST = 0.5
 """Å. Atoms any closer are a mistake in the input, on which a model's answer means nothing."""
@@ -33,13 +30,8 @@ SHORTEST_IN_BOHR = 1.35
 """H2 measures 1.40 bohr, and every other bond more."""
 LONGEST, LONGEST_AT_METAL, LONGEST_IN_CRYSTAL = 1.35, 1.45, 1.6
 """Bonds, in sums of covalent radii. TlCl's measure 1.35, and a crystal may be expanded."""
-
-COLLAPSED = math.radians(60)
-"""The widest angle between ligands that lie on one another. IF₇ has 72°."""
-MAX_LOOSE_HYDROGENS = 3
-"""A few bonds may be stretched on purpose."""
-_MAX_BONDS = np.full(len(METAL), 99)
-_MAX_BONDS[[1, 6, 7, 8, 9, 17, 35]] = 1, 4, 3, 2, 1, 1, 1
+SHORTEST = 0.7
+"""A covalent bond, likewise."""
 
 
 def fault(structure: Structure) -> str | None:
@@ -100,13 +92,15 @@ def _contact(structure: Structure) -> str | None:
 
 
 def unit_is_in_doubt(structure: Structure, shortest: float) -> bool:
-    """Say whether nothing is bonded as it stands although it ought to be.
+    """Say whether its key says bohr, or nothing is bonded as it stands although it ought to be.
 
     `shortest` is its least distance, or 0 if that is not known.
     """
-    numbers, stated = structure.numbers, str(structure.info.get(UNIT_KEY)).lower()
+    numbers, stated = structure.numbers, _stated_unit(structure)
     if CONVERTED in structure.flags or stated == "angstrom":
         return False
+    if stated == "bohr":
+        return True
     if 0 < shortest < SHORTEST_IN_BOHR or SCAN in structure.info:
         return False
     if 1 in numbers and 6 in numbers and len(numbers) > 3:
@@ -119,13 +113,22 @@ def unit_is_in_doubt(structure: Structure, shortest: float) -> bool:
 
 
 def convert_if_bohr(structure: Structure) -> bool:
-    """Convert a structure whose key says that it is in bohr, and return whether it did."""
-    if CONVERTED in structure.flags or str(structure.info.get(UNIT_KEY)).lower() != "bohr":
+    """Convert a structure whose unit is in doubt, and return whether bohr was certain.
+
+    A diatomic or a cluster of metal atoms may well be stretched on purpose, and a crystal's cell
+    may have another unit than its atoms.
+    """
+    if _stated_unit(structure) == "bohr":
+        structure.info[UNIT_KEY] = "angstrom"
+    elif structure.periodic or not _is_molecule_in_bohr(structure):
         return False
     structure.positions, structure.cell = structure.positions * Bohr, structure.cell * Bohr
-    structure.info[UNIT_KEY] = "angstrom"
     structure.flags += (CONVERTED,)
     return True
+
+
+def _stated_unit(structure: Structure) -> str:
+    return str(structure.info.get(UNIT_KEY)).lower()
 
 
 def _bonded(structure: Structure, scale: float, among: Bools | bool = True) -> Bools:
@@ -135,38 +138,11 @@ def _bonded(structure: Structure, scale: float, among: Bools | bool = True) -> B
     return np.bincount(atoms, minlength=len(structure)) > 0
 
 
-def collapsed_atom(structure: Structure, stated: Ints | None) -> str | None:
-    """RDKit embeds SF₆ or a phosphorane with angles of 30°, and two ligands then leave as F₂."""
-    numbers, positions = structure.numbers, structure.positions
-    if not HYPERVALENT[numbers].any() or (stated is None and 5 in numbers):
-        return None  # a carborane's atoms do have more bonds than usual
-    graph = (
-        BondGraph.of_structure(structure) if stated is None else BondGraph.of(len(numbers), stated)
-    )
-    is_usual = graph.degree <= _MAX_BONDS[numbers]
-    for centre in np.flatnonzero(HYPERVALENT[numbers] & (graph.degree > 4)):
-        for a, b in combinations(graph.neighbours[centre], 2):
-            in_ring = b in graph.neighbours[a] and is_usual[a] and is_usual[b]
-            if not in_ring and angle(*positions[[a, b]] - positions[centre]) < COLLAPSED:
-                return (
-                    f"the ligands {atom_labels(numbers, a, b)} lie on one another, as RDKit embeds "
-                    "them; spread them out, or give its SMILES to `relax search`"
-                )
-    return None
-
-
-def flat_drawing(structure: Structure) -> str | None:
-    """Refuse a flat molecule with loose hydrogens, or with four bonds in one plane, from which
-    cyclobutane falls into two ethylenes. With metals or boron a carbon may truly be flat."""
-    numbers = structure.numbers
-    if METAL[numbers].any() or 5 in numbers or 6 not in numbers:
-        return None
-    degree = BondGraph.of_structure(structure).degree
-    loose = degree[numbers == 1] == 0  # RDKit draws every bond equally long
-    is_drawn = loose.sum() > MAX_LOOSE_HYDROGENS or (len(loose) > 1 and loose.all())
-    if not is_drawn and (degree[np.isin(numbers, (6, 7))] < 4).all():
-        return None
-    return (
-        "it is a flat drawing; give its SMILES or SDF to `relax search`, or keep it flat with "
-        "--no-ensure-minimum"
-    )
+def _is_molecule_in_bohr(structure: Structure) -> bool:
+    """Say whether it would have bonds of usual lengths, and no loose hydrogen or carbon."""
+    numbers, positions = structure.numbers, structure.positions * Bohr
+    bonds = bonded_pairs(reach_of(numbers, scale=LONGEST), positions)
+    overlaps = bonded_pairs(reach_of(numbers, scale=SHORTEST, among=~METAL[numbers]), positions)
+    loose = np.delete(numbers, bonds.ravel())
+    covalent = np.count_nonzero(~METAL[numbers[bonds]].all(axis=0))
+    return bool(covalent > 1) and not overlaps.size and not np.isin(loose, (1, 6)).any()

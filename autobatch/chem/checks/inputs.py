@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autobatch.chem.checks import geometry
+from autobatch.chem.checks.collapse import UNCLEAR_DRAWING, lifted, opened
 from autobatch.chem.checks.electronic_state import (
     complete_state,
     impossible_state,
@@ -104,9 +105,9 @@ def _together(molecules: list[Structure]) -> list[Screening]:
 def checked(
     structures: Iterable[Structure], model: ModelScope, settings: Settings, are_inputs: bool = True
 ) -> Iterator[Structure]:
-    """Convert the unit, settle charge and spin, then set the rejection or the flags.
+    """Mend the geometry, settle charge and spin, then set the rejection or the flags.
 
-    Only the shapes of inputs are judged. A study's own may be strained on purpose.
+    Only the geometries of inputs are mended. A study's own may be strained on purpose.
     """
     for some in in_passes(structures, ATOMS_AT_ONCE):
         for structure, screening in zip(some, screen(some), strict=True):
@@ -117,7 +118,7 @@ def checked(
 
 
 def checked_subject(structure: Structure, settings: Settings) -> Structure:
-    """Return a copy of the input of a scan, with its unit converted, flagged or rejected.
+    """Return a copy of the input of a scan, with its geometry mended, flagged or rejected.
 
     Its state and constraints stay open, since each start is checked for those.
     """
@@ -125,7 +126,7 @@ def checked_subject(structure: Structure, settings: Settings) -> Structure:
     subject.rejection = (
         subject.rejection
         or _unsound(subject, screening)
-        or _not_as_meant(subject, screening, settings)
+        or _mend(subject, screening, settings)
         or _open_valences(subject, screening, settings)
     )
     return subject
@@ -143,7 +144,7 @@ def _check(
         unclear_state(structure, settings)
         or beyond_model(structure, model)
         or _unsound(structure, screening)
-        or (_not_as_meant(structure, screening, settings) if is_input else None)
+        or (_mend(structure, screening, settings) if is_input else None)
         or incomplete(structure, settings)
         or open_spin(structure, settings)
     ):
@@ -181,25 +182,27 @@ def _unsound(structure: Structure, screening: Screening) -> str | None:
     return None if screening.shortest >= geometry.CLOSEST else geometry.fault(structure)
 
 
-def _not_as_meant(structure: Structure, screening: Screening, settings: Settings) -> str | None:
-    """Convert bohr, and return why the start is not the molecule meant."""
-    converted = geometry.convert_if_bohr(structure)
+def _mend(structure: Structure, screening: Screening, settings: Settings) -> str | None:
+    """Convert bohr and open up collapsed atoms. Return why the start is not the molecule meant."""
     if geometry.unit_is_in_doubt(structure, screening.shortest):
-        return _doubt(structure, settings, LOOKS_LIKE_BOHR, geometry.UNKNOWN_UNIT)
-    if screening.has_its_hydrogens and not screening.is_flat and not converted:
+        if not geometry.convert_if_bohr(structure):
+            return _doubt(structure, settings, LOOKS_LIKE_BOHR, geometry.UNKNOWN_UNIT)
+    elif screening.has_its_hydrogens and not screening.is_flat:
         return None
     if settings.keeps_geometry or structure.periodic:
         return None
     bonds = stated_bonds(structure)
-    if reason := geometry.collapsed_atom(structure, bonds):
-        return reason
-    named = set(settings.freeze) - {ROTATABLE}
-    if named or settings.freeze_element or carries_constraints(structure):
-        return None
-    may_bend = screening.is_flat and settings.ensure_minimum is not False
-    if may_bend and (reason := geometry.flat_drawing(structure)):
-        return reason
-    return None if bonds is None else contradiction(structure, bonds)
+    named = set(settings.freeze) - {ROTATABLE}  # those are measured on the mended geometry
+    is_held = named or settings.freeze_element or carries_constraints(structure)
+    if (positions := opened(structure.numbers, structure.positions, bonds)) is not None:
+        if is_held and not settings.release:
+            return "the ligands of an atom lie on one another; relax it without constraints first"
+        structure.positions = positions
+    if screening.is_flat and not is_held and settings.ensure_minimum is not False:
+        if (positions := lifted(structure.numbers, structure.positions)) is None:
+            return UNCLEAR_DRAWING
+        structure.positions = positions
+    return None if bonds is None or is_held else contradiction(structure, bonds)
 
 
 def _open_valences(structure: Structure, screening: Screening, settings: Settings) -> str | None:

@@ -7,7 +7,8 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from autobatch.chem.checks.geometry import thinnest
-from autobatch.chem.elements import METAL
+from autobatch.chem.elements import IONIC, METAL
+from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import SLACK, reach_of, unwrapped
 from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Ints, Structure
 
@@ -19,8 +20,9 @@ METALLIC = 0.25
 """Å by which a metallic radius may exceed the covalent one."""
 
 _LANTHANUM, _FULL_SHELL = 57, 14
-_VARIABLE_VALENCE = 58, 62, 63, 69, 70
-"""Ce has many tetravalent compounds, and Sm, Eu, Tm and Yb many divalent ones."""
+_OFTEN_DIVALENT, _CERIUM = (62, 63, 69, 70), 58
+"""Sm, Eu, Tm and Yb have many divalent compounds, and Ce many tetravalent ones."""
+_CYCLOOCTATETRAENE = "[#6D3]1[#6D3][#6D3][#6D3][#6D3][#6D3][#6D3][#6D3]1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,13 +156,52 @@ def valence_multiplicity(numbers: Ints, charge: int, spin: int) -> int:
 
 
 def _not_trivalent(structure: Structure) -> str | None:
-    """One ion of another valence leaves an electron unpaired. Two pair theirs, so only the
-    multiplicity of their f shells tells them from trivalent ones."""
-    numbers, spin = structure.numbers, structure.spin or 1
+    """One ion of another valence leaves an electron unpaired. Two pair theirs, and show only in
+    the ligands, which the multiplicity of parallel trivalent f shells overrules."""
+    numbers, charge, spin = structure.numbers, structure.charge or 0, structure.spin or 1
     if not (unpaired := unpaired_f_electrons(numbers)):
         return None
-    if valence_multiplicity(numbers, structure.charge or 0, spin) > 1:
+    if valence_multiplicity(numbers, charge, spin) > 1:
         return "which do not fit its charge and spin; correct those"
-    if np.isin(numbers, _VARIABLE_VALENCE).sum() > 1 and spin != unpaired + 1:
-        return f"and its own may not be; if they all are, say so with spin={unpaired + 1}"
-    return None
+    divalent, tetravalent = np.isin(numbers, _OFTEN_DIVALENT).sum(), (numbers == _CERIUM).sum()
+    shifts = [*range(2, divalent + 1, 2), *range(-2, -tetravalent - 1, -2)]
+    is_lanthanide = (numbers >= _LANTHANUM) & (numbers <= _LANTHANUM + _FULL_SHELL)
+    other_metals = METAL[numbers] & ~IONIC[numbers] & ~is_lanthanide  # which take up any charge
+    if not shifts or other_metals.any() or spin == unpaired + 1:
+        return None
+    from rdkit.Chem import GetPeriodicTable
+
+    cations = sum(map(GetPeriodicTable().GetNOuterElecs, numbers[IONIC[numbers]].tolist()))
+    on_ligands = charge - cations - 3 * int(is_lanthanide.sum())
+    if _misfit(structure, on_ligands) <= min(_misfit(structure, on_ligands + s) for s in shifts):
+        return None
+    return f"which do not fit its ligands; if its own all are, say so with spin={unpaired + 1}"
+
+
+def _misfit(structure: Structure, charge: int) -> float:
+    """Count the carbons and sulfonyl groups that must take up this charge in the ligands.
+
+    A carbocation counts twice, and a cyclooctatetraene is taken as the aromatic dianion.
+    Ligands that can be reduced on oxygen or nitrogen, such as quinones, fit either charge.
+    """
+    from rdkit.Chem import MolFromSmarts
+
+    from autobatch.chem.graph.connectivity import skeleton
+    from autobatch.chem.graph.molecules import Molecule
+    from autobatch.chem.graph.rdkit_atoms import charges_of, unpaired_electrons
+
+    if not len(atoms := np.flatnonzero(~METAL[structure.numbers])):
+        return np.inf if charge else 0
+    pairs = BondGraph.of_structure(structure).pairs
+    bonds = atoms.searchsorted(pairs[:, np.isin(pairs, atoms).all(axis=0)])
+    numbers = structure.numbers[atoms]
+    rings = skeleton(numbers, bonds).GetSubstructMatches(MolFromSmarts(_CYCLOOCTATETRAENE))
+    charge, saturated = charge + 2 * len(rings), numbers.copy()
+    saturated[np.array(rings, int)] = 7  # as amine nitrogens, their atoms need no further charge
+    ligands, order = Molecule.of(saturated, bonds, charge)
+    charges = charges_of(ligands.lewis)
+    if unpaired_electrons(ligands.lewis) or charges.sum() != charge:
+        return np.inf
+    on_carbon = charges[numbers[order] == 6]
+    reduced = ligands.lewis.GetSubstructMatches(MolFromSmarts("[#16D4;!$(*=*)]"))
+    return float(np.count_nonzero(on_carbon) + np.count_nonzero(on_carbon > 0) + len(reduced))

@@ -5,7 +5,7 @@ Two shapes are alike only if the frame of one lies on a frame of the other, and 
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import batched
+from itertools import batched, product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,11 +18,14 @@ STRAY = 4
 hydroxyl group would vanish in the mean."""
 FEW_FRAMES = 8
 """That are quicker to try than to screen."""
-FRAME_ERROR = 1.6
-"""Times the tolerance that an atom may miss its like by, since a frame is not the best fit."""
 ATOMS_AT_ONCE = 100_000
 TOLERANCE = 0.05
 """Å. Above what a converged relaxation leaves, and below a real distortion such as a pucker."""
+
+_VOXELS = np.array([*product(range(-3, 4), repeat=3)])
+_HASH = np.array([1.0, 40_503, 2_654_435_761])
+_NEARBY = (_VOXELS[np.vecdot(_VOXELS, _VOXELS) <= 10] @ _HASH).astype(np.int64)
+"""With voxels of half the tolerance, this leaves as much again for the error of a frame."""
 
 
 class AtomMatcher:
@@ -46,18 +49,15 @@ class AtomMatcher:
         frames, heights = self._frames(shape, tolerance, mirrors)
         seconds = (others[..., 1] * self._weights).argmax(axis=1)
         own = others[np.arange(len(others)), seconds, :1]
-        other, frame = np.nonzero(np.abs(own - heights) < tolerance)
+        fitting = np.abs(own - heights) < tolerance
+        if np.count_nonzero(fitting) > FEW_FRAMES and len(self._hydrogens):
+            other, frame = _screened(fitting, shape, others, self._hydrogens, frames, tolerance)
+        else:
+            other, frame = fitting.nonzero()
         if not len(other):
             return
         from scipy.spatial import KDTree  # late, as the engine imports this module
 
-        # Isomers of a water cluster differ only in their hydrogens, and most fail at the first few.
-        hydrogens, reach = KDTree(shape[self._hydrogens]), FRAME_ERROR * tolerance
-        for atom in self._hydrogens:
-            if len(other) > FEW_FRAMES:
-                laid = np.einsum("ki,kij->kj", others[other, atom], frames[frame])
-                near = hydrogens.query(laid, distance_upper_bound=reach)[0] < reach
-                other, frame = other[near], frame[near]
         tree = KDTree(np.hstack([shape, self._apart]))
         for k in np.unique(other).tolist():
             for some in batched(frame[other == k], 1 + ATOMS_AT_ONCE // len(shape)):
@@ -84,6 +84,40 @@ class AtomMatcher:
         if mirrors:
             return np.vstack([axes, axes * [[1], [1], [-1]]]), np.tile(height, 2)
         return axes, height
+
+
+class Vicinity:
+    """Whether points lie near any of some atoms, by a hashed grid. It errs towards yes."""
+
+    def __init__(self, atoms: Floats, tolerance: float) -> None:
+        self._scale = 2 / tolerance
+        self._marked = np.zeros(2 ** (16 * len(_NEARBY) * len(atoms)).bit_length(), bool)
+        self._marked[(self._voxels(atoms)[:, None] + _NEARBY) % len(self._marked)] = True
+
+    def holds(self, points: Floats) -> Bools:
+        return np.asarray(self._marked[self._voxels(points) & (len(self._marked) - 1)])
+
+    def _voxels(self, points: Floats) -> Ints:
+        return np.asarray(np.floor(points * self._scale) @ _HASH, np.int64)
+
+
+def _screened(
+    fitting: Bools, shape: Floats, others: Floats, hydrogens: Ints, frames: Floats, tolerance: float
+) -> tuple[Ints, Ints]:
+    """Keep the pairs of another shape and a frame that put every hydrogen near one of `shape`.
+
+    Isomers of a water cluster differ in nothing else, and most pairs fail at the first few.
+    """
+    vicinity = Vicinity(shape[hydrogens], tolerance)
+    laid = others[:, hydrogens[0]] @ frames.transpose(1, 0, 2).reshape(3, -1)
+    other, frame = np.nonzero(fitting & vicinity.holds(laid.reshape(-1, 3)).reshape(fitting.shape))
+    done = 1
+    while len(other) and done < len(hydrogens):
+        some = others[:, hydrogens[done : 2 * done]].take(other, axis=0)
+        laid = (some @ frames.take(frame, axis=0)).reshape(-1, 3)
+        near = vicinity.holds(laid).reshape(len(other), -1).all(axis=1)
+        other, frame, done = other[near], frame[near], 2 * done
+    return other, frame
 
 
 def kabsch(covariances: Floats, mirrors: bool = False) -> Floats:

@@ -6,6 +6,8 @@ from typing import Any
 from rdkit import Chem, rdBase
 
 from autobatch.chem.elements import IMPLIED_CHARGE
+from autobatch.chem.graph.rdkit_atoms import placed
+from autobatch.core.structures import ConnectionTable, Floats, Ints
 
 MAX_SMILES_LENGTH = 20_000
 
@@ -64,6 +66,18 @@ def parse_molblock(block: str) -> Chem.Mol:
         if not molecule.GetConformer().GetPositions().any():  # only parities can say anything
             Chem.AssignAtomChiralTagsFromMolParity(molecule)
     return _completed(raw, molecule)
+
+
+def from_table(
+    numbers: Ints, positions: Floats, table: ConnectionTable, orders: Floats
+) -> Chem.Mol:
+    molecule = Chem.RWMol()
+    for number, charge in zip(numbers.tolist(), table.charges.tolist(), strict=True):
+        molecule.GetAtomWithIdx(molecule.AddAtom(Chem.Atom(number))).SetFormalCharge(charge)
+    for (first, second), order in zip(table.bonds.T.tolist(), orders.tolist(), strict=True):
+        molecule.AddBond(first, second, Chem.BondType.values[min(int(order), 3)])
+    molecule.UpdatePropertyCache(strict=False)
+    return parse_molblock(bare_molblock(placed(molecule, positions)))
 
 
 def bare_molblock(molecule: Chem.Mol) -> str:

@@ -15,6 +15,7 @@ from autobatch.chem.checks.scope import ANY_MOLECULE
 from autobatch.chem.constraints.held import carries_constraints, release
 from autobatch.chem.elements import METAL, mass_numbers, set_isotopes
 from autobatch.chem.graph import drawings
+from autobatch.chem.graph.bonds import find_bonds
 from autobatch.chem.graph.perception import perceive
 from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.chem.names import name_of, title_of
@@ -76,7 +77,7 @@ def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
     state = Settings(charge=settings.charge, spin=settings.spin)
     next(checks.checked([structure], ANY_MOLECULE, state))
     if structure.rejection is not None:
-        if not block or not structure.rejection.startswith(NO_HYDROGENS):
+        if not structure.rejection.startswith(NO_HYDROGENS):
             raise Unsuitable(structure.rejection)
         return _with_hydrogens(structure, block)
     atoms = structure.numbers, structure.positions
@@ -91,10 +92,16 @@ def _molecule(structure: Structure, settings: Settings) -> Chem.Mol:
     return molecule
 
 
-def _with_hydrogens(structure: Structure, block: str) -> Chem.Mol:
-    """Add the hydrogens that the geometry of an SDF record lacks, by its bond orders."""
-    molecule = drawings.parse_molblock(block)
-    if structure.charge not in (None, Chem.GetFormalCharge(molecule)):
+def _with_hydrogens(structure: Structure, block: object) -> Chem.Mol:
+    """Add the hydrogens that a geometry lacks. They follow from bond orders, if it states those."""
+    numbers, positions, table = structure.numbers, structure.positions, structure.table
+    molecule = None
+    if table is not None and table.orders is not None:
+        if np.array_equal(find_bonds(numbers, positions), table.bonds):
+            molecule = drawings.from_table(numbers, positions, table, table.orders)
+    elif isinstance(block, str):
+        molecule = drawings.parse_molblock(block)
+    if molecule is None or structure.charge not in (None, Chem.GetFormalCharge(molecule)):
         raise Unsuitable(structure.rejection)
     for atom, isotope in zip(molecule.GetAtoms(), mass_numbers(structure).tolist(), strict=False):
         atom.SetIsotope(isotope or atom.GetIsotope())
@@ -132,7 +139,7 @@ def _require_small_and_organic(numbers: Ints) -> None:
 def _settle_state(structure: Structure, molecule: Chem.Mol, settings: Settings) -> None:
     structure.charge = Chem.GetFormalCharge(molecule)
     if structure.spin is None:
-        structure.spin = settings.spin or drawn_spin(molecule)
+        structure.spin = settings.spin or drawn_spin(molecule, structure.data.get(MOLBLOCK, ""))
     if structure.spin is None:
         raise Unsuitable(OPEN_SPIN)
     whole = replace(structure, numbers=numbers_of(molecule))

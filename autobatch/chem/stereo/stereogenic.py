@@ -31,11 +31,18 @@ _CAGED = Chem.MolFromSmarts("[#7D3x3]")
 
 AXIS = "a crowded bond that may not turn freely"
 HELIX = "a helical twist"
+PLANE = "planar chirality"
 COORDINATION = "the arrangement of ligands that are neither square-planar nor octahedral"
 NETWORK = "a covalent network"
 
 OVERCROWDED = 4.0
 """Points of hindrance from which fused rings cannot lie flat, as in [4]helicene."""
+LARGEST_ANSA_RING, LARGEST_CHIRAL_TRANS_RING = 18, 10
+"""In a larger ring, an aromatic ring or a trans double bond swings through."""
+
+_SHIELDED = "[$([R;D3](@[D3;H0])@[D3;H0])]"
+_TWO_AXES = Chem.MolFromSmarts(f"[$([!R](-{_SHIELDED})-{_SHIELDED})]")
+"""The bridge of a diaryl ether, amine or ketone with four ortho groups."""
 
 HINDERED, DOUBTFUL = 3.0, 2.0
 """Points from which an axis does not turn at room temperature, and from which it may not."""
@@ -148,9 +155,13 @@ def _matches(molecule: Chem.Mol, pattern: Chem.Mol) -> tuple[tuple[int, ...], ..
 def unrecognised_kinds(molecule: Connectivity, sites: Sites, signs: Ints) -> tuple[str, ...]:
     if molecule.is_network:
         return (NETWORK,)
-    *_, squares, octahedra = sites.by_kind(signs)
+    _, doubles, _, squares, octahedra = sites.by_kind(signs)
     known, axes = sites.axes.tolist(), molecule.candidate_sites.axes.tolist()
     kinds = {_crowding(molecule, axis) for axis in axes if axis not in known}
+    if _matching(molecule, _TWO_AXES):
+        kinds.add(AXIS)
+    if _is_cyclophane(molecule) or _is_trans_cycloalkene(molecule, sites.double_bonds, doubles):
+        kinds.add(PLANE)
     if _has_other_coordination(
         molecule, sites.squares[squares != 0], sites.octahedra[octahedra != 0]
     ):
@@ -167,6 +178,21 @@ def _crowding(molecule: Connectivity, axis: list[int]) -> str | None:
     if 0 < _ring_size(molecule, axis) < SMALLEST_TWISTED_RING or _is_double(molecule, axis):
         return HELIX if known and points >= OVERCROWDED else None
     return AXIS if known or points > DOUBTFUL else None
+
+
+def _is_cyclophane(molecule: Connectivity) -> bool:
+    degree, rings = molecule.graph.degree, molecule.rings
+    large = [ring for ring in rings if LARGEST_FLAT_RING < len(ring) <= LARGEST_ANSA_RING]
+    flat = (r for r in rings if len(r) <= LARGEST_FLAT_RING and degree[list(r)].max() < 4)
+    return bool(large) and any(len(ring & loop) > 2 for ring in flat for loop in large)
+
+
+def _is_trans_cycloalkene(molecule: Connectivity, rows: Ints, signs: Ints) -> bool:
+    for (b, c, a, _, d, _), sign in zip(rows.tolist(), signs, strict=True):
+        rings = (r for r in molecule.rings if len(r) <= LARGEST_CHIRAL_TRANS_RING and {b, c} <= r)
+        if any((sign if (a in ring) == (d in ring) else -sign) < 0 for ring in rings):
+            return True
+    return False
 
 
 def _has_other_coordination(molecule: Connectivity, *recognised: Ints) -> bool:

@@ -134,7 +134,7 @@ def _marked_spin(block: str, unpaired: int, atoms: int) -> int | None:
     if unpaired == 0 or (unpaired == 1 and atoms > 1):
         return unpaired + 1
     try:
-        return drawn_spin(parse_molblock(block))
+        return drawn_spin(parse_molblock(block), block)
     except BadDrawing:
         return None
 
