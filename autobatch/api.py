@@ -21,7 +21,7 @@ from autobatch.core.structures import Structure
 from autobatch.engine.starting import start_engine
 from autobatch.io.atoms import from_atoms, to_atoms
 from autobatch.io.files.atomic import make_folder
-from autobatch.io.formats.xyz.writing import write_trajectory
+from autobatch.io.formats.xyz.file import write_trajectory
 from autobatch.io.outputs import read_results
 from autobatch.potentials.entry import Model
 from autobatch.potentials.models import choose_model

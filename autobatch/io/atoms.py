@@ -13,7 +13,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import Structure
 from autobatch.io.keys.conventions import RESULTS, arrays_as_keys, interpret, retire_results
-from autobatch.io.keys.storable import fits_32_bits, unescape
+from autobatch.io.keys.values import fits_32_bits, unescape
 
 STORED_ARRAYS = ("initial_magmoms", "initial_charges", "masses", "momenta", "tags")
 
@@ -64,14 +64,14 @@ def to_atoms(record: Record, job: Provenance) -> Atoms:
     return atoms
 
 
-def take_unstored(atoms: Atoms, structure: Structure) -> dict[str, Any]:
+def take_unstored(atoms: Atoms) -> dict[str, Any]:
     """Remove the arrays that ASE's files would drop, and return them as keys."""
     names = [name for name in atoms.arrays if name not in ("numbers", "positions")]
     unstored = [name for name in names if not _is_stored(name, atoms.arrays[name])]
     taken = {name: atoms.arrays.pop(name) for name in unstored}
     if taken and atoms.calc is not None:
         atoms.calc.atoms = atoms.copy()  # or ASE would drop its results as those of other atoms
-    return arrays_as_keys(structure, taken)
+    return arrays_as_keys(taken)
 
 
 def _is_stored(name: str, values: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import batched, islice
+from itertools import batched, chain, islice, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from autobatch.chem.names import formula_of
 from autobatch.core.errors import InputError
 from autobatch.core.provenance import COMPANIONS, digest
 from autobatch.core.structures import Structure
-from autobatch.io.files.read_ahead import AT_ONCE, read_ahead
 from autobatch.io.files.text import numbered, whole
 from autobatch.io.formats import registry as formats
 from autobatch.io.formats.structure_file import Damaged
@@ -55,7 +54,7 @@ class Input:
         with reading(path):
             version_of(path)
             self.format = formats.recognise(path)
-            self.states = state_files(path.parent)
+            self.states = _state_files(path.parent)
             file = self.format.at(path)
             paths = [path, *file.companions()]
             self._versions = {each: version_of(each) for each in paths}
@@ -69,8 +68,7 @@ class Input:
     def __iter__(self) -> Iterator[Structure]:
         empty = True
         with reading(self.path):
-            items = read_ahead(self._file.read, self.path)
-            for structures in batched(self._with_rejections(items), AT_ONCE):
+            for structures in batched(self._with_rejections(self._file.read()), 64):
                 self._require_unchanged()
                 yield from map(self._completed, structures)
                 empty = False
@@ -85,15 +83,12 @@ class Input:
 
     def _with_rejections(self, items: Iterator[Structure | Damaged]) -> Iterator[Structure]:
         """A damaged frame becomes a rejected structure, unless the file has nothing better."""
-        start: list[Damaged] = []
-        for item in islice(items, MAX_DAMAGED_AT_START):
-            if not isinstance(item, Damaged):
-                yield from (*(damaged.rejected() for damaged in start), item)
-                yield from (i.rejected() if isinstance(i, Damaged) else i for i in items)
-                return
-            start.append(item)
-        if start:
-            raise start[0].error(self.path)
+        start = list(islice(items, 1))
+        if start and isinstance(first := start[0], Damaged):
+            start += islice(items, MAX_DAMAGED_AT_START - 1)
+            if all(isinstance(item, Damaged) for item in start):
+                raise first.error(self.path)
+        return (i.rejected() if isinstance(i, Damaged) else i for i in chain(start, items))
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -131,8 +126,7 @@ class TypedSmiles(Input):
     def __iter__(self) -> Iterator[Structure]:
         from autobatch.io.formats.smiles.file import typed_structure
 
-        for index, argument in enumerate(self.arguments):
-            yield typed_structure(index, argument, "on the command line")
+        return starmap(typed_structure, enumerate(self.arguments))
 
     @property
     def stem(self) -> str:
@@ -169,7 +163,7 @@ def read_metadata(path: Path) -> dict[str, Any]:
         return formats.recognise(path).at(path).read_metadata()
 
 
-def state_files(folder: Path) -> list[StateFile]:
+def _state_files(folder: Path) -> list[StateFile]:
     found = []
     for name, quantity, offset in ((".CHRG", "charge", 0), (".UHF", "spin", 1)):
         if (path := folder / name).is_file():

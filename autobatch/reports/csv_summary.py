@@ -18,8 +18,7 @@ from autobatch.core.results import Record
 from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.io.files.atomic import replacing
 from autobatch.io.keys.conventions import NO_ORDERS, portable_data
-from autobatch.io.keys.storable import plain
-from autobatch.io.keys.values import format_value
+from autobatch.io.keys.values import format_value, plain
 
 _FIRST = (
     *("file", key.INDEX, "name", "formula", "charge", "spin", key.STATUS, "energy"),

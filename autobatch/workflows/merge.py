@@ -12,8 +12,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB, PARENT
 from autobatch.core.results import Record
 from autobatch.ensemble.free_energies import Conventions
-from autobatch.io.files.atomic import allow_many_open_files, check_destination
-from autobatch.io.files.lock import locked
+from autobatch.io.files.atomic import allow_many_open_files, check_destination, locked
 from autobatch.io.inputs import read_metadata
 from autobatch.io.journal import journal_path
 from autobatch.io.outputs import (

@@ -14,8 +14,7 @@ from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.ensemble.ensembles import Ensemble, RankedConformer
 from autobatch.ensemble.ranking import Ranking
-from autobatch.io.files.atomic import check_destination, writing
-from autobatch.io.files.lock import claimed
+from autobatch.io.files.atomic import check_destination, claimed, writing
 from autobatch.io.inputs import read_metadata
 from autobatch.io.outputs import check_format, holds_nothing, read_results, write_output
 from autobatch.reports.csv_summary import is_summary, write_summary

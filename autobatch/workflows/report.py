@@ -8,8 +8,7 @@ from autobatch.core.events import Event, Notice, Waiting
 from autobatch.core.result_keys import RANK, SCAN
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
-from autobatch.io.files.atomic import replacing
-from autobatch.io.files.lock import claimed
+from autobatch.io.files.atomic import claimed, replacing
 from autobatch.reports.html_page import RunReport, template
 from autobatch.reports.molecule_cards import MoleculeCards
 from autobatch.reports.profiles import Profiles

@@ -10,7 +10,7 @@ from pathlib import Path
 from autobatch.core.errors import OutputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Status
-from autobatch.io.files.lock import claimed, is_locked
+from autobatch.io.files.atomic import claimed, is_locked
 from autobatch.io.formats.registry import of_output
 from autobatch.io.journal import Journal, journal_path
 from autobatch.io.journal.checksums import with_checksums

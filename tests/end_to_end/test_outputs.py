@@ -10,7 +10,7 @@ import ase.io
 import pytest
 from samples import conformers
 
-from autobatch.io.files.lock import locked
+from autobatch.io.files.atomic import locked
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ from autobatch.core.errors import InputError
 from autobatch.core.processes import QuickPickler
 from autobatch.io.files import read_ahead
 from autobatch.io.files.read_ahead import FIRST
-from autobatch.io.inputs import Input
+from autobatch.io.formats.xyz.file import XyzFile
 from autobatch.io.outputs import read_results
 
 
@@ -35,8 +35,8 @@ def readers():
 
 def waters(count, ending=""):
     frame = "3\nname=m{0}\nO {0} 0 0\nH {0} 0 1\nH {0} 1 0\n"
-    Path("in.xyz").write_text("".join(map(frame.format, range(count))) + ending)
-    return iter(Input(Path("in.xyz")))
+    (path := Path("in.xyz")).write_text("".join(map(frame.format, range(count))) + ending)
+    return read_ahead.read_ahead(XyzFile(path).read, path)
 
 
 def test_keys_and_constraints_come_across():

@@ -8,7 +8,7 @@ from round_trips import WATER, read_as
 
 from autobatch.core.errors import InputError
 from autobatch.core.events import drained
-from autobatch.workflows.job.inputs import find_inputs
+from autobatch.workflows.job.inputs import OwnOutputs, find_inputs
 
 ALANINE, DIOXANE = "C[C@H](N)C(=O)O", "C1COCCO1"
 TWO = [(ALANINE, "L alanine"), (DIOXANE, "1,4-dioxane")]
@@ -21,7 +21,7 @@ def named(structures):
 
 
 def inputs(*arguments, smiles=True):
-    return drained(find_inputs(arguments, None, None, smiles), lambda event: None)
+    return drained(find_inputs(arguments, None, OwnOutputs(), smiles), lambda event: None)
 
 
 @pytest.mark.parametrize(

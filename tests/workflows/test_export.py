@@ -216,7 +216,7 @@ def test_top_ranks_plain_results_and_follows_a_ranked_file(export, relax):
     export(records[2::-1], "--format", "xyz", "--top", 1, "--overwrite")
     atoms = ase.io.read("dft/butanol_1.xyz")
     np.testing.assert_allclose(atoms.positions, records[2].positions, atol=1e-7)
-    assert "may be left from an earlier one: butanol_2.xyz" in export.done.stderr
+    assert "maybe of an earlier export: butanol_2.xyz" in export.done.stderr
 
 
 @pytest.mark.parametrize("top", [(), ("--top", 5)])
@@ -343,7 +343,7 @@ def test_a_template_gets_names_and_keys_on_one_line(export):
         ("\n{{ keys.pKa }}", "t.j2:2: 'dict object' has no attribute 'pKa', for CH4_index1"),
         ("\n{{ 1 / charge }}", "t.j2:2: ZeroDivisionError"),
         ("{{ name.__class__ }}", "unsafe"),
-        ("{% include 'r.xyz' %}", "cannot read other files"),
+        ("{% include 'r.xyz' %}", "no loader"),
     ],
 )
 def test_a_fault_in_a_template_is_named_and_nothing_is_written(text, complaint, export):

@@ -96,8 +96,7 @@ def test_rank_and_report_take_the_folder_that_run_made(relax):
     Path("out/f.relaxed.xyz").write_text("garbled")
     page = relax("report", "out", "-q")
     assert (page.returncode, "14 structures" in Path("report.html").read_text()) == (0, True)
-    assert "out/e.relaxed.xyz are not finished" in page.stderr
-    assert "left out out/f.relaxed.xyz" in page.stderr
+    assert "may be missing: out/e.relaxed.xyz, out/f.relaxed.xyz" in page.stderr
     assert "holds no results" in relax("rank", "in", "-o", "none.xyz").stderr
 
 

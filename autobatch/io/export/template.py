@@ -1,6 +1,5 @@
 """The template of an input, and its variables. Atoms count from 1, and lengths are in Å."""
 
-import importlib.resources
 import math
 import traceback
 from pathlib import Path
@@ -20,15 +19,13 @@ from autobatch.core.errors import InputError, one_line
 from autobatch.core.provenance import ANY_JOB, solvent_in
 from autobatch.core.result_keys import MODEL
 from autobatch.core.results import Record
-from autobatch.core.structures import FixedInternal, Structure
+from autobatch.core.structures import FixedInternal
 from autobatch.io.export import SUFFIXES, ExportFormat
-from autobatch.io.files.text import read_text
+from autobatch.io.files.text import read_lines
 from autobatch.io.inputs import reading, regular
 from autobatch.io.keys.conventions import portable_data
 from autobatch.io.keys.stated_job import StatedJob
 
-MAX_TEMPLATE_BYTES = 10**7
-"""This leaves room for a basis set."""
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tpl", ".tmpl", ".template")
 
 
@@ -83,6 +80,9 @@ class TemplateVariables(NamedTuple):
         fixed = np.zeros((0, 3), bool) if structure.fixed is None else structure.fixed
         whole = fixed.all(axis=1)
         axes = np.argwhere(fixed & ~whole[:, None]).tolist()
+        numbers, positions = structure.numbers.tolist(), record.positions.tolist()
+        masses, isotopes = structure.masses.tolist(), mass_numbers(structure).tolist()
+        rows = zip(numbers, positions, masses, isotopes, strict=True)
         keys = portable_data(structure) | record.info(ANY_JOB)
         solvent = solvent_in(keys.get(MODEL)) or StatedJob.from_keys(keys).solvent
         return cls(
@@ -93,7 +93,9 @@ class TemplateVariables(NamedTuple):
             multiplicity=structure.spin or lowest_spin(structure),
             keywords=keywords,
             solvent=on_one_line(solvent) if solvent and with_solvent else "",
-            atoms=_atoms(structure, record.positions.tolist()),
+            atoms=[
+                ExportedAtom(chemical_symbols[n], n, x, y, z, m, i) for n, (x, y, z), m, i in rows
+            ],
             frozen_atoms=(np.flatnonzero(whole) + 1).tolist(),
             frozen_axes=[(atom + 1, "xyz"[axis]) for atom, axis in axes],
             frozen_internals=[ExportedInternal.of(held) for held in structure.fixed_internals],
@@ -101,15 +103,6 @@ class TemplateVariables(NamedTuple):
             pbc=structure.pbc.tolist(),
             keys=_on_one_line(keys | {"energy": record.outcome.energy}),
         )
-
-
-def _atoms(structure: Structure, positions: list[list[float]]) -> list[ExportedAtom]:
-    numbers = structure.numbers.tolist()
-    rows = zip(numbers, positions, structure.masses, mass_numbers(structure), strict=True)
-    return [
-        ExportedAtom(chemical_symbols[number], number, x, y, z, float(mass), int(isotope))
-        for number, (x, y, z), mass, isotope in rows
-    ]
 
 
 def _on_one_line(value: Any) -> Any:
@@ -142,16 +135,13 @@ class InputTemplate:
         if unknown := sorted(self._names - own - set(TemplateVariables._fields)):
             known = ", ".join(TemplateVariables._fields)
             raise InputError(f"{origin}: {unknown[0]} is no variable; there are {known}")
-        if any(tree.find_all((nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport))):
-            raise InputError(f"{origin}: a template cannot read other files; paste them in")
         if not self.uses("atoms"):
             raise InputError(f"{origin}: this template never uses the variable atoms")
         self._names |= {node.attr for node in tree.find_all(nodes.Getattr)}
 
     @classmethod
     def built_in(cls, format: ExportFormat) -> Self:
-        file = importlib.resources.files("autobatch.io.export") / f"templates/{format}.j2"
-        text = file.read_text(encoding="utf-8")
+        text = (Path(__file__).parent / f"templates/{format}.j2").read_text(encoding="utf-8")
         return cls(text, f"--format {format}", SUFFIXES[format], is_ours=True)
 
     @classmethod
@@ -159,14 +149,11 @@ class InputTemplate:
         """Without a format, `psi4.in.j2` and `psi4.in` both give files that end in `.in`."""
         own = Path(path.stem).suffix if path.suffix.lower() in _JINJA_SUFFIXES else path.suffix
         with reading(path):
-            if regular(path).st_size > MAX_TEMPLATE_BYTES:
-                limit = f"{MAX_TEMPLATE_BYTES // 10**6} MB"
-                raise InputError(f"{path}: a template may have {limit} at most")
-            text = "".join(read_text(path))
+            regular(path)
+            text = "".join(read_lines(path))
         return cls(text, str(path), SUFFIXES[format] if format else own or ".inp")
 
     def uses(self, *names: str) -> bool:
-        """Say whether it uses any of these variables or attributes."""
         return not self._names.isdisjoint(names)
 
     def leaves_out(self, given: TemplateVariables) -> list[str]:

@@ -16,7 +16,6 @@ class Draft[Item, T]:
 
     def __init__(self, write: Callable[[Iterator[Item]], T]) -> None:
         self.count = 0
-        """The records added so far."""
         self._offers: SimpleQueue[list[Item] | _Discarded | None] = SimpleQueue()
         self._idle, self._has_ended = Semaphore(0), False
         self._result: T | None = None

@@ -1,4 +1,4 @@
-"""A large file is parsed in a second process, while this one checks, sizes or relaxes."""
+"""A large file is parsed in a second process, while this one ranks."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -11,7 +11,6 @@ LARGE_BYTES = 50e6
 """From here a second process repays its start. JSON would be parsed whole in both."""
 FIRST = 1024
 """Structures that are read here, so that a look at a file's start needs no process."""
-AT_ONCE = 64
 
 
 def read_ahead[T](read: Callable[[], Iterator[T]], path: Path) -> Iterator[T]:
@@ -34,6 +33,6 @@ def read_ahead[T](read: Callable[[], Iterator[T]], path: Path) -> Iterator[T]:
 
 def serve(parent: Channel) -> None:
     with suppress(Exception):  # the parent meets the same fault, and names it
-        for structures in batched(islice(parent.receive()(), FIRST, None), AT_ONCE):
+        for structures in batched(islice(parent.receive()(), FIRST, None), 64):
             parent.send(structures)
         parent.send(())

@@ -34,14 +34,7 @@ from autobatch.io.atoms import STORED_ARRAYS, as_read, take_unstored, to_atoms
 from autobatch.io.files.text import read_json_text
 from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import interpret
-from autobatch.io.keys.storable import (
-    escaped_for_ase,
-    is_unicode,
-    named_by_text,
-    plain,
-    take_unfit,
-    unescape,
-)
+from autobatch.io.keys.values import is_unicode, joined, plain, take_unfit, unescape
 
 PAGE = 1000
 """SQLite is read in pages of rows, as ASE's `select` would load them all before it yields one."""
@@ -91,8 +84,7 @@ class DatabaseFile(StructureFile):
             return dict(database.metadata or {})
 
     @abstractmethod
-    def _open(self) -> AbstractContextManager[Any]:
-        """Open ASE's database for reading."""
+    def _open(self) -> AbstractContextManager[Any]: ...
 
     @contextmanager
     def _reading(self) -> Iterator[Any]:
@@ -199,7 +191,7 @@ def _structure(index: int, row: Any, tables: list[str]) -> Structure:
     numbers = np.asarray(row.numbers)
     if not ((numbers >= 0) & (numbers < len(chemical_symbols))).all():
         raise ValueError("an atomic number is not that of any element")
-    data = named_by_text(row.data)
+    data = joined(row.data)  # ASE reads the name `7` as a number
     data |= {name: row[name] for name in tables if row.get(name)}
     if _is_only_geometry(row):  # as most are, and an `Atoms` takes longer than all the rest
         geometry = numbers.astype(np.int64), row.positions.astype(float), row.cell.astype(float)
@@ -236,7 +228,6 @@ def _with_our_fmax(atoms: Atoms) -> Any:
 
 
 def _row(record: Record, job: Provenance) -> tuple[Atoms, Keys, Keys]:
-    """Return a result's atoms, key-value pairs and data."""
     structure, atoms = record.structure, to_atoms(record, job)
     if structure.charge is not None:
         # ASE accepts a key `charge` and reads it back as 0.
@@ -244,8 +235,8 @@ def _row(record: Record, job: Provenance) -> tuple[Atoms, Keys, Keys]:
     keys, data = plain(atoms.info), plain(structure.data)
     refused = take_unfit(keys, lambda name, value: _can_be_key(name) and _can_be_value(value))
     add_keys(data, refused, lambda name, _: name == MOLBLOCK)
-    add_keys(data, plain(take_unstored(atoms, structure)))
-    return atoms, keys | escaped_for_ase(data), data
+    add_keys(data, plain(take_unstored(atoms)))
+    return atoms, keys, data
 
 
 @lru_cache(maxsize=1024)

@@ -18,12 +18,11 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record
 from autobatch.core.structures import Structure
 from autobatch.io.atoms import as_read, take_unstored, to_atoms
-from autobatch.io.files.text import as_laid_out, numbered
-from autobatch.io.formats.registry import refuse_unread_format
+from autobatch.io.files.text import as_laid_out, numbered, read_start
 from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import DISORDERED, portable_data
 from autobatch.io.keys.stated_job import JobType, StatedJob
-from autobatch.io.keys.storable import escaped_for_ase, joined, named_by_text, plain
+from autobatch.io.keys.values import joined, plain
 
 _STATEMENTS = {
     "nwchem-in": r"(?:^|;)\s*(?:charge +(?P<charge>[-+]?\d+)"
@@ -42,6 +41,17 @@ _STATEMENTS = {
     r"|^ *(?P<constraint>constraints)\b",
 }
 """These find what ASE's readers pass over. `programs/` reads the commonest files without ASE."""
+_REMEDIES = {
+    r"\bs_m_m2io_version\b|^f_m_ct\s*\{": "Maestro's format; use `structconvert FILE out.sdf`",
+    r"^_atom_site\.(?:group_PDB|label_comp_id)|^_entity_poly\.|^_pdbx_database_status\.": (
+        "a macromolecular mmCIF file; use `gemmi convert FILE out.pdb`, and add any hydrogens"
+    ),
+    r"^_chem_comp(?:_atom)?\.": "a chemical component of the wwPDB; download it as SDF instead",
+    r"(?i)^\s*\$molecule\b|^molecule\b[ \w]*\{|^ \$contrl .*=|\| +x T B +\|": (
+        "of Q-Chem, Psi4, GAMESS or xtb; give its atoms as XYZ, with charge= and spin="
+    ),
+}
+"""ASE would take these files for others by their suffixes."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
@@ -65,7 +75,9 @@ class AseFile(StructureFile):
             raise self._unreadable(which, error, f" as {format}") from error
 
     def _ase_format(self) -> str:
-        refuse_unread_format(self.path)
+        for mark, remedy in _REMEDIES.items():
+            if re.search(mark, read_start(self.path), re.MULTILINE):
+                raise InputError(f"{self.path}: this cannot be read, as it is {remedy}")
         try:
             # Absolute, because ASE takes a name that begins with `mysql` for a server's address.
             name = str(filetype(str(self.path.absolute())))
@@ -76,7 +88,7 @@ class AseFile(StructureFile):
         if name not in ioformats or not ioformats[name].can_read or "xyz" in name:
             raise InputError(
                 f"{self.path}: this is not XYZ, SDF, PDB, MOL2, a file of Gaussian or ORCA, "
-                "an ASE database or another format that ASE reads"
+                "or a format that ASE reads; convert it, as `obabel FILE -O out.sdf` does"
             )
         return name
 
@@ -89,9 +101,8 @@ class TrajFile(AseFile):
         with TrajectoryWriter(str(self.path)) as trajectory:
             for record in records:
                 atoms, structure = to_atoms(record, job), record.structure
-                tables = atoms.info, take_unstored(atoms, structure), portable_data(structure)
+                tables = atoms.info, take_unstored(atoms), portable_data(structure)
                 atoms.info = joined(*map(plain, tables))
-                atoms.info |= escaped_for_ase(atoms.info)
                 trajectory.write(atoms)
 
 
@@ -102,11 +113,10 @@ def _plain_lines(path: Path) -> list[str]:
 
 
 def _statements(lines: list[str], format: str) -> dict[str, list[str]]:
-    """Return what the lines state, under the names of the groups in `_STATEMENTS`."""
-    matches = (m for line in lines for m in re.finditer(_STATEMENTS[format], line, re.IGNORECASE))
     found: dict[str, list[str]] = {}
-    for name, text in dict.fromkeys((str(m.lastgroup), m[str(m.lastgroup)]) for m in matches):
-        found.setdefault(name, []).append(text)
+    for line in lines:
+        for match in re.finditer(_STATEMENTS[format], line, re.IGNORECASE):
+            found.setdefault(name := str(match.lastgroup), []).append(match[name])
     return found
 
 
@@ -114,20 +124,18 @@ def _structure(index: int, atoms: Atoms, statements: dict[str, list[str]]) -> St
     """If a file's charges or multiplicities differ, all its structures are rejected."""
     if units := statements.get("unit"):
         raise ValueError(f"its coordinates are in {units[0]}, which ASE would take for ångström")
-    atoms.info = named_by_text(atoms.info)
+    atoms.info = joined(atoms.info)
     if "constraint" in statements:
         atoms.info[UNSUPPORTED] = statements["constraint"][0]
     kind = next((kind for kind in JobType if kind in statements), None)
     atoms.info |= StatedJob(kind, next(iter(statements.get("solvent", ())), None)).as_keys()
     stated = [(name, text) for name, texts in statements.items() for text in texts]
     structure = as_read(index, atoms, stated=stated)
-    if _is_disordered(atoms.info.get("occupancy")):
+    # ASE keeps one element of a shared site, and every place of a disordered atom.
+    sites = atoms.info.get("occupancy")
+    shares = (
+        [s for site in sites.values() for s in site.values()] if isinstance(sites, dict) else []
+    )
+    if any(isinstance(share, float) and share < 0.999 for share in shares):
         structure.rejection = DISORDERED
     return structure
-
-
-def _is_disordered(sites: object) -> bool:
-    """ASE keeps one element of a shared site, and every place of a disordered atom."""
-    return isinstance(sites, dict) and any(
-        isinstance(s, float) and s < 0.999 for site in sites.values() for s in site.values()
-    )

@@ -21,8 +21,7 @@ SHORTEST_USUAL = 0.84
 _SEARCH_RADIUS = 3.5
 _LAST_ELEMENT = atomic_numbers["Cm"]
 """Beyond it the symbols are only ever names, such as NH1 or SG."""
-SMALLEST_PROTEIN_CELL = 10_000
-"""This volume is in Å³."""
+SMALLEST_PROTEIN_CELL = 10_000  # Å³
 
 
 def letters_of(name: str) -> str:
@@ -45,10 +44,15 @@ def elements_from(
     doubtful = np.flatnonzero((long != short) & (long > 0))
     if not len(doubtful) or not np.isfinite(positions).all():
         return numbers
-    around = _surroundings(doubtful, numbers, positions, lattice)
-    for atom, (distances, radii) in zip(doubtful, around, strict=True):
+    from scipy.spatial import KDTree
+
+    originals, _, points = images_within(_SEARCH_RADIUS, positions, lattice)
+    tree, radii = KDTree(points), covalent_radii[numbers[originals]]
+    for atom in doubtful:
+        near = [k for k in tree.query_ball_point(points[atom], _SEARCH_RADIUS) if k != atom]
+        distances = np.linalg.norm(points[near] - points[atom], axis=1)
         fits = {
-            z: (distances / (radii + covalent_radii[z])).min(initial=np.inf)
+            z: (distances / (radii[near] + covalent_radii[z])).min(initial=np.inf)
             for z in (short[atom], long[atom])
         }
         numbers[atom] = _best(short[atom], long[atom], fits)
@@ -58,19 +62,6 @@ def elements_from(
 def _number(symbol: str) -> int:
     number = atomic_numbers.get(symbol, 0)
     return number if number <= _LAST_ELEMENT else 0
-
-
-def _surroundings(
-    atoms: Ints, numbers: Ints, positions: Floats, lattice: Floats | None
-) -> list[tuple[Floats, Floats]]:
-    """Return for each atom the distances and the covalent radii of those near it."""
-    from scipy.spatial import KDTree
-
-    originals, _, points = images_within(_SEARCH_RADIUS, positions, lattice)
-    tree = KDTree(points)
-    distances, rows = tree.query(points[atoms], range(2, 8), distance_upper_bound=_SEARCH_RADIUS)
-    radii = covalent_radii[numbers[originals[rows.clip(max=len(points) - 1)]]]
-    return list(zip(distances, radii, strict=True))
 
 
 def _best(short: int, long: int, fits: dict[int, float]) -> int:
@@ -83,7 +74,6 @@ def _best(short: int, long: int, fits: dict[int, float]) -> int:
 
 
 def cell_of(parameters: Sequence[float]) -> Floats:
-    """Make a cell from three lengths and three angles."""
     from ase.geometry import cellpar_to_cell
 
     try:

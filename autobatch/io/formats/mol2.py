@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ type Sections = defaultdict[str, list[Line]]
 _NO_ATOM = re.compile(r"(?i)(?:lp|ep|du|xx?)\d*(?:\.\w*)?")
 """This matches the name or type of a lone pair or a dummy atom."""
 EMPTY = "****"
-"""This stands in a field that has no value."""
+_OPTIONAL: dict[str, Any] = {"residuenumbers": whole, "residuenames": str, "partial_charges": real}
 
 
 class Mol2Atom(NamedTuple):
@@ -31,7 +31,6 @@ class Mol2Atom(NamedTuple):
     position: list[float]
     type: str
     rest: list[str]
-    """These are the residue's number and name, and the partial charge."""
 
 
 class Mol2File(StructureFile):
@@ -70,7 +69,8 @@ def _joined(lines: Iterator[Line]) -> Iterator[Line]:
 def _structure(sections: Sections) -> Structure:
     atoms = _atoms(sections)
     positions = np.array([atom.position for atom in atoms]).reshape(-1, 3)
-    structure = Structure(0, _numbers(atoms, positions), positions, arrays=_arrays(atoms))
+    with sections["MOLECULE"][0].blamed():
+        structure = Structure(0, _numbers(atoms, positions), positions, arrays=_arrays(atoms))
     set_isotopes(structure, np.array([HYDROGEN_ISOTOPES.get(atom.type, 0) for atom in atoms]))
     if (name := sections["MOLECULE"][1].text.strip()).strip("*"):
         structure.info["name"] = name
@@ -127,20 +127,11 @@ def _numbers(atoms: list[Mol2Atom], positions: np.ndarray) -> Ints:
 
 def _arrays(atoms: list[Mol2Atom]) -> dict[str, Any]:
     """Return the columns under the names that those of a PDB file have."""
-    columns: dict[str, list[Any]] = {
-        "atomtypes": [atom.name for atom in atoms],
-        "mol2_types": [atom.type for atom in atoms],
-    }
-    optional: dict[str, Callable[[str], Any]] = {
-        "residuenumbers": whole,
-        "residuenames": str,
-        "partial_charges": real,
-    }
-    for column, (name, convert) in enumerate(optional.items()):
-        if all(atom.rest[column : column + 1] not in ([], [EMPTY]) for atom in atoms):
-            for atom in atoms:
-                with atom.line.blamed():
-                    columns.setdefault(name, []).append(convert(atom.rest[column]))
+    columns = {"atomtypes": [a.name for a in atoms], "mol2_types": [a.type for a in atoms]}
+    given = zip(*(atom.rest for atom in atoms), strict=False)
+    for (name, convert), words in zip(_OPTIONAL.items(), given, strict=False):
+        if EMPTY not in words:
+            columns[name] = list(map(convert, words))
     return {name: np.array(values) for name, values in columns.items()}
 
 

@@ -66,7 +66,6 @@ class StructureFile(ABC):
         """Raise if the format needs an extra that is not installed."""
 
     def _unreadable(self, what: str, error: Exception, how: str = "") -> InputError:
-        """Pass on the complaint of a library that does the reading."""
         return InputError(f"{self.path}: {what} cannot be read{how} ({one_line(error)})")
 
 

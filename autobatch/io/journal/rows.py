@@ -12,7 +12,7 @@ from autobatch.core.keys import add_keys
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
 from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey
-from autobatch.io.keys.storable import plain
+from autobatch.io.keys.values import plain
 
 type SqlRow = tuple[Any, ...]
 """Text is kept as bytes, since damaged text need not decode."""

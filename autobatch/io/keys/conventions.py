@@ -1,7 +1,6 @@
 """What every reader does with its keys: find charge, spin and fixed atoms, retire results."""
 
 from collections.abc import Iterable
-from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -44,11 +43,11 @@ from autobatch.core.result_keys import (
     STATUS,
     THERMO_KEYS,
 )
-from autobatch.core.results import Status
+from autobatch.core.results import Record, Status
 from autobatch.core.structures import MASSES, MOLBLOCK, EarlierMinimum, Structure
 from autobatch.io.files.text import spaced
 from autobatch.io.keys.stated_job import StatedJob
-from autobatch.io.keys.storable import joined
+from autobatch.io.keys.values import joined
 
 _CHARGES = "charge total_charge total_charge_e tot_charge net_charge formal_charge molecular_charge"
 _SPINS = "spin mult multiplicity spin_multiplicity molecular_multiplicity uhf"
@@ -64,6 +63,7 @@ RESULTS = frozenset(
 """Under these names a reader of our output would take old values for new ones."""
 CONSTRAINTS = "ase_constraints"
 """This key holds the constraints that a text format has no place for, and that ASE would drop."""
+_INSTRUCTIONS = {*_QUANTITIES, CONSTRAINTS, MOLBLOCK, "freeze"}
 DRAWING, TAG_CONFLICT = "it is a 2D drawing", "its tag says"
 """So begin the reasons that only an SDF's bonds can reveal. Stored outputs rely on the words."""
 DISORDERED = "it has partly occupied sites; choose one ordered arrangement of them"
@@ -147,29 +147,22 @@ def keep_rejected(structure: Structure, judged: bool) -> Structure:
     return structure
 
 
+def results_as_keys(record: Record) -> dict[str, Any]:
+    """Return the energy, stress and constraints, for a format that has no place for them."""
+    constraints = [constraint.todict() for constraint in record.structure.constraints] or None
+    keys = {"energy": record.outcome.energy, "stress": record.outcome.stress}
+    return {k: v for k, v in (keys | {CONSTRAINTS: constraints}).items() if v is not None}
+
+
 def portable_data(structure: Structure) -> dict[str, Any]:
     """Return the `data` that a format without bonds takes along, as keys."""
     others = {name: value for name, value in structure.data.items() if name != MOLBLOCK}
     return joined(others, reserved=lambda name, _: name == CONSTRAINTS)
 
 
-def arrays_as_keys(structure: Structure, arrays: dict[str, Any]) -> dict[str, Any]:
-    """Name the per-atom arrays that a format has no place for, so that they can be keys."""
-    return joined(arrays, reserved=partial(_would_be_interpreted, structure))
-
-
-def _would_be_interpreted(structure: Structure, name: str, value: Any) -> bool:
-    """Say whether a per-atom array that is written as a key would be read as an instruction."""
-    is_state = name.lower() in _QUANTITIES and not _is_per_atom(structure, value)
-    return is_state or name in (CONSTRAINTS, MOLBLOCK, "freeze")
-
-
-def _is_per_atom(structure: Structure, value: Any) -> bool:
-    return isinstance(value, np.ndarray | list) and len(structure) == _size(value) > 1
-
-
-def _size(value: Any) -> int:
-    return np.array(value, object).size  # a list may be ragged
+def arrays_as_keys(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Name the arrays that a format has no place for, so that none is read as an instruction."""
+    return joined(arrays, reserved=lambda name, _: name.lower() in _INSTRUCTIONS)
 
 
 def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> str | None:
@@ -177,8 +170,10 @@ def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> str | None
     found: dict[str, dict[int, str]] = {"charge": {}, "spin": {}}
     for key, value in keys:
         if quantity := _QUANTITIES.get(str(key).lower()):
-            if _is_per_atom(structure, value):
-                continue
+            if isinstance(value, np.ndarray | list):
+                if len(structure) == (items := np.array(value, object).ravel()).size > 1:
+                    continue  # it has a value for each atom
+                value = items[0] if items.size == 1 else value
             named = quantity == "spin" and isinstance(value, str) and MULTIPLETS.get(value.lower())
             number = named or _whole(value)
             if number is None:
@@ -217,8 +212,6 @@ def whole_sum(values: Any) -> int | None:
 def _whole(value: Any) -> int | None:
     if type(value) is int and abs(value) < 1e6:
         return value
-    if isinstance(value, np.ndarray | list) and _size(value) == 1:
-        value = np.ravel(value)[0]
     if isinstance(value, bool) or not isinstance(value, Real | str):
         return None
     try:

@@ -1,12 +1,15 @@
-"""A key's value as text, in extended XYZ's notation, which the tags of an SDF borrow."""
+"""Users' keys in a form that an output can hold. As text they have extended XYZ's notation."""
 
 import json
 import re
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from autobatch.core.keys import add_keys
+from autobatch.core.result_keys import JOB
 from autobatch.io.files.text import spaced
 
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
@@ -14,6 +17,8 @@ _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]\d+|nan|inf)")
 _TRUTH = {"T": True, "F": False, "True": True, "False": False, "true": True, "false": False}
 _TRUTH |= {"TRUE": True, "FALSE": False}
+ESCAPED = "relax_escaped"
+"""This key holds, as JSON, the keys that would not read back under their own names."""
 
 
 def unquoted(text: str) -> str:
@@ -27,7 +32,10 @@ def parse_value(written: str) -> Any:
         return value
     text = unquoted(written)
     if text.startswith("_JSON "):
-        return _from_json(text)
+        try:
+            return as_array(json.loads(text.removeprefix("_JSON ")))
+        except (ValueError, RecursionError):
+            return text
     listed = written[0] in "[{" and any(mark in text for mark in " ,")
     parted = unquoted(spaced(written)).replace(",", " ")
     words = (re.sub(r"[][{}]", " ", parted) if listed else parted).split()
@@ -54,14 +62,6 @@ def _scalar(word: str) -> Any:
     if _INTEGER.fullmatch(word):
         return int(word)
     return float(word) if _DECIMAL.fullmatch(word) else _TRUTH.get(word)
-
-
-def _from_json(text: str) -> Any:
-    try:
-        value = json.loads(text.removeprefix("_JSON "))
-    except (ValueError, RecursionError):
-        return text
-    return as_array(value)
 
 
 def as_array(value: Any) -> Any:
@@ -115,3 +115,62 @@ def _encodable(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return value.todict() if hasattr(value, "todict") else repr(value)
+
+
+def plain(value: Any) -> Any:
+    """Reduce it to numbers, text, lists, tables and numeric arrays, or else to its `repr`."""
+    if type(value) in (str, int, float, bool, complex) or value is None:
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return float(value) if isinstance(value, np.floating) else plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return joined({name: plain(item) for name, item in value.items()})
+    if hasattr(value, "todict"):
+        return value if hasattr(value, "ase_objtype") else plain(value.todict())
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, int) else float(value)
+    return str(value) if isinstance(value, str) else repr(value)
+
+
+def joined(
+    *tables: dict[Any, Any], reserved: Callable[[str, Any], bool] = lambda name, value: False
+) -> dict[str, Any]:
+    """Return the keys of all these tables. One whose name is taken or reserved gets another."""
+    keys: dict[str, Any] = {}
+    for table in tables:
+        add_keys(keys, table, reserved)
+    return keys
+
+
+def take_unfit(keys: dict[str, Any], fits: Callable[[str, Any], bool]) -> dict[str, Any]:
+    """Remove and return the keys that belong under `ESCAPED`."""
+    unfit = [name for name, value in keys.items() if name == ESCAPED or not fits(name, value)]
+    return {name: keys.pop(name) for name in unfit}
+
+
+def fits_a_line(name: str) -> bool:
+    return bool(name) and name.isprintable()
+
+
+def is_unicode(text: str) -> bool:
+    """JSON and Python allow half a surrogate pair, which no encoding can write."""
+    return text.isascii() or re.search("[\ud800-\udfff]", text) is None
+
+
+def unescape(info: dict[str, Any]) -> None:
+    """Put the keys that our writer kept under `ESCAPED` back under their own names."""
+    if ESCAPED in info and JOB in info:
+        table = info[ESCAPED]
+        table = parse_value(table) if isinstance(table, str) and table else table
+        if isinstance(table, dict):
+            del info[ESCAPED]
+            add_keys(info, {name: as_array(value) for name, value in table.items()})
+
+
+def fits_32_bits(values: np.ndarray) -> bool:
+    """ASE's files have no wider integers."""
+    return bool((values.astype(np.int32) == values).all())

@@ -4,13 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from autobatch.core.errors import InputError, some
 from autobatch.core.events import Notice, Stage
-from autobatch.core.provenance import COMPANIONS, Provenance, digest
+from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import JOB, RANK, STATUS
 from autobatch.io.files.atomic import real_path
 from autobatch.io.formats import registry as formats
@@ -22,28 +21,20 @@ _PLAINLY_STRUCTURES = re.compile(r"(?i).*\.(cif|vasp|gen|gro|xsf)|POSCAR|CONTCAR
 """In a folder, ASE's guess by suffix would take README.md for a CASTEP run."""
 _SEARCH = "use `relax search`, which finds a molecule's conformers and relaxes them"
 _OUTPUT_NAME = re.compile(r"(?s)(.*)\.(?:relaxed|conformers|scan)(\.\d+-of-\d+)?\.\w+(?:\.gz)?")
-
-
-type OutputName = Callable[[str, str, str], str]
-"""It names an output by its input's stem, the mark of a shard and a suffix."""
-RUN_OUTPUT: OutputName = "{}.relaxed{}{}".format
+RUN_OUTPUT = "{}.relaxed{}{}".format
 
 
 class OwnOutputs(NamedTuple):
     """Where the command itself writes."""
 
-    folder: Path | None
-    name: OutputName
-    trajectories: Path | None
+    folder: Path | None = None
+    name: Callable[[str, str, str], str] = RUN_OUTPUT
+    """It names an output by its input's stem, the mark of a shard and a suffix."""
+    trajectories: Path | None = None
 
 
 def find_inputs(
-    arguments: Sequence[str | Path],
-    select: str | None,
-    output_folder: Path | None,
-    smiles: bool = False,
-    output_name: OutputName = RUN_OUTPUT,
-    trajectory_folder: Path | None = None,
+    arguments: Sequence[str | Path], select: str | None, own: OwnOutputs, smiles: bool
 ) -> Stage[list[Input]]:
     """With `smiles`, files of them are inputs too, and those among the arguments are the last."""
     texts = list(map(str, arguments))
@@ -53,7 +44,6 @@ def find_inputs(
     if typed and select is not None:
         raise InputError(f"{typed[0]}: --select needs an ASE database, and this is a SMILES")
     paths = [Path(text) for text in texts if text not in typed]
-    own = OwnOutputs(output_folder, output_name, trajectory_folder)
     files = (yield from _files(paths, select, own, smiles)) if paths or not typed else []
     for source in files:
         if source.format.holds_smiles and not smiles:
@@ -72,33 +62,30 @@ def _files(
     pattern has caught of earlier runs."""
     found: dict[Path, Path] = {}
     skipped: set[Path] = set()
-    is_ours = is_output if smiles else _written_by_run
     for path in paths:
-        entries = (yield from _structure_files(path, smiles)) if path.is_dir() else [path]
-        # A pattern such as * catches the output folder, which may be empty or hold only outputs.
-        is_output_folder = len(paths) > 1 and _is_same(path, own.folder)
-        if not entries and not is_output_folder:
+        files = (yield from _structure_files(path, smiles)) if path.is_dir() else [path]
+        # A pattern such as * catches the folders that this command writes to.
+        is_own = len(paths) > 1 and (_is_same(path, own.folder) or _is_same(path, own.trajectories))
+        if not files and not is_own:
             has_smiles = formats.SMILES in map(formats.by_name, _entries(path))
             hint = f"; for its SMILES, {_SEARCH}" if has_smiles else ""
             raise InputError(f"{path}: this folder holds no files of structures{hint}")
         if path.is_dir():
-            ours = set(filter(is_ours, entries))
-            if len(ours) < len(entries) or is_output_folder:
+            ours = set(filter(is_output if smiles else _written_by_run, files))
+            if is_own or len(ours) < len(files):
                 skipped |= ours
-        for file in entries:
+        for file in files:
             found.setdefault(real_path(file), file)
     skipped -= {found.get(real_path(path)) for path in paths}
-    opened = cache(partial(Input, select=select))
-    skipped |= _by_products(list(found.values()), own, opened)
-    skipped |= _made_from_the_others(list(found.values()), set(paths), own.trajectories)
+    if len(found) > 1:
+        skipped |= _by_products(list(found.values()), own)
     if skipped:
         yield Notice(f"Skipping what relax wrote earlier: {some(sorted(skipped))}", warning=False)
-    if not (wanted := [path for path in found.values() if path not in skipped]):
+    if not (sources := [Input(path, select) for path in found.values() if path not in skipped]):
         raise InputError(f"{some(paths)}: there is no file of structures among these")
-    again = [path for path in wanted if len(wanted) > 1 and JOB in first_keys(path)]
-    if 0 < len(again) < len(wanted):
+    again = [each.path for each in sources if len(sources) > 1 and JOB in first_keys(each.path)]
+    if 0 < len(again) < len(sources):
         yield Notice(f"Relaxing these results again: {some(again)}", warning=False)
-    sources = list(map(opened, wanted))
     if states := list(dict.fromkeys(state for source in sources for state in source.states)):
         yield Notice(f"Taking {some(states)}", warning=False)
     return sources
@@ -144,44 +131,27 @@ def _is_of_search(path: Path, keys: dict[str, Any]) -> bool:
     return job is not None and job.method == "search"
 
 
-def _by_products(paths: list[Path], own: OwnOutputs, opened: Callable[[Path], Input]) -> set[Path]:
-    """Find the journals, and the outputs that this command or its other shards make of the rest.
-    The shell has expanded any pattern, so this is all that tells its catch from a named result."""
+def _by_products(paths: list[Path], own: OwnOutputs) -> set[Path]:
+    """Find the journals, and what this command or its other shards make of the other files. The
+    shell has expanded any pattern, so this is all that tells its catch from a named result."""
     by_name = defaultdict(list)
     for path in paths:
         for name in {path.name, formats.uncompressed(path).stem}:
             by_name[name].append(path)
 
-    def is_own_output(path: Path) -> bool:
+    def is_own(path: Path) -> bool:
         if not (match := _OUTPUT_NAME.fullmatch(path.name)):
-            return False
+            return _is_same(path.parent, own.trajectories) and STATUS not in first_keys(path)
         words = match[1].split("-")  # in a common folder, their own may have gone in front
         stems = ("-".join(words[first:]) for first in range(len(words) if own.folder else 1))
         return any(
             _is_same(path.parent, own.folder or source.parent)
-            and path.name == own.name(match[1], match[2] or "", opened(source).output_suffix)
+            and path.name == own.name(match[1], match[2] or "", Input(source).output_suffix)
             for stem in stems
             for source in by_name.get(stem, ())
         )
 
-    journals = {path for path in paths if len(paths) > 1 and path.suffix == ".journal"}
-    return journals | {path for path in paths if is_own_output(path) and is_output(path)}
-
-
-def _made_from_the_others(
-    paths: list[Path], named: set[Path], trajectories: Path | None
-) -> set[Path]:
-    """Find the outputs in folders, and this command's trajectories, whose input is given too."""
-    keys = {path: first_keys(path) for path in paths if len(paths) > 1}
-    inputs = {
-        path: job.facts.get("input", "").partition(COMPANIONS)[0]
-        for path, first in keys.items()
-        if (job := Provenance.parse(first.get(JOB), path))
-        and (path not in named or (STATUS not in first and _is_same(path.parent, trajectories)))
-        and _written_by_run(path)
-    }
-    digests = {digest(path) for path in keys if inputs and keys[path]}
-    return {path for path in inputs if inputs[path] in digests}
+    return {p for p in paths if p.suffix == ".journal" or (is_own(p) and is_output(p))}
 
 
 def find_results(paths: Sequence[Path]) -> Stage[list[Path]]:
@@ -195,37 +165,31 @@ def find_results(paths: Sequence[Path]) -> Stage[list[Path]]:
 
 
 def _results_in(folder: Path) -> Stage[list[Path]]:
-    """Leave out what would repeat the others: rankings, and shards that have been merged."""
     entries = _entries(folder)
-    if unfinished := [path.with_suffix("") for path in entries if path.suffix == ".journal"]:
-        yield Notice(f"the jobs of {some(unfinished)} are not finished; their results are missing")
-    keys = {p: first_keys(p) for p in entries if formats.of_output(p)}
-    results = [path for path in keys if STATUS in keys[path]]
-    if not results:
+    keys = {path: first_keys(path) for path in entries if formats.of_output(path)}
+    if not (results := {path: first for path, first in keys.items() if STATUS in first}):
         raise InputError(f"{folder}: this folder holds no results of relax")
-    totals = _without_rankings({path: keys[path] for path in results})
-    results = _without_merged_shards(totals) or results
-    if incomplete := [path for path, each in totals.items() if each is None]:
-        yield Notice(f"cut off, edited or exported, so results may be missing: {some(incomplete)}")
+    totals = _without_repeats(results)
+    doubtful = [path.with_suffix("") for path in entries if path.suffix == ".journal"]
+    doubtful += [path for path in totals if totals[path] is None]
     unread = [path for path in keys if not keys[path] and not holds_nothing(path)]
-    if unread := [p for p in unread if _OUTPUT_NAME.fullmatch(p.name) or not os.access(p, os.R_OK)]:
-        yield Notice(f"left out {some(unread)}, which cannot be read as results")
-    if others := sorted(set(entries) - set(results)):
+    doubtful += [p for p in unread if _OUTPUT_NAME.fullmatch(p.name) or not os.access(p, os.R_OK)]
+    if doubtful:
+        yield Notice(f"unfinished, damaged or edited, so results may be missing: {some(doubtful)}")
+    if others := sorted(set(entries) - set(totals or results)):
         yield Notice(f"Skipping what holds no further results: {some(others)}", warning=False)
-    return results
+    return list(totals or results)
 
 
-def _without_rankings(keys: dict[Path, dict[str, Any]]) -> dict[Path, Totals | None]:
-    """The ranking of a search carries its job, and is longer or shorter than it or else a copy."""
+def _without_repeats(keys: dict[Path, dict[str, Any]]) -> dict[Path, Totals | None]:
+    """Leave out rankings, and shards that have been merged. The ranking of a search carries its
+    job, and is longer or shorter than it or else a copy."""
     searches = [path for path in keys if _is_of_search(path, keys[path])]
     totals = {p: read_totals(p) for p in keys if RANK not in keys[p] or p in searches}
     searches.sort(key=lambda p: (totals[p] is None, not _OUTPUT_NAME.fullmatch(p.name)))
-    originals = {keys[path][JOB]: path for path in reversed(searches)}.values()
-    return {path: totals[path] for path in totals if path in originals or path not in searches}
-
-
-def _without_merged_shards(totals: dict[Path, Totals | None]) -> list[Path]:
+    repeats = set(searches) - set({keys[p][JOB]: p for p in reversed(searches)}.values())
     facts = {path: dict(each.job.facts) for path, each in totals.items() if each}
     shards = [path for path in facts if facts[path].pop("shard", None)]
     wholes = [facts[path] for path in facts if path not in shards]
-    return [path for path in totals if path not in shards or facts[path] not in wholes]
+    repeats |= {path for path in shards if facts[path] in wholes}
+    return {path: each for path, each in totals.items() if path not in repeats}

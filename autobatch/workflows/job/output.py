@@ -18,9 +18,15 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.results import Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Ints, Source, Structure
-from autobatch.io.files.atomic import create_beside, real_path, remove_partials, writing
+from autobatch.io.files.atomic import (
+    create_beside,
+    has_lock_file,
+    locked,
+    real_path,
+    remove_partials,
+    writing,
+)
 from autobatch.io.files.draft import Draft
-from autobatch.io.files.lock import has_lock_file, locked
 from autobatch.io.journal import Journal, journal_path, remove_journal, result_rows
 from autobatch.io.journal.checksums import with_checksums
 from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey, input_digest

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +28,7 @@ from autobatch.io.outputs import check_format
 from autobatch.reports.csv_summary import is_summary
 from autobatch.reports.json_report import is_report
 from autobatch.reports.plot_file import check_plot_format, is_plot
-from autobatch.workflows.job.inputs import RUN_OUTPUT, find_inputs, is_typed_smiles
+from autobatch.workflows.job.inputs import RUN_OUTPUT, OwnOutputs, find_inputs, is_typed_smiles
 from autobatch.workflows.job.shards import Shard
 
 
@@ -71,22 +71,18 @@ class Request:
         """Return the inputs with their outputs, and the shard that is still to be taken of each."""
         if isinstance(self.inputs, Pair):
             return [self.inputs], None
-        sources = yield from find_inputs(
-            self.inputs, self.select, self.folder, self.smiles, self._name, self.settings.trajectory
-        )
+        own = OwnOutputs(self.folder, self._name, self.settings.trajectory)
+        sources = yield from find_inputs(self.inputs, self.select, own, self.smiles)
         if self.output is not None and self.folder is None:
             return [Pair(sources[0], Path(self.output))], self.shard
         if self.shard is None:
-            return self._paired(sources), None
+            return _paired(sources, own), None
         if len(sources) == 1:
-            return self._paired(sources, ".{}-of-{}".format(*self.shard)), self.shard
+            return _paired(sources, own, ".{}-of-{}".format(*self.shard)), self.shard
         # Several inputs are shared out whole, so that there is nothing to merge.
-        sizes = [(each, _size(each.source)) for each in self._paired(sources)]
+        sizes = [(each, _size(each.source)) for each in _paired(sources, own)]
         sizes.sort(key=lambda item: (-item[1], item[0].output.name))
         return list(self.shard.share(sizes)), None
-
-    def _paired(self, sources: Sequence[Input], mark: str = "") -> list[Pair]:
-        return pair(sources, self.folder, lambda stem, suffix: self._name(stem, mark, suffix))
 
     def _name(self, stem: str, mark: str, suffix: str) -> str:
         return (self.method.output_name if self.method else RUN_OUTPUT)(stem, mark, suffix)
@@ -128,24 +124,24 @@ def _size(source: Source) -> int:
     return 0 if isinstance(source, TypedSmiles) else source.path.stat().st_size
 
 
-def pair(
-    sources: Sequence[Input], folder: Path | None, named: Callable[[str, str], str]
-) -> list[Pair]:
-    """Give each an output in `folder` or beside it, with a longer name where two would meet."""
-    if folder is not None and folder.exists() and not folder.is_dir():
-        raise OutputError(f"{folder}: several inputs need a folder for -o, and this is a file")
-    if folder is not None and formats.of_output(folder) and not folder.is_dir():
+def _paired(sources: Sequence[Input], own: OwnOutputs, mark: str = "") -> list[Pair]:
+    """Give each an output in the folder or beside it, with a longer name where two would meet."""
+    folder = own.folder
+    if folder and not folder.is_dir() and (folder.exists() or formats.of_output(folder)):
         raise OutputError(f"{folder}: several inputs get one output each, so -o names a folder")
 
     def output(source: Input, stem: str) -> Path:
-        return (folder or source.path.parent) / named(stem, source.output_suffix)
+        return (folder or source.path.parent) / own.name(stem, mark, source.output_suffix)
 
     outputs = {source: output(source, source.stem) for source in sources}
     for whole_name in (False, True):
         for clashing in _clashes(outputs):
-            for source, prefix in zip(clashing, _prefixes(clashing), strict=True):
+            folders = {source: real_path(source.path.parent) for source in clashing}
+            common = os.path.commonpath(folders.values())
+            for source in clashing:  # a/x.xyz and b/x.xyz give a-x and b-x
                 name = source.path.name if whole_name else source.stem
-                outputs[source] = output(source, prefix + name)
+                parts = folders[source].relative_to(common).parts
+                outputs[source] = output(source, "-".join([*parts, name]))
     for clashing in _clashes(outputs):
         raise OutputError(f"{some([s.path for s in clashing])} would share an output; rename one")
     return [Pair(*item) for item in outputs.items()]
@@ -156,10 +152,3 @@ def _clashes(outputs: dict[Input, Path]) -> list[list[Input]]:
     for source, output in outputs.items():
         claims[real_path(output)].append(source)
     return [clashing for clashing in claims.values() if len(clashing) > 1]
-
-
-def _prefixes(clashing: list[Input]) -> list[str]:
-    """Return the folders that tell them apart, such as `a-` and `b-` for a/x.xyz and b/x.xyz."""
-    folders = [real_path(source.path.parent) for source in clashing]
-    common = os.path.commonpath(folders)
-    return ["".join(f"{part}-" for part in folder.relative_to(common).parts) for folder in folders]

@@ -33,7 +33,7 @@ from autobatch.engine.protocol import Engine
 from autobatch.engine.starting import start_engine
 from autobatch.io.files.atomic import allow_many_open_files, identities
 from autobatch.io.formats.registry import uncompressed
-from autobatch.io.formats.xyz.writing import write_trajectory
+from autobatch.io.formats.xyz.file import write_trajectory
 from autobatch.io.journal import journal_path
 from autobatch.io.outputs import read_results
 from autobatch.potentials.models import choose_model

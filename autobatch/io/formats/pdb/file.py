@@ -17,16 +17,15 @@ from autobatch.core.structures import ConnectionTable, Structure
 from autobatch.io.files.text import BYTE, BadLine, Line, numbered, real, write_text
 from autobatch.io.formats.ligands import elements_from, set_cell
 from autobatch.io.formats.pdb.records import (
-    ARRAY,
-    CELL,
     KEY,
     Atom,
-    Tables,
     arrays_of,
+    format_model,
     is_glue,
     is_ours,
     parse_atom,
     parse_remarks,
+    with_remarks,
 )
 from autobatch.io.formats.structure_file import Damaged, Keys, StructureFile, each_read
 from autobatch.io.keys.conventions import DISORDERED, interpret, whole_sum
@@ -44,16 +43,14 @@ class PdbModel:
     crystal: Line | None = None
     atoms: list[Line] = field(default_factory=list)
     connections: list[str] = field(default_factory=list)
-    ours: list[Line] = field(default_factory=list)
-    """These are the remarks that we wrote."""
+    our_remarks: list[Line] = field(default_factory=list)
     keys: Keys = field(default_factory=dict)
     ended: bool = False
 
-    def tables(self) -> Tables:
+    def remarks(self) -> list[str]:
         if not self.ended:
-            raise BadLine(self.ours[0].number, "this model has no ENDMDL; is the file cut short?")
-        with self.ours[0].blamed():
-            return parse_remarks(line.text for line in self.ours)
+            raise ValueError("this model has no ENDMDL; is the file cut short?")
+        return [line.text for line in self.our_remarks]
 
 
 class PdbFile(StructureFile):
@@ -61,11 +58,9 @@ class PdbFile(StructureFile):
         return each_read(self._models(), partial(_structures, shared=cache(self._last_connections)))
 
     def read_keys(self) -> Iterator[Keys]:
-        return (model.tables()[KEY] if model.ours else {} for model in self._models())
+        return (parse_remarks(m.remarks())[KEY] if m.our_remarks else {} for m in self._models())
 
     def write(self, records: Iterable[Record], job: Provenance, metadata: Keys) -> None:
-        from autobatch.io.formats.pdb.writing import format_model  # which imports RDKit
-
         models = (format_model(record, job, n) for n, record in enumerate(records, 1))
         write_text(self.path, chain(models, ["END\n"]), self.compressed)
 
@@ -77,14 +72,14 @@ class PdbFile(StructureFile):
                 if not is_glue(line.text):
                     model.atoms.append(line)
             elif _MODEL_ENDS.match(line.text) or line.text.startswith("MODEL"):
-                if model.atoms or model.ours:
+                if model.atoms or model.our_remarks:
                     model.ended = line.text.startswith("END")
                     yield model
                     model = PdbModel(model.crystal)
                 model.connections = []
             else:
                 _read_record(model, line)
-        if model.atoms or model.ours:
+        if model.atoms or model.our_remarks:
             yield model
 
     def _last_connections(self) -> list[str]:
@@ -111,7 +106,7 @@ def _read_record(model: PdbModel, line: Line) -> None:
     elif line.text.startswith("CONECT"):
         model.connections.append(line.text)
     elif is_ours(line.text):
-        model.ours.append(line)
+        model.our_remarks.append(line)
     elif name := re.match(r"(?:COMPND {4}(?!MOL_ID:)|REMARK +Name = )(.+)", line.text):
         model.keys["name"] = name[1].strip()
     elif score := re.match(r"REMARK VINA RESULT: +(-?\d+\.\d+)", line.text):
@@ -124,16 +119,19 @@ def _structures(model: PdbModel, shared: Callable[[], list[str]]) -> Iterator[St
     for line in model.atoms:
         with line.blamed():
             atoms.append(parse_atom(line.text))
-    if model.ours:
-        yield _result(model, atoms)
+    if model.our_remarks:
+        with model.our_remarks[0].blamed():
+            yield interpret(with_remarks(_bare(atoms), model.remarks()))
         return
     connections = model.connections or shared()
-    letters = sorted({atom.location for atom in atoms} - {""})
+    letters = sorted({atom.alternate_location for atom in atoms} - {""})
     if len(letters) < 2:
         yield _structure(model, atoms, connections)
         return
     each = [
-        _structure(model, [atom for atom in atoms if atom.location in ("", letter)], connections)
+        _structure(
+            model, [atom for atom in atoms if atom.alternate_location in ("", letter)], connections
+        )
         for letter in letters
     ]
     if len({tuple(np.sort(structure.numbers)) for structure in each}) > 1:
@@ -149,28 +147,6 @@ def _bare(atoms: list[Atom]) -> Structure:
     numbers = np.array([ATOMIC_NUMBERS.get(atom.symbol, 0) for atom in atoms], np.int64)
     positions = np.array([atom.position for atom in atoms]).reshape(-1, 3)
     return Structure(0, numbers, positions, arrays=arrays_of(atoms))
-
-
-def _result(model: PdbModel, atoms: list[Atom]) -> Structure:
-    """Read a model that we wrote, whose remarks state everything."""
-    structure, tables = _bare(atoms), model.tables()
-    structure.info, arrays, cell = (tables[k] for k in (KEY, ARRAY, CELL))
-    with model.ours[0].blamed():
-        for name, values in arrays.items():
-            if not isinstance(values, list | np.ndarray) or len(values) != len(atoms):
-                raise ValueError(f"the remark on {name} is for other atoms; delete the remarks")
-            structure.arrays[name] = _as_rows(values)
-        if cell:
-            structure.cell = np.array(cell.get("vectors"), float).reshape(3, 3)
-            structure.pbc = np.array(cell.get("pbc"), bool).reshape(3)
-    return interpret(structure)
-
-
-def _as_rows(values: list[object] | np.ndarray) -> np.ndarray:
-    try:
-        return np.array(values)
-    except ValueError:  # the rows differ in length
-        return np.fromiter(values, object)
 
 
 def _structure(model: PdbModel, atoms: list[Atom], connections: list[str]) -> Structure:

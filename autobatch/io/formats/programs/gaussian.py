@@ -82,8 +82,14 @@ def _structures(job: GaussianJob) -> Iterator[Structure]:
 
 
 def _starts(sections: list[Section]) -> list[tuple[int, int]]:
-    """Find the section and the row of each line of charge and multiplicity."""
-    return [(k, row) for k, each in enumerate(sections) if (row := _state_row(each)) is not None]
+    """Find the section and the row of each line of charge and multiplicity. A title may look like
+    one, but no atom follows it."""
+    found: dict[int, int] = {}
+    for number, section in enumerate(sections):
+        for row, line in enumerate(section[:-1]):
+            if _STATE.match(_uncommented(line).text):
+                found.setdefault(number, row)
+    return list(found.items())
 
 
 def _uncommented(line: Line) -> Line:
@@ -96,12 +102,6 @@ def _route(sections: list[Section]) -> Route:
             if line.text.lstrip().startswith("#"):
                 return Route(" ".join(_uncommented(each).text for each in section[row:]))
     return Route("")
-
-
-def _state_row(section: Section) -> int | None:
-    """Find the charge and multiplicity. A title may look like them, but no atom follows it."""
-    lines = enumerate(map(_uncommented, section[:-1]))
-    return next((row for row, line in lines if _STATE.match(line.text)), None)
 
 
 @dataclass
@@ -131,7 +131,7 @@ class _Variables:
 def _take_variables(atoms: Section, later: list[Section]) -> tuple[Section, _Variables]:
     """The variables follow the atoms, after a heading or a blank line, and then the constants."""
     rows = list(takewhile(lambda line: not _HEADING.match(line.text), atoms))
-    used = {word for line in rows for word in _NAME.findall(_label(line)[2].lower())}
+    used = {word for line in rows for word in _NAME.findall(" ".join(_label(line)[2]).lower())}
     blocks = [atoms[len(rows) :]] if atoms[len(rows) :] else []
     while later and (_HEADING.match(later[0][0].text) or _defines(later[0][0].text, used)):
         blocks.append(later.pop(0))
@@ -155,15 +155,15 @@ def _defines(text: str, used: set[str]) -> bool:
     return len(definition[1]) > 1 or "=" in text or "." in definition[2]
 
 
-def _label(line: Line) -> tuple[str, str, str]:
-    """Split off an atom's label and its properties in brackets from the rest of its line."""
+def _label(line: Line) -> tuple[str, str, list[str]]:
+    """Split an atom's line into its label, its properties in brackets and the other words."""
     label, properties, rest = _LABEL.match(line.text).groups("")  # type: ignore[union-attr]
-    return label, properties, rest
+    return label, properties, re.findall(r"[^\s,/]+", rest)
 
 
 def _molecule(route: Route, atoms: Section, later: list[Section]) -> StatedMolecule:
     lines, variables = _take_variables(atoms, later)
-    reader = _AtomReader(route, variables, is_zmatrix=len(_words(lines[0])) < 2 if lines else False)
+    reader = _AtomReader(route, variables, bool(lines) and len(_label(lines[0])[2]) < 2)
     for line in lines:
         with line.blamed():
             reader.read(line)
@@ -177,13 +177,7 @@ def _molecule(route: Route, atoms: Section, later: list[Section]) -> StatedMolec
     return molecule
 
 
-def _words(line: Line) -> list[str]:
-    return re.findall(r"[^\s,/]+", _label(line)[2])
-
-
 class _AtomReader:
-    """Takes in the lines of a molecule specification one by one."""
-
     def __init__(self, route: Route, variables: _Variables, is_zmatrix: bool) -> None:
         self.molecule = StatedMolecule(cell=[])
         self._variables, self._is_zmatrix = variables, is_zmatrix
@@ -193,10 +187,10 @@ class _AtomReader:
         self._numbers_are_constant = bool(partial and variables.values)
 
     def read(self, line: Line) -> None:
-        label, properties, _ = _label(line)
+        label, properties, words = _label(line)
         if label.startswith("@"):
             raise ValueError(f"the atoms are in {label[1:41]}; paste them in")
-        code, words = self._code_and_coordinates(_words(line))
+        code, words = self._code_and_coordinates(words)
         if label.lower() == "tv":
             if len(words) != 3 or len(self.molecule.cell) == 3:
                 raise ValueError("there may be three vectors Tv, each with x, y and z")

@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
+from ase.io import ParseError
 from ase.io import orca as ase_orca
 from ase.io.gaussian import read_gaussian_out
 
@@ -199,7 +200,7 @@ def _orca_structures(
 def _orca_results(lines: list[str], atoms: int) -> dict[str, object]:
     """Return the energy, forces and dipole, as far as they were written."""
     results: dict[str, object] = {}
-    with suppress(ValueError, IndexError, TypeError):
+    with suppress(ValueError, IndexError, TypeError, ParseError):
         results["energy"] = results["free_energy"] = ase_orca.read_energy(lines[:-1])
         forces = ase_orca.read_forces([f"Number of atoms ... {atoms}", *lines[:-1]])
         results["forces"] = forces if forces is None or forces[-1].any() else None
@@ -216,6 +217,6 @@ def _read_input(molecule: StatedMolecule, job: orca.OrcaJob) -> None:
     molecule.job = job.stated
     for block in job.geometries[:1]:
         molecule.stated = molecule.stated or list(block.stated)
-        lines = orca.atom_lines(block) if block.kind == "xyz" else iter(())
-        for atom, line in zip(range(len(molecule.numbers)), lines, strict=False):
+        lines = block.atoms if block.kind == "xyz" else []
+        for atom, line in enumerate(lines[: len(molecule.numbers)]):
             orca.mark_atom(molecule, atom, line.text, [])

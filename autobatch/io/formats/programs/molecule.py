@@ -38,7 +38,6 @@ class StatedMolecule:
     cell: Any = ()
     """It has a vector for each periodic axis."""
     stated: list[tuple[str, Any]] = field(default_factory=list)
-    """The charge and multiplicity may have any of their usual names."""
     isotopes: dict[int, float] = field(default_factory=dict)
     fixed: set[tuple[int, int]] = field(default_factory=set)
     """Each entry is an atom and an axis."""
@@ -73,14 +72,11 @@ class StatedMolecule:
     def place(self, references: list[int], values: list[float]) -> None:
         """Add a row to the Z-matrix, with its angles in degrees."""
         if len(values) == len(references):
-            if len(values) != (n := min(len(self.rows), 3)):
-                raise ValueError(f"expected x, y and z, or a Z-matrix's row of {n} coordinates")
-            if len({atom for atom in references if 0 <= atom < len(self.rows)}) < n:
-                raise ValueError("a row of a Z-matrix must refer to different atoms above it")
+            n = min(len(self.rows), 3)
+            if len(values) != n or len({k for k in references if 0 <= k < len(self.rows)}) < n:
+                raise ValueError(f"expected x, y and z, or references to {n} of the atoms above")
             if n < 3 and any(len(row[1]) > len(row[0]) for row in self.rows):
-                raise ValueError(
-                    "this row leaves open where its atom lies beside the Cartesian ones"
-                )
+                raise ValueError("this row does not fix its atom among the Cartesian ones")
         self.rows.append((references, values))
 
     def build(self, unit: float) -> None:
@@ -132,7 +128,8 @@ class StatedMolecule:
         atoms = Atoms([self.numbers[k] for k in kept], positions, cell=cell, pbc=cell.any(axis=1))
         atoms.constraints = [*self._cartesians(place), *self._internals(place)]
         atoms.info = self.info | self.job.as_keys()
-        if unsupported := self.unsupported + self._on_dummies(place):
+        on_dummies = ["one on a dummy atom" for chain in self.held if set(chain) - place.keys()]
+        if unsupported := self.unsupported + on_dummies:
             atoms.info[UNSUPPORTED] = " ".join(unsupported[0].split())
         if self.isotopes:
             atoms.set_masses(self._masses()[kept])
@@ -197,10 +194,6 @@ class StatedMolecule:
         bonds, angles, dihedrals = entries.values()
         periodic = bool(len(self.cell))
         return [FixInternals(bonds, angles_deg=angles, dihedrals_deg=dihedrals, mic=periodic)]
-
-    def _on_dummies(self, place: dict[int, int]) -> list[str]:
-        chains = (chain for chain in self.held if not place.keys() >= set(chain))
-        return [f"{'-'.join(str(atom + 1) for atom in c)}, with a dummy atom" for c in chains]
 
 
 def _zmatrix_line(references: list[int], values: list[float]) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import product, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +20,7 @@ _NEW_JOB = re.compile(r"(?i)\s*\$new_job")
 _OPENING = re.compile(r"(?i)\*\s*([a-z]+)\s+([-+]?\d+)\s+([-+]?\d+)\s*(.*)")
 _MASS = re.compile(r"(?i)\sM\s*(?:=\s*|\s)([^\s=]+)")
 _ATOM = re.compile(r"([A-Za-z]+|\d+)\d*\s*(?:\(\d+\))?\s*([:>]?)\s*(?:\(\d+\))?(.*)")
+_BASIS = re.compile(r"(?i)\b(?:new|add)\w+")
 _ATOMS = {"c": 1, "x": 1, "y": 1, "z": 1, "b": 2, "a": 3, "d": 4}
 _OTHER_CONSTRAINTS = re.compile(
     r"\b(?:(?:constrain|connect)fragments|(?:fix|rigid|relaxh?)frags|potentials|rigidbodyopt"
@@ -126,9 +126,9 @@ def _starred(line: Line, opening: re.Match[str], rest: Iterator[Line]) -> Coordi
     block = CoordinateBlock(line, kind.lower(), [("charge", charge), ("spin", spin)], "", [])
     if block.kind.endswith("file"):
         return block._replace(file=file.rstrip("* ").strip('"'))
-    for atom in rest:
-        text, star, _ = atom.text.partition("*") if '"' not in atom.text else (atom.text, "", "")
-        if text.lower() == "end" and not _in_a_basis(block.atoms):
+    for atom in _without_basis_sets(rest):
+        text, star, _ = atom.text.partition("*")
+        if text.lower() == "end":
             return block
         if text.strip():
             block.atoms.append(atom._replace(text=text))
@@ -137,17 +137,18 @@ def _starred(line: Line, opening: re.Match[str], rest: Iterator[Line]) -> Coordi
     return block._replace(kind="unclosed")
 
 
-def _in_a_basis(lines: list[Line]) -> bool:
+def _without_basis_sets(lines: Iterator[Line]) -> Iterator[Line]:
     """An atom may be followed by a basis set of its own, from `newgto` to `end`."""
-    marks = re.findall(r"(?i)\b(?:new|add)\w+|\bend\b", " ".join(line.text for line in lines))
-    return bool(marks) and marks[-1].lower() != "end"
+    for number, text in lines:
+        while _BASIS.search(bare := re.sub(rf"{_BASIS.pattern}.*?\bend\b", "", text)):
+            text += " " + next(lines, Line(0, "end")).text
+        yield Line(number, bare.strip())
 
 
 def _coords_block(opening: Line, rest: Iterator[Line]) -> tuple[CoordinateBlock, str]:
-    """Read the long form, `%coords`, and its settings."""
     before = list(takewhile(lambda line: line.text.lower() != "coords", rest))
     atoms, closed = [], False
-    for line in rest:
+    for line in filter(lambda line: line.text, _without_basis_sets(rest)):
         if closed := line.text.lower().startswith("end"):
             break
         atoms.append(line)
@@ -158,15 +159,6 @@ def _coords_block(opening: Line, rest: Iterator[Line]) -> tuple[CoordinateBlock,
     return CoordinateBlock(opening, kind, list(given.items()), "", atoms), settings
 
 
-def atom_lines(block: CoordinateBlock) -> Iterator[Line]:
-    """Yield the lines of the atoms without those of their basis sets."""
-    basis: list[Line] = []
-    for line in block.atoms:
-        if not basis and not re.match(r"(?i)(?:new|add)\w+", line.text):
-            yield line
-        basis = [*basis, line] if _in_a_basis([*basis, line]) else []
-
-
 def _molecule(job: OrcaJob, block: CoordinateBlock) -> StatedMolecule:
     if block.kind == "unclosed":
         raise ValueError("these coordinates have no end; is the file cut short?")
@@ -174,14 +166,14 @@ def _molecule(job: OrcaJob, block: CoordinateBlock) -> StatedMolecule:
         raise ValueError(f"{block.kind[:40]!r} is not xyz, int or gzmt")
     molecule = StatedMolecule()
     parameters = dict(re.findall(r"(?m)(\w+)\s*=\s*([-+.\d]+)\s*(?:;|end|$)", job.settings))
-    for line in atom_lines(block):
+    for line in block.atoms:
         with line.blamed():
             if not (parts := _ATOM.match(line.text)):
                 raise ValueError(f"expected an atom, found {line.text[:40]!r}")
             label, mark, rest = parts.groups()
             atom = molecule.add(f"{label}:" if mark else label)
-            rest = re.sub(r"\{(\w+)\}", partial(_parameter, parameters), rest.lower())
-            words = re.split(r"\s(?:[mz]\b|new|add)", rest)[0].replace("$", " ").split()
+            rest = re.sub(r"\{(\w+)\}", lambda name: parameters.get(name[1], name[0]), rest.lower())
+            words = re.split(r"\s[mz]\b", rest)[0].replace("$", " ").split()
             if molecule.numbers[atom] == GHOST and block.kind == "xyz" and len(words) == 4:
                 words.pop(0)  # the point charge's value
             references, values = _row(block.kind, words, atom)
@@ -189,12 +181,6 @@ def _molecule(job: OrcaJob, block: CoordinateBlock) -> StatedMolecule:
             mark_atom(molecule, atom, line.text, references)
     molecule.build(job.unit)
     return molecule
-
-
-def _parameter(parameters: dict[str, str], name: re.Match[str]) -> str:
-    if name[1] not in parameters:
-        raise ValueError(f"the parameter {name[1][:40]} has no single value")
-    return parameters[name[1]]
 
 
 def _row(kind: str, words: list[str], atom: int) -> tuple[list[int], list[float]]:

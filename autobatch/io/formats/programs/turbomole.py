@@ -36,12 +36,8 @@ class Group(NamedTuple):
         return self.head.text.split()[0][1:]
 
     @property
-    def words(self) -> list[str]:
-        return " ".join(line.text for line in (self.head, *self.lines)).split()[1:]
-
-    @property
     def text(self) -> str:
-        return " ".join([self.name, *self.words])
+        return " ".join(" ".join(line.text for line in (self.head, *self.lines)).split())[1:]
 
     @property
     def unit(self) -> float:
@@ -66,7 +62,7 @@ class CoordFile(StructureFile):
         """Return the groups that change the result, if the `control` beside this file names it."""
         path = self.path.with_name("control")
         groups = list(_groups(path)) if path.is_file() else []
-        named = [word for group in groups if group.name == "coord" for word in group.words]
+        named = [word for group in groups if group.name == "coord" for word in group.text.split()]
         return list(filter(_matters, groups)) if f"file={self.path.name.lower()}" in named else []
 
 
@@ -124,7 +120,7 @@ def _read_atom(molecule: StatedMolecule, words: list[str]) -> None:
 
 def _cell(named: dict[str, Group]) -> np.ndarray:
     """Return a vector in Å for each periodic axis."""
-    axes = whole("".join(named["periodic"].words[:1])) if "periodic" in named else 0
+    axes = whole("".join(named["periodic"].text.split()[1:2])) if "periodic" in named else 0
     if not axes:
         return np.zeros((0, 3))
     group = named.get("lattice") or named.get("cell")

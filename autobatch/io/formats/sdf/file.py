@@ -19,11 +19,16 @@ from autobatch.core.results import Record
 from autobatch.core.structures import MAX_STRUCTURE_ATOMS, MOLBLOCK, Structure
 from autobatch.io.files.text import Line, as_laid_out, read_lines, spaced, write_text
 from autobatch.io.formats.sdf import tables
-from autobatch.io.formats.sdf.tags import ARRAY_PREFIX, has_no_orders, is_array, parse_tags
-from autobatch.io.formats.sdf.writing import format_record
+from autobatch.io.formats.sdf.records import (
+    ARRAY_PREFIX,
+    format_record,
+    has_no_orders,
+    is_array,
+    parse_tags,
+)
 from autobatch.io.formats.structure_file import Damaged, Keys, StructureFile, each_read
 from autobatch.io.keys.conventions import DRAWING, TAG_CONFLICT, interpret
-from autobatch.io.keys.storable import unescape
+from autobatch.io.keys.values import unescape
 
 _END = re.compile(r"^M  END.*\n?", re.MULTILINE)
 _LOWER_CASE = re.compile(r"(?m)^((?:[ \d-]{5}\.\d{4}){3} +|M  V30 +\d+ +)([a-z])(?=[a-z]?\b)")
@@ -114,7 +119,6 @@ def _read_layout(structure: Structure) -> None:
 
 
 def _read_chemistry(structure: Structure, molecule: Chem.Mol, block: str) -> None:
-    """Take the charge and the multiplicity from the connection table, and reject a sketch."""
     formal = Chem.GetFormalCharge(molecule)
     if structure.charge not in (None, formal):
         structure.rejection = (
@@ -140,7 +144,6 @@ def _marked_spin(block: str, unpaired: int, atoms: int) -> int | None:
 
 
 def _why_unfit(molecule: Chem.Mol, block: str, open_shell: bool) -> str | None:
-    """Say why this record is a sketch of a molecule and not its geometry, if it is."""
     atoms = list(molecule.GetAtoms())
     if len(atoms) > 1 and not molecule.GetConformer().GetPositions()[:, 2].any():
         flat_carbon = any(atom.GetAtomicNum() == 6 and atom.GetDegree() == 4 for atom in atoms)

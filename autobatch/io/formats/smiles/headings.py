@@ -9,13 +9,11 @@ _SMILES = (
     f"({_KINDS})+smiles|smiles({_KINDS})",
 )
 """The first that a table has is taken, since PubChem's other SMILES lack the configurations."""
-_MAYBE_SMILES = (".*smiles.*", "structure")
 _THING = "compound|cmpd|cpd|molecule|mol|ligand|drug|substance"
-_NAME_KINDS = "pref|preferred|common|iupac|chemical|generic|trivial|systematic|product|sample"
 _NAMES = ("name", f"({_THING})name", "title", _THING, f"({_THING})?id|identifier")
 _MAYBE_NAMES = (
     "code",
-    f"({_NAME_KINDS})name",
+    "(pref|preferred|common|iupac|chemical|generic|trivial|systematic|product|sample)name",
     "(.*chembl|zinc|catalog|pubchem|drugbank)?c?id",
     "label",
     ".*name",
@@ -35,9 +33,9 @@ DISTINCT = 0.75
 
 def of_smiles(titles: list[str], loosely: bool) -> list[int]:
     """Find the columns with the best claim. Outside a table, `bad_smiles` is likely a bad one."""
-    loosely = loosely or _has_names(titles)
+    maybe = (".*smiles.*", "structure") if loosely or _has_names(titles) else ()
     short = [title if len(title.split()) < 4 else "" for title in titles]
-    return _best(short, _SMILES + _MAYBE_SMILES if loosely else _SMILES)
+    return _best(short, _SMILES + maybe)
 
 
 def of_names(titles: list[str], smiles: int, rows: list[list[str]]) -> int | None:

@@ -1,4 +1,4 @@
-"""Reading the atom lines of an XYZ frame as named per-atom arrays."""
+"""The atom lines of an XYZ frame as named per-atom arrays, read and written."""
 
 import re
 from contextlib import suppress
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from autobatch.chem.elements import ATOMIC_NUMBERS
 from autobatch.io.files.text import BadLine, real
+from autobatch.io.formats.structure_file import Keys
+from autobatch.io.keys.values import fits_32_bits
 
 type Arrays = dict[str, NDArray[Any]]
 type Rows = dict[int, list[str]]
@@ -29,12 +31,12 @@ _ATOM_NAMES = re.compile("C[ADEM]|H[EGOS]|N[BDEH]|OS|P[AB]|SG")
 _NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
 """Its index is a symbol's bytes, read as one integer. What is no element has 0."""
 _NUMBER_OF_CODE[np.array(chemical_symbols, "S4").view("<u4")] = range(len(chemical_symbols))
+_COLUMN_NAME = re.compile(r"(?!(?:Z|numbers|positions|symbols|move_mask)$)[\w.-]+")
 
 
 class Column(NamedTuple):
     name: str
     kind: str
-    """It is S, R, I or L, for text, real, integer or logical."""
     width: int
 
 
@@ -153,3 +155,36 @@ def _element(line: int, word: str) -> int:
     if label is None or label[1].capitalize() not in ATOMIC_NUMBERS:
         raise BadLine(line, f"{word[:40]!r} is not an element")
     return ATOMIC_NUMBERS[label[1].capitalize()]
+
+
+def add_columns(arrays: Arrays, added: Keys) -> Keys:
+    unfit: Keys = {}
+    for name, values in added.items():
+        is_free = isinstance(name, str) and _COLUMN_NAME.fullmatch(name) and name not in arrays
+        (arrays if is_free and _fits_a_column(values, len(arrays["pos"])) else unfit)[name] = values
+    return unfit
+
+
+def _fits_a_column(values: Any, atoms: int) -> bool:
+    if not isinstance(values, np.ndarray) or values.ndim not in (1, 2) or len(values) != atoms:
+        return False
+    if not all(0 < width < 10_000 for width in values.shape[1:]):
+        return False
+    if values.dtype.kind == "U":
+        return all(word.isprintable() and word.split() == [word] for word in values.flat)
+    return fits_32_bits(values) if values.dtype.kind in "iu" else values.dtype.kind in "bf"
+
+
+def format_atoms(arrays: Arrays) -> tuple[str, str]:
+    """Return the value of `Properties`, and the atom lines."""
+    properties, formats, cells = [], [], []
+    for name, values in arrays.items():
+        kind = {"f": "R", "i": "I", "u": "I", "b": "L", "U": "S"}[values.dtype.kind]
+        width = values.shape[1] if values.ndim == 2 else 1
+        properties.append(f"{name}:{kind}:{width}")
+        style = {"species": "%-2s", "pos": "%16.10f", "forces": "%14.8f"}.get(name, "%8s")
+        formats += [style] * width
+        shown = np.where(values, "T", "F") if kind == "L" else values
+        cells += shown.reshape(len(values), width).T.tolist()
+    line = " ".join(formats) + "\n"
+    return ":".join(properties), "".join(map(line.__mod__, zip(*cells, strict=True)))

@@ -10,9 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from autobatch.chem.constraints.held import fixes_cartesians
+from autobatch.core.structures import Structure
 from autobatch.io.files.text import BLANK_BYTE, BYTE, as_laid_out
-from autobatch.io.keys.conventions import MULTIPLETS, SPELLINGS
-from autobatch.io.keys.values import format_value, parse_value, unquoted
+from autobatch.io.formats.structure_file import Keys
+from autobatch.io.keys.conventions import CONSTRAINTS, MULTIPLETS, SPELLINGS
+from autobatch.io.keys.values import (
+    ESCAPED,
+    fits_a_line,
+    format_value,
+    joined,
+    parse_value,
+    plain,
+    take_unfit,
+    unquoted,
+)
 
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"'  # possessive, or a long value takes gigabytes
 _VALUE = rf"""({_QUOTED}|'[^']*'|\{{[^{{}}]*\}}|\[[-+\d\s.,eETF\[\]]*\]|\S+)(?!\S)"""
@@ -114,3 +126,13 @@ def _quoted(text: str) -> str:
     if _PLAIN.fullmatch(text):
         return text
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def comment_keys(structure: Structure, *tables: Keys) -> Keys:
+    others = [c.todict() for c in structure.constraints if not fixes_cartesians(c)]
+    reserved = {CONSTRAINTS: others} if others else {}
+    keys = joined(*tables, reserved=lambda name, _: name.lower() in LAYOUT or name in reserved)
+    info = {name: plain(value) for name, value in keys.items()}
+    if unfit := take_unfit(info, lambda name, _: fits_a_line(name) and "\u2212" not in name):
+        info[ESCAPED] = unfit
+    return info | reserved

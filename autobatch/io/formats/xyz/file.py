@@ -1,23 +1,26 @@
-"""The frames of an XYZ file: where each begins and ends, and the structure that it holds."""
+"""The frames of an XYZ file, read and written. ASE reads ours back too."""
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby, islice, zip_longest
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase.data import chemical_symbols
+from ase.stress import voigt_6_to_full_3x3_stress
 from ase.units import Bohr
 
 from autobatch.chem.elements import HYDROGEN_ISOTOPES, set_isotopes
 from autobatch.core.errors import InputError
 from autobatch.core.flags import CONVERTED
 from autobatch.core.provenance import Provenance
-from autobatch.core.result_keys import JOB
+from autobatch.core.result_keys import INDEX, JOB, MODEL
 from autobatch.core.results import Record
-from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Structure
+from autobatch.core.structures import MAX_STRUCTURE_ATOMS, Floats, Structure
+from autobatch.io.files.atomic import replacing
 from autobatch.io.files.text import (
     BadLine,
     as_laid_out,
@@ -28,15 +31,21 @@ from autobatch.io.files.text import (
     write_text,
 )
 from autobatch.io.formats.structure_file import Damaged, Keys, StructureFile
-from autobatch.io.formats.xyz.columns import Arrays, parse_atoms, parse_clean
-from autobatch.io.formats.xyz.comment import LAYOUT, parse_comment
-from autobatch.io.formats.xyz.writing import format_frame
-from autobatch.io.keys.conventions import interpret
-from autobatch.io.keys.storable import unescape
+from autobatch.io.formats.xyz.columns import (
+    Arrays,
+    add_columns,
+    format_atoms,
+    parse_atoms,
+    parse_clean,
+)
+from autobatch.io.formats.xyz.comment import LAYOUT, comment_keys, format_comment, parse_comment
+from autobatch.io.keys.conventions import arrays_as_keys, interpret, portable_data
+from autobatch.io.keys.values import unescape
 
 _UNITS = {"angstrom": 1.0, "atomic_unit": Bohr, "automatic": Bohr, "bohr": Bohr, "nanometer": 10.0}
 _STATED_UNIT = re.compile(r"\b(?:positions|x_centroid)\{(\w+)\}")
 BLOCK_LINES = 4000
+_SYMBOLS = np.array(chemical_symbols)
 
 
 @dataclass(slots=True)
@@ -45,7 +54,6 @@ class FrameText:
 
     index: int
     line: int
-    """This is the number of its first line."""
     info: dict[str, Any]
     stated: list[tuple[str, str]]
     atoms: list[str]
@@ -63,7 +71,7 @@ class XyzFile(StructureFile):
                 clean = parse_clean([frame.atoms for frame in frames], properties)
                 for frame, arrays in zip_longest(frames, clean):
                     try:
-                        yield _structure(frame, arrays or _parsed_atoms(frame))
+                        yield _structure(frame, arrays)
                     except ValueError as error:
                         line = error.number if isinstance(error, BadLine) else frame.line + 1
                         damaged = Damaged(frame.index, line, str(error))
@@ -133,14 +141,12 @@ def _read_trailer(first: str, rest: Iterator[str], previous: FrameText | None) -
         previous.info[f"qm9_{name}"] = " ".join(spaced(text).split())
 
 
-def _parsed_atoms(frame: FrameText) -> Arrays:
-    """Our own outputs have no undecoded bytes, so what looks like one there is a label's text."""
-    lines = frame.atoms if JOB in frame.info else [spaced(line) for line in frame.atoms]
-    return parse_atoms(lines, frame.line + 2, frame.properties)
-
-
-def _structure(frame: FrameText, arrays: Arrays) -> Structure:
+def _structure(frame: FrameText, arrays: Arrays | None) -> Structure:
     info, layout = frame.info, frame.layout
+    if arrays is None:
+        # Our own outputs have no undecoded bytes, so what looks like one is a label's text.
+        lines = frame.atoms if JOB in info else list(map(spaced, frame.atoms))
+        arrays = parse_atoms(lines, frame.line + 2, frame.properties)
     numbers, positions = arrays.pop("numbers"), arrays.pop("pos")
     structure = Structure(frame.index, numbers, positions, info=info, arrays=arrays)
     if "lattice" in layout:
@@ -204,3 +210,45 @@ def _fixed_by(free: np.ndarray) -> list[Any]:
         return [FixAtoms(mask=fixed)]
     masks = [mask for mask in np.unique(fixed, axis=0) if mask.any()]
     return [FixCartesian(np.flatnonzero((fixed == m).all(1)), m) for m in masks]
+
+
+def format_frame(record: Record, job: Provenance) -> str:
+    structure, outcome = record
+    info = record.info(job)
+    if outcome.energy is not None:
+        info["energy"] = outcome.energy
+    if outcome.stress is not None:
+        info["stress"] = voigt_6_to_full_3x3_stress(outcome.stress).ravel()
+    return _format_geometry(structure, info, record.positions, record.cell, outcome.forces)
+
+
+def write_trajectory(folder: Path, label: str, record: Record, job: Provenance) -> None:
+    """Write LABEL.INDEX.xyz. A structure that was never evaluated has no path, and gets no file."""
+    if not (path := record.outcome.path):
+        return
+    structure = replace(record.structure, data={})
+    keys = {"charge": structure.charge, "spin": structure.spin, INDEX: structure.index}
+    info = structure.info | keys | {MODEL: job.model, JOB: str(job)}
+    frames = (
+        _format_geometry(structure, info | {"energy": energy}, positions, cell, forces)
+        for positions, cell, energy, forces in path
+    )
+    with replacing(folder / f"{label}.{structure.index}.xyz") as partial:
+        partial.write_text("".join(frames), encoding="utf-8", newline="\n")
+
+
+def _format_geometry(
+    structure: Structure, keys: Keys, positions: Floats, cell: Floats, forces: Floats | None
+) -> str:
+    arrays: Arrays = {"species": _SYMBOLS[structure.numbers], "pos": positions}
+    if (fixed := structure.fixed) is not None and fixed.any():
+        arrays["move_mask"] = ~fixed[:, 0] if (fixed == fixed[:, :1]).all() else ~fixed
+    if forces is not None:
+        arrays["forces"] = forces
+    unfit = arrays_as_keys(add_columns(arrays, structure.arrays))
+    info = comment_keys(structure, keys, unfit, add_columns(arrays, portable_data(structure)))
+    properties, lines = format_atoms(arrays)
+    lattice = {"Lattice": cell.ravel()} if cell.any() else {}
+    comment = format_comment(lattice | {"Properties": properties} | info)
+    pbc = " ".join(["T" if periodic else "F" for periodic in structure.pbc.tolist()])
+    return f'{len(structure)}\n{comment} pbc="{pbc}"\n{lines}'
