@@ -173,6 +173,11 @@ def test_a_multiplicity_in_words_stays_a_key(suffix):
     assert carried(written(evaluated({"mult": "singlet"}), suffix).structure)["mult"] == "singlet"
 
 
+def test_a_column_of_charges_keeps_its_name_in_a_database():
+    after = written(evaluated(arrays={"charge": np.array([-0.8, 0.4, 0.4])}), "db").structure
+    assert (after.charge, after.data["charge"].tolist()) == (0, [-0.8, 0.4, 0.4])
+
+
 def test_a_trajectory_takes_any_keys_from_python():
     info = {"a\nb": "c", 7: "\udc80", (1, 2): {(3, 4): {5}}, "7": Path("x")}
     structure, outcome = evaluated(info, {"a b": np.arange(3)})

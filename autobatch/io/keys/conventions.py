@@ -63,7 +63,6 @@ RESULTS = frozenset(
 """Under these names a reader of our output would take old values for new ones."""
 CONSTRAINTS = "ase_constraints"
 """This key holds the constraints that a text format has no place for, and that ASE would drop."""
-_INSTRUCTIONS = {*_QUANTITIES, CONSTRAINTS, MOLBLOCK, "freeze"}
 DRAWING, TAG_CONFLICT = "it is a 2D drawing", "its tag says"
 """So begin the reasons that only an SDF's bonds can reveal. Stored outputs rely on the words."""
 DISORDERED = "it has partly occupied sites; choose one ordered arrangement of them"
@@ -162,7 +161,12 @@ def portable_data(structure: Structure) -> dict[str, Any]:
 
 def arrays_as_keys(arrays: dict[str, Any]) -> dict[str, Any]:
     """Name the arrays that a format has no place for, so that none is read as an instruction."""
-    return joined(arrays, reserved=lambda name, _: name.lower() in _INSTRUCTIONS)
+    return joined(arrays, reserved=_would_be_interpreted)
+
+
+def _would_be_interpreted(name: str, values: np.ndarray) -> bool:
+    is_state = name.lower() in _QUANTITIES and not values.size == len(values) > 1
+    return is_state or name in (CONSTRAINTS, MOLBLOCK, "freeze")
 
 
 def _read_state(structure: Structure, keys: list[tuple[Any, Any]]) -> str | None:
