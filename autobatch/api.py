@@ -2,11 +2,10 @@
 
 import tempfile
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from autobatch.core.events import Notice, drained
 from autobatch.core.provenance import ANY_JOB, Provenance
 from autobatch.core.results import Record
 from autobatch.core.settings import Settings
+from autobatch.core.start import Start
 from autobatch.core.structures import Structure
 from autobatch.engine.starting import start_engine
 from autobatch.io.atoms import from_atoms, to_atoms
@@ -27,9 +27,8 @@ from autobatch.potentials.entry import Model
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.studies.search.options import SearchOptions
-from autobatch.workflows.job.checks import with_job_checked
+from autobatch.workflows.job.checks import input_starts, with_job_checked
 from autobatch.workflows.job.loop import Loop
-from autobatch.workflows.job.relaxations import Relaxations
 from autobatch.workflows.job.resume import check_trajectories
 
 PYTHON = Path("python")
@@ -115,26 +114,29 @@ def _relaxed(images: Iterable[Atoms], model: Model, settings: Settings) -> Itera
             raise OutputError(f"{error.args[0]}; choose another trajectory folder") from None
     structures = (with_job_checked(_structure(*each), settings) for each in enumerate(images))
     with closing(drained(start_engine(model, settings), _warn)) as engine:
-        for record in _in_order(structures, Loop(engine, settings)):
+        for record in _InMemory(engine, settings, [], several=False).in_order(structures):
             if folder is not None:
                 write_trajectory(folder, "structure", record, job)
             yield to_atoms(record, job)
 
 
-def _in_order(structures: Iterator[Structure], loop: Loop) -> Iterator[Record]:
-    early: dict[int, Record] = {}
-    relaxations = Relaxations(
-        loop,
-        read=lambda: zip(repeat(PYTHON), structures),
-        keep=lambda shares: early.update((r.structure.index, r) for r in shares.get(PYTHON, ())),
-    )
-    due = 0
-    for event in chain(loop.engine.prepare(loop.plan), loop.run(relaxations, Counter())):
-        if isinstance(event, Notice):
-            _warn(event)
-        while due in early:
-            yield early.pop(due)
-            due += 1
+class _InMemory(Loop):
+    def in_order(self, structures: Iterator[Structure]) -> Iterator[Record]:
+        self._early: dict[int, Record] = {}
+        starts, due = map(self._noted, input_starts(structures, self.plan.model, self.settings)), 0
+        for event in chain(self.engine.prepare(self.plan), self.relax(self.sized(starts))):
+            if isinstance(event, Notice):
+                _warn(event)
+            while due in self._early:
+                yield self._early.pop(due)
+                due += 1
+
+    def keep(self, records: list[Record]) -> None:
+        self._early |= {record.structure.index: record for record in records}
+
+    def _noted(self, start: Start) -> Start:
+        self.findings.add(start.structure, PYTHON)
+        return start
 
 
 def _structure(index: int, atoms: Atoms) -> Structure:

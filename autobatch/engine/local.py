@@ -112,7 +112,9 @@ class LocalEngine:
 
     def relax(self, plan: Plan, work: Work, abandoned: set[Start] | None = None) -> Iterator[Step]:
         ours = self._torch_settings()
-        yield from ours.during(self._relax(plan, ours.except_for(work), abandoned))
+        if not plan.is_complete:  # then the work may come from the caller's own code
+            work = ours.except_for(work)
+        yield from ours.during(self._relax(plan, work, abandoned))
 
     def _relax(self, plan: Plan, work: Work, abandoned: set[Start] | None) -> Steps[None]:
         self._make_device_current()

@@ -6,7 +6,7 @@ towards either side, and which of these minima a relaxation finds depends on its
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -50,23 +50,6 @@ type End = tuple[int, int, int, int]
 
 def holds_a_twist(structure: Structure) -> bool:
     return any(len(held.atoms) == 4 for held in structure.fixed_internals)
-
-
-@dataclass
-class HeldTwists:
-    """The further rounds of `run`, for a result that holds a twist."""
-
-    first: Record
-
-    @property
-    def molecule(self) -> Structure:
-        return self.first.structure
-
-    def rounds(self) -> Rounds[list[Record]]:
-        return [(yield from lowest_minimum(self.first, is_input=True))]
-
-    def summary(self) -> str:
-        return ""
 
 
 def lowest_minimum(first: Record, is_input: bool = False) -> Rounds[Record]:

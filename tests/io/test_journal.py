@@ -16,11 +16,14 @@ from samples import ROOT, conformers, springs
 from autobatch.core.errors import OutputError
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
+from autobatch.core.settings import Settings
 from autobatch.io.inputs import Input
 from autobatch.io.journal import Journal
 from autobatch.io.journal.database import PAGE_SIZE, format_of
 from autobatch.io.journal.keys import StudyKey
+from autobatch.potentials.models import choose_model
 from autobatch.workflows import status
+from autobatch.workflows.job.checks import Preparation
 from autobatch.workflows.job.output import Output
 
 OUTPUT, JOURNAL = Path("out.xyz"), Path("out.xyz.journal")
@@ -41,7 +44,8 @@ def result(structure):
 def resume(overwrite=False, write=True, between=lambda: None):
     """The job without a potential. Returns its warnings and the indices that it worked on."""
     job = Provenance({"input": "abc", "model": "toy"})
-    output = Output(Input(Path("in.xyz")), OUTPUT, "out", job, overwrite)
+    preparation = Preparation(choose_model(Settings()), Settings())
+    output = Output(Input(Path("in.xyz")), OUTPUT, "out", job, preparation, overwrite)
     try:
         notices = output.inspect()
         records = list(map(result, output.pending()))

@@ -4,7 +4,6 @@ Each row is a whole record, so finished work can be exported whatever becomes of
 Whatever is read is checked first: a journal gives what was written, or raises `DamagedJournal`.
 """
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -17,9 +16,9 @@ from autobatch.io.journal.database import (
     APPLICATION_ID,
     FORMAT,
     PAGE_SIZE,
+    DamagedJournal,
     connect,
     guarded,
-    require,
     require_whole_file,
 )
 from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey
@@ -70,14 +69,14 @@ class Journal:
             raise
 
     def _prepare(self, create: bool) -> None:
-        is_empty = self._one("PRAGMA page_count") == 0
+        is_empty = self._query("PRAGMA page_count") == [(0,)]
         self.begun = create or not is_empty
         if not is_empty:
             require_whole_file(self._database, self.path)
-            schema = self._database.execute("SELECT sql FROM sqlite_master WHERE type = 'table'")
+            schema = self._query("SELECT sql FROM sqlite_master WHERE type = 'table'")
             found = b" ".join(b"%s;" % sql for (sql,) in schema if isinstance(sql, bytes))
-            is_ours = found.split() == _TABLES.encode().split()
-            require(is_ours and self._one("PRAGMA user_version") == FORMAT, "its tables are broken")
+            self._require(found.split() == _TABLES.encode().split(), "its tables are broken")
+            self._require(self._query("PRAGMA user_version") == [(FORMAT,)], "its header is broken")
         elif create:
             with self._database:
                 self._database.executescript(_BEGIN)
@@ -88,23 +87,23 @@ class Journal:
 
     def verify(self) -> None:
         """Check all that is in the file, before more is added to it."""
-        with guarded(self.path):
-            require(self._one("PRAGMA integrity_check(1)") == b"ok", "a page is broken")
-            require(sum(1 for _ in self.rows()) == len(self), "it has miscounted its records")
-            _ = self.job, self["seconds_left"], self["reviewed"]
+        self._require(self._query("PRAGMA integrity_check(1)") == [(b"ok",)], "a page is broken")
+        self._require(sum(1 for _ in self.rows()) == len(self), "it has miscounted its records")
+        _ = self.job, self["seconds_left"], self["reviewed"]
 
     def __len__(self) -> int:
-        with guarded(self.path):
-            require((count := self["records"]) is not None, "its count of records is missing")
-            return int(count)
+        self._require((count := self["records"]) is not None, "its count of records is missing")
+        return int(count)
+
+    def count_inputs(self) -> int:
+        return int(self._query("SELECT count(DISTINCT position) FROM records")[0][0])
 
     def __getitem__(self, name: str) -> Any:
-        """A fact about the job; None if it has not been noted."""
-        with guarded(self.path):
-            for row in self._database.execute("SELECT * FROM job WHERE name = ?", (name,)):
-                is_sound = row[0] == name.encode() and is_intact(row)
-                require(is_sound, f"its note of {name!r} is not as it was written")
-                return decode(row[1])
+        """Return a fact about the job; None if it has not been noted."""
+        for row in self._query("SELECT * FROM job WHERE name = ?", name):
+            is_sound = row[0] == name.encode() and is_intact(row)
+            self._require(is_sound, f"its note of {name!r} is not as it was written")
+            return decode(row[1])
         return None
 
     def note(self, **facts: Any) -> None:
@@ -120,13 +119,12 @@ class Journal:
         """Whose work it holds; None until that has been noted."""
         if not self.begun:
             return None
-        with guarded(self.path):
-            count = len(self)  # first, since a running job notes its facts before any record
-            if (text := self["job"]) is None:
-                require(not count, "it names no job")
-                return None
-            require(None not in (self["input"], self["metadata"]), "its job is garbled")
-            return Provenance.parse(text, self.path)
+        count = len(self)  # first, since a running job notes its facts before any record
+        if (text := self["job"]) is None:
+            self._require(not count, "it names no job")
+            return None
+        self._require(None not in (self["input"], self["metadata"]), "its job is garbled")
+        return Provenance.parse(text, self.path)
 
     def add(self, records: Iterable[tuple[StartKey, Record]]) -> None:
         self.add_rows(to_row(key, record) for key, record in records)
@@ -174,17 +172,12 @@ class Journal:
 
     def _round(self, study: StudyKey, number: int) -> list[Row]:
         key = study.position, study.number, number
-        rows = self._select(f"{_OF_STUDY} AND round = ?", key)
-        with guarded(self.path):
-            require(all(row[:3] == key for row in rows), "its index is broken")
+        rows = self._select(f"{_OF_STUDY} AND round = ?", *key)
+        self._require(all(row[:3] == key for row in rows), "its index is broken")
         return rows
 
-    def results(self) -> Iterator[Finished]:
-        """The finished studies, in input order."""
-        return finished_in(self.rows())
-
     def results_of(self, position: int) -> Iterator[Finished]:
-        return finished_in(self._select("position = ?", (position,)))
+        return finished_in(self._select("position = ?", position))
 
     def results_at(self, positions: Sequence[int]) -> list[Finished]:
         """The relaxed structures at these ascending positions, up to the first that is missing."""
@@ -195,34 +188,35 @@ class Journal:
             for position, row in zip(positions, rows, strict=False):
                 if row[0] != position:
                     break
-                found.append(_checked(row))
+                found.append(self._checked(row))
         return list(finished_in(found))
 
     def rows(self) -> Iterator[Row]:
         """All rows in order, a few at a time, so that a running job is never kept from writing."""
         last, count, seen = (-1, 0, 0, 0), len(self), 0
-        with guarded(self.path):
-            while rows := self._select(f"({_KEY}) > (?, ?, ?, ?)", last, limit=500):
-                for row in rows:
-                    require(row[:4] > last, "its index is broken")
-                    last, seen = row[:4], seen + 1
-                    yield row
-            # A running job adds rows meanwhile, and replaces a study's starts by fewer results.
-            require(seen >= count or len(self) != count, "records are missing")
+        while rows := self._select(f"({_KEY}) > (?, ?, ?, ?)", *last, limit=500):
+            for row in rows:
+                self._require(row[:4] > last, "its index is broken")
+                last, seen = row[:4], seen + 1
+                yield row
+        # A running job adds rows meanwhile, and replaces a study's starts by fewer results.
+        self._require(seen >= count or len(self) != count, "records are missing")
 
-    def _select(self, condition: str, values: SqlRow, limit: int = -1) -> list[Row]:
+    def _select(self, condition: str, *values: int, limit: int = -1) -> list[Row]:
         query = f"SELECT * FROM records WHERE {condition} ORDER BY {_KEY} LIMIT {limit}"
+        return list(map(self._checked, self._query(query, *values)))
+
+    def _query(self, query: str, *values: object) -> list[SqlRow]:
         with guarded(self.path):
-            return list(map(_checked, self._database.execute(query, values).fetchall()))
+            return self._database.execute(query, values).fetchall()
 
-    def _one(self, query: str) -> Any:
-        return self._database.execute(query).fetchall()[0][0]
+    def _checked(self, row: SqlRow) -> Row:
+        self._require(is_intact(row), "a record is not as it was written")
+        return Row(*row[:-1])
 
-
-def _checked(row: SqlRow) -> Row:
-    if not is_intact(row):
-        raise sqlite3.DatabaseError("a record is not as it was written")
-    return Row._make(row[:-1])
+    def _require(self, condition: object, fault: str) -> None:
+        if not condition:
+            raise DamagedJournal(self.path, fault)
 
 
 def result_rows(study: StudyKey, results: list[Record]) -> Iterator[Row]:

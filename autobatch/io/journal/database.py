@@ -17,7 +17,9 @@ _HEADER = b"SQLite format 3\0" + PAGE_SIZE.to_bytes(2) + b"\1\1\0"
 
 
 class DamagedJournal(OutputError):
-    pass
+    def __str__(self) -> str:
+        path, cause = self.args
+        return f"{path} is damaged ({cause}); run the job's command again to mend it"
 
 
 def connect(path: Path, create: bool = False) -> sqlite3.Connection:
@@ -42,16 +44,13 @@ def format_of(path: Path) -> int | None:
 def require_whole_file(database: sqlite3.Connection, path: Path) -> None:
     """SQLite takes the missing part of a last page for zeros."""
     with path.open("rb") as file:
-        require(file.read(len(_HEADER)) == _HEADER, "its header is broken")
+        if file.read(len(_HEADER)) != _HEADER:
+            raise DamagedJournal(path, "its header is broken")
     with database:  # so that a running job cannot commit in between
         database.execute("BEGIN")
         [(pages,)] = database.execute("PRAGMA page_count")
-        require(pages * PAGE_SIZE <= path.stat().st_size, "it is cut short")
-
-
-def require(condition: object, fault: str) -> None:
-    if not condition:
-        raise sqlite3.DatabaseError(fault)
+        if pages * PAGE_SIZE > path.stat().st_size:
+            raise DamagedJournal(path, "it is cut short")
 
 
 @contextmanager
@@ -65,7 +64,4 @@ def guarded(path: Path) -> Iterator[None]:
             code = getattr(error, "sqlite_errorcode", None)
             if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
                 raise  # the disk, a lock or a permission
-            cause = "SQLite cannot read it" if code or isinstance(error, ValueError) else error
-            raise DamagedJournal(
-                f"{path} is damaged ({cause}); run the job's command again to mend it"
-            ) from None
+            raise DamagedJournal(path, "SQLite cannot read it") from None

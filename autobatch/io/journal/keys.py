@@ -51,10 +51,9 @@ def input_digest(structure: Structure, every_key: bool) -> str:
         described.append(as_json([structure.constraints, structure.fixed, structure.table]))
     if structure.earlier:
         described.append(as_json(structure.earlier))
-    digest = hashlib.sha256(repr(described).encode())
-    for values in (structure.numbers, structure.positions, structure.cell, structure.pbc):
-        digest.update(np.asarray(values, "<f8").tobytes())
-    return digest.hexdigest()[:16]
+    arrays = structure.numbers, structure.positions, structure.cell, structure.pbc
+    geometry = np.concatenate(arrays, axis=None, dtype="<f8").tobytes()
+    return hashlib.sha256(repr(described).encode() + geometry).hexdigest()[:16]
 
 
 def _as_text(name: str, value: Any) -> str:

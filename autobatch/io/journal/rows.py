@@ -21,6 +21,7 @@ _STRUCTURE_DETAILS = ("charge", "spin", "fixed", "info", "arrays", "data")
 _OUTCOME_DETAILS = ("reason", "energy", "fmax", "fell_back")
 _RARE_DETAILS = ("stress", "keys")
 """Of an outcome; left out when it has none."""
+_SCALARS = {type(None), bool, int, float, str}
 _MARKS = {"__array__", "__complex__", "__relax_table__"}
 """A table with one of these for its only key stands for what JSON has no notation for."""
 
@@ -48,8 +49,8 @@ class Row(NamedTuple):
 
 def checksum(fields: SqlRow) -> int:
     """CRC-32 of a list of the numbers and of the other fields' lengths, then of those fields."""
-    outline = [len(field) if isinstance(field, bytes) else field for field in fields]
-    contents = [field for field in fields if isinstance(field, bytes)]
+    outline = [len(field) if type(field) is bytes else field for field in fields]
+    contents = [field for field in fields if type(field) is bytes]
     return zlib.crc32(b"".join([repr(outline).encode(), *contents]))
 
 
@@ -132,8 +133,8 @@ def _marked(value: Any) -> Any:
         case list() | tuple():
             return [_marked(item) for item in value]
         case dict():
-            table = {name: _marked(item) for name, item in value.items()}
-            if not all(type(name) is str for name in table):
+            table = {k: v if type(v) in _SCALARS else _marked(v) for k, v in value.items()}
+            if set(map(type, table)) - {str}:
                 given, table = table, {}
                 add_keys(table, given)
             like_a_mark = len(table) == 1 and table.keys() <= _MARKS

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 
 from autobatch.chem.checks.changes import flag_changes
@@ -14,12 +14,16 @@ from autobatch.core.errors import SettingsError
 from autobatch.core.result_keys import PREVIOUS_ENERGY
 from autobatch.core.settings import Settings
 from autobatch.core.start import Goal, Result, Start
-from autobatch.core.structures import Structure
+from autobatch.core.structures import Floats, Structure
+from autobatch.core.study import Method, Study, Unsuitable
 from autobatch.device.meter import Meter
 from autobatch.ensemble.funnel import carry_over
 from autobatch.ensemble.thermochemistry import add_free_energies
 from autobatch.io.keys.stated_job import STATED_KEYS, StatedJob
 from autobatch.potentials.solvents import solvent_named
+
+REACTING = Goal.SADDLE, Goal.DESCENT
+"""The goals on the way to which bonds are meant to change."""
 
 
 def with_job_checked(structure: Structure, settings: Settings) -> Structure:
@@ -67,10 +71,6 @@ def _option_for(solvent: str) -> str:
         return "with the most similar one that it offers"
 
 
-REACTING = Goal.SADDLE, Goal.DESCENT
-"""The goals on the way to which bonds are meant to change."""
-
-
 def input_starts(
     structures: Iterable[Structure], model: ModelScope, settings: Settings
 ) -> Iterator[Start]:
@@ -98,6 +98,30 @@ def _copy_of(start: Start) -> Structure:
     own.constraints = list(given.constraints)
     own.fixed_internals = start.held or given.fixed_internals
     return own
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What a job makes of its inputs before the engine gets them, to compare stored work with."""
+
+    model: ModelScope
+    settings: Settings
+    method: Method | None = None
+
+    def inputs(self, structures: Iterable[Structure]) -> Iterable[Structure]:
+        """Check them if they are to be relaxed. A study takes its input as it is read."""
+        return structures if self.method else checked(structures, self.model, self.settings)
+
+    def studies(self, subject: Structure) -> list[Study]:
+        try:
+            return self.method.studies(subject) if self.method else []
+        except Unsuitable:
+            return []
+
+    def start(self, study: Study, positions: Floats) -> Structure:
+        """Return the study's molecule at this geometry, as the checks leave it."""
+        start = Start(replace(study.molecule, positions=positions))
+        return checked_starts([start], self.model, self.settings)[0].structure
 
 
 def assess(results: Sequence[Result], settings: Settings, meter: Meter) -> None:

@@ -4,11 +4,9 @@ Torch is imported only once there is work for it, so mistakes and no-ops are ans
 """
 
 import os
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -22,31 +20,26 @@ from autobatch.core.errors import (
     plural,
     some,
 )
-from autobatch.core.events import Done, Event, Notice, Progress, Stage, Waiting
+from autobatch.core.events import Done, Event, Notice, Stage, Waiting
 from autobatch.core.provenance import REVISION, Provenance
-from autobatch.core.results import Record, Status
+from autobatch.core.results import Status
 from autobatch.core.settings import Settings
-from autobatch.core.structures import Structure
-from autobatch.core.study import Method
 from autobatch.engine.cluster.spec import WorkerSpec
-from autobatch.engine.protocol import Engine
 from autobatch.engine.starting import start_engine
 from autobatch.io.files.atomic import allow_many_open_files, identities
 from autobatch.io.formats.registry import uncompressed
-from autobatch.io.formats.xyz.file import write_trajectory
 from autobatch.io.journal import journal_path
 from autobatch.io.outputs import read_results
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate
 from autobatch.reports import json_report
 from autobatch.reports.csv_summary import write_summary
+from autobatch.workflows.job.checks import Preparation
 from autobatch.workflows.job.loop import Loop
-from autobatch.workflows.job.output import Output, StudyOutput
-from autobatch.workflows.job.relaxations import Relaxations
+from autobatch.workflows.job.output import Output
 from autobatch.workflows.job.request import Request
 from autobatch.workflows.job.resume import check_trajectories
-from autobatch.workflows.job.resume.preparation import Preparation
-from autobatch.workflows.job.rounds import OpenStudies
+from autobatch.workflows.job.rounds import StudyLoop
 
 if TYPE_CHECKING:
     from autobatch.engine.local import LocalEngine
@@ -57,17 +50,6 @@ STARTS_AT_ONCE = 16
 """Starts to expect of each further study. A lone study is not worth a probe."""
 LOCKED_THROUGHOUT = 64
 """Outputs that are locked from the start, so that a second such command is refused at once."""
-SLOW_TO_READ = 10**7
-"""Bytes of an output and its journal, from which the user is told what the wait is for."""
-CATCH_UP = 3
-"""Records written ahead for each that finishes, once a slow structure has held the writing up."""
-NOTE_EVERY = 5.0
-"""Seconds between notes in a journal of the time that its job still needs."""
-EARLIER_RELEASE = "An earlier release computed {}; --overwrite checks the results again"
-ONLY_THAT_FILE = (
-    "--overwrite redoes only that file, {}, and any other that changed; "
-    "the outputs that are up to date are kept."
-)
 
 
 class Job:
@@ -103,8 +85,9 @@ class Job:
     def estimate(self) -> Iterator[Event]:
         yield from self._begin(writes=False)
         with closing((yield from start_engine(self.model, self.settings))) as engine:
-            loop = Loop(engine, self.settings, names_files=len(self.outputs) > 1)
-            yield from self._survey(loop, self.outputs)
+            loop = Loop(engine, self.settings, self.outputs, len(self.outputs) > 1)
+            yield from loop.survey()
+            yield from self._drop_empty(self.outputs)
             plan, rejected = loop.plan, Counter({Status.REJECTED: loop.findings.rejected})
             findings = {
                 "estimate": (yield from cast("LocalEngine", engine).estimate(plan)),
@@ -125,27 +108,30 @@ class Job:
         request.check_reports(identities(model.files.values()))
         job = Provenance.of("", model.label, self.settings, **model.files)
         stems = Counter(uncompressed(path).stem for _, path in pairs)
+        preparation = Preparation(model, self.settings, request.method)
         for source, path in pairs:
             stem = uncompressed(path).stem
             label = f"{stem}-{source.digest[:8]}" if stems[stem] > 1 else stem
             own = Provenance(job.facts | request.facts(source, shard))
-            kind = StudyOutput if request.method else Output
-            output = kind(source, path, label, own, request.overwrite, shard, self.settings)
-            output.preparation = Preparation(model, self.settings, request.method)
-            self.outputs.append(output)
+            self.outputs.append(
+                Output(source, path, label, own, preparation, request.overwrite, shard)
+            )
 
     def _inspect(self) -> Stage[list[Output]]:
         """Return the outputs that are still to be made."""
         allow_many_open_files()
         notices, todo, several = [], [], len(self.outputs) > 1
+        if self._peeked == PEEK:
+            yield Waiting("Looking for finished work")
         for output in self.outputs:
-            if output.stored_bytes > SLOW_TO_READ:
-                yield Waiting(f"Looking for finished work in {output.path}")
             try:
                 notices += output.inspect()
             except WouldReplace as error:
                 if several:
-                    error.add_note(ONLY_THAT_FILE.format(output.source.path))
+                    error.add_note(
+                        f"--overwrite redoes only that file, {output.source.path}, and any other "
+                        "that changed; the outputs that are up to date are kept."
+                    )
                 raise
             if not output.up_to_date:
                 todo.append(output)
@@ -156,7 +142,8 @@ class Job:
         if complete and todo:
             yield Notice(f"Up to date already: {some(complete)}", warning=False)
         if old := [o.path for o in self.outputs if o.totals and o.totals.job.revision < REVISION]:
-            yield Notice(EARLIER_RELEASE.format(some(old)), warning=False)
+            text = f"An earlier release computed {some(old)}; --overwrite checks the results again"
+            yield Notice(text, warning=False)
         if reused := sum(output.reused for output in todo):
             yield Notice(f"Reusing the results of {plural(reused, 'structure')}", warning=False)
         if earlier := sum(len(output.earlier) for output in todo if not output.reused):
@@ -171,27 +158,22 @@ class Job:
         return todo
 
     def _work(self, todo: list[Output]) -> Stage[dict[str, Any]]:
-        earlier = sum((output.earlier_counts for output in todo), Counter[Status]())
+        history = {
+            "resumed": sum(len(output.earlier) for output in todo if not output.reused),
+            "reused": sum(output.reused for output in todo),
+        }
         workers = self.request.workers or (yield from self._worker_after_a_crash(todo))
         with closing((yield from start_engine(self.model, self.settings, workers))) as engine:
-            loop = Loop(engine, self.settings, names_files=len(self.outputs) > 1)
+            if (method := self.request.method) is None:
+                loop = Loop(engine, self.settings, todo, len(self.outputs) > 1)
+            else:
+                loop = StudyLoop(engine, self.settings, todo, len(self.outputs) > 1, method)
+                loop.plan.kinds[False].foreseen = STARTS_AT_ONCE * (self._peeked - 1)
             successes = (s for o in todo for s, end in o.finished() if end.energy is not None)
             loop.plan.finished_before = list(islice(successes, 1))
-            if (method := self.request.method) is None:
-                yield from self._relax(loop, todo, earlier)
-            else:
-                yield from self._study(loop, method, todo, earlier)
-            for output in todo:
-                if output.totals is None and (output.job.count != 0 or output.shard):
-                    if len(todo) == 1:
-                        yield Waiting(f"Writing {output.path}")
-                    with engine.host_meter.span("write"):
-                        output.finish()
-            history = {
-                "resumed": sum(len(output.earlier) for output in todo if not output.reused),
-                "reused": sum(output.reused for output in todo),
-                "fell_back": loop.fell_back,
-            }
+            yield from loop.run()
+            yield from self._drop_empty(todo)
+            history["fell_back"] = loop.fell_back
             return loop.plan.statistics() | engine.statistics(loop.plan) | history
 
     def _worker_after_a_crash(self, todo: list[Output]) -> Stage[WorkerSpec | None]:
@@ -207,44 +189,6 @@ class Job:
         yield Notice(f"{cause}, so this one goes on with --workers 1", warning=False)
         return worker
 
-    def _relax(self, loop: Loop, todo: list[Output], earlier: Counter[Status]) -> Iterator[Event]:
-        relaxations = yield from self._survey(loop, todo)
-        if not loop.plan.structures:
-            return
-        yield from loop.engine.prepare(loop.plan)
-        # A lone output shows in `relax status` from the start, and with the time it still needs.
-        lone, noted = self.outputs[0].journal() if len(self.outputs) == 1 else None, 0.0
-        for event in loop.run(relaxations, earlier):
-            is_due = time.monotonic() > noted + NOTE_EVERY
-            if lone is not None and is_due and isinstance(event, Progress) and event.evaluations:
-                lone.note(seconds_left=event.seconds_left)
-                noted = time.monotonic()
-            yield event
-
-    def _study(
-        self, loop: Loop, method: Method, todo: list[Output], earlier: Counter[Status]
-    ) -> Iterator[Event]:
-        yield from loop.findings.foresee(_pending(todo))
-        loop.plan.kinds[False].foreseen = STARTS_AT_ONCE * (self._peeked - 1)
-        with closing(OpenStudies(loop, method, cast(list[StudyOutput], todo))) as studies:
-            studies.begin()
-            if studies:  # the model loads while the pool makes the first starts
-                yield from loop.engine.prepare(loop.plan)
-            yield from studies.await_starts()
-            if studies:
-                yield from loop.run(studies, earlier)
-            yield from studies.events()
-        yield from self._drop_empty(todo)
-
-    def _survey(self, loop: Loop, todo: list[Output]) -> Stage[Relaxations]:
-        keep = partial(self._keep, loop.engine, {output.source.path: output for output in todo})
-        relaxations = Relaxations(loop, partial(_pending, todo), keep)
-        what = todo[0].source.path if len(todo) == 1 else f"{len(todo):,} files"
-        yield from relaxations.survey(f"Reading and sizing {what}")
-        yield from self._drop_empty(todo)
-        yield from loop.findings.notices()
-        return relaxations
-
     def _drop_empty(self, todo: list[Output]) -> Iterator[Notice]:
         if empty := [output for output in todo if not output.job.count and not output.shard]:
             paths = some([output.source.path for output in empty])
@@ -255,25 +199,6 @@ class Job:
                 output.release()
             yield Notice(f"{text}, so there is no output for that")
 
-    def _keep(
-        self, engine: Engine, outputs: dict[Path, Output], finished: dict[Path, list[Record]]
-    ) -> None:
-        """Put records beyond loss, and only then go on with writing their outputs."""
-        shares = [(outputs[file], records) for file, records in finished.items()]
-        with engine.meter.span("journal", on_host=True):
-            for output, records in shares:
-                if (folder := self.settings.trajectory) is not None:
-                    for record in records:
-                        write_trajectory(folder, output.label, record, output.job)
-                output.add(records)
-        for output, records in shares:
-            if output.writes_ahead:
-                with engine.host_meter.span("write"):
-                    output.write_ahead(CATCH_UP * len(records))
-            if output.is_done and len(self.outputs) > 1:
-                with engine.host_meter.span("write"):
-                    output.finish()
-
     def _done(self, findings: dict[str, Any]) -> Done:
         sources = [output.source.path for output in self.outputs]
         whole = json_report.outline(sources, self.model.label, self.settings) | findings
@@ -283,7 +208,3 @@ class Job:
             else:
                 json_report.write_report(path, whole)
         return Done(whole)
-
-
-def _pending(outputs: list[Output]) -> Iterator[tuple[Path, Structure]]:
-    return ((output.source.path, each) for output in outputs for each in output.pending())

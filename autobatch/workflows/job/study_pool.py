@@ -2,6 +2,8 @@
 
 import os
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,41 +16,36 @@ from autobatch.core.processes import Channel, ChildProcess, usable_cores
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.start import Start
+from autobatch.core.structures import Structure
 from autobatch.core.study import Rounds, Study
 from autobatch.workflows.job.checks import checked_starts
 
 SLOW = 2.0
 """Seconds after which a study that is still making its starts shares its core with the next."""
 MAX_SLOW_STUDIES = 4
-KILLED = "a process that prepares starts was killed; the same command resumes"
 
 
-class NextRound(NamedTuple):
+class Answer(NamedTuple):
+    """A study's next round, or in the end its results."""
+
+    summary: str
     starts: list[Start]
-    summary: str
+    results: list[Record] | None = None
 
 
-class Conclusion(NamedTuple):
-    records: list[Record]
-    summary: str
-
-
-class Fault(NamedTuple):
-    """What a study raised. It costs only that study's molecule."""
-
-    error: str
-
-    def outcome(self, activity: str) -> Outcome:
-        remedy = "check the structure, and report this if it is sound"
-        return Outcome(Status.FAILED, f"its {activity} raised {self.error}; {remedy}")
-
-
-type Answer = NextRound | Conclusion | Fault
+def failure(activity: str, error: Exception) -> Outcome:
+    """What a study raises costs only its own molecule, unless the machine is out of memory."""
+    if isinstance(error, MemoryError):
+        raise error
+    remedy = "check the structure, and report this if it is sound"
+    return Outcome(Status.FAILED, f"its {activity} raised {one_line(error)}; {remedy}")
 
 
 @dataclass
 class RunningStudy:
     study: Study
+    subject: Structure
+    command: str
     model: ModelScope
     settings: Settings
     _rounds: Rounds[list[Record]] | None = None
@@ -64,63 +61,60 @@ class RunningStudy:
                 pairs = zip(self._starts, outcomes, strict=True)
                 starts = self._rounds.send([Record(s.structure, outcome) for s, outcome in pairs])
             self._starts = checked_starts(starts, self.model, self.settings)
-            return NextRound(self._starts, self.study.summary())
+            return Answer(self.study.summary(), self._starts)
         except StopIteration as end:
-            return Conclusion(end.value, self.study.summary())
-        except MemoryError:
-            raise
+            return Answer(self.study.summary(), [], end.value)
         except Exception as error:
-            return Fault(one_line(error))
+            failed = Record(self.subject.as_far_as_placed(), failure(self.command, error))
+            return Answer("", [], [failed])
 
 
-class StudyPool:
+class StudyPool[Owner]:
     """A generator cannot be pickled, so each study stays in the process in which it began."""
 
     def __init__(self) -> None:
-        self.capacity = usable_cores() + MAX_SLOW_STUDIES
-        """The most studies that should be waiting for their answers."""
-        self._studies: dict[ChildProcess, set[int]] = {}
-        self._asked: set[int] = set()
+        self.asked_at: dict[Owner, float] = {}
+        """When each study was asked for the answer that it is working on."""
+        self._processes: list[ChildProcess] = []
+        self._process_of: dict[Owner, ChildProcess] = {}
         self._answers: SimpleQueue[tuple[int, Answer] | Exception] = SimpleQueue()
 
-    def begin(self, number: int, study: RunningStudy) -> None:
-        """Send a study to the least busy process, under a number of the caller's choice."""
-        if all(self._studies.values()) and len(self._studies) < usable_cores():
-            self._studies[process := ChildProcess(__name__)] = set()
-            threading.Thread(target=self._listen, args=[process], daemon=True).start()
-        loads = {each: (len(own & self._asked), len(own)) for each, own in self._studies.items()}
-        self._studies[min(loads, key=loads.__getitem__)].add(number)
-        self._ask(number, study)
+    @property
+    def is_full(self) -> bool:
+        return len(self.asked_at) >= usable_cores() + MAX_SLOW_STUDIES
 
-    def advance(self, number: int, outcomes: list[Outcome]) -> None:
-        self._ask(number, outcomes)
-
-    def _ask(self, number: int, message: RunningStudy | list[Outcome]) -> None:
-        self._asked.add(number)
+    def ask(self, owner: Owner, message: RunningStudy | list[Outcome]) -> None:
+        """Send a study that is to begin, or the outcomes of its last round."""
+        if owner not in self._process_of:
+            self._process_of[owner] = self._least_busy()
+        self.asked_at[owner] = time.monotonic()
         with suppress(EOFError):  # its listener says so
-            self._process_of(number).send((number, message))
+            self._process_of[owner].send((id(owner), message))
 
-    def answers(self, seconds: float) -> Iterator[tuple[int, Answer]]:
+    def answers(self, seconds: float) -> Iterator[tuple[Owner, Answer]]:
         """Yield those that have come, after waiting at most so long for the first."""
-        while True:
-            try:
-                message = self._answers.get(timeout=seconds)
-            except Empty:
-                return
-            if isinstance(message, Exception):
-                raise RelaxError(KILLED) from message
-            (number, answer), seconds = message, 0.0
-            self._asked.remove(number)
-            if not isinstance(answer, NextRound):
-                self._studies[self._process_of(number)].remove(number)
-            yield number, answer
+        with suppress(Empty):
+            while not isinstance(message := self._answers.get(timeout=seconds), Exception):
+                (number, answer), seconds = message, 0.0
+                (owner,) = (each for each in self.asked_at if id(each) == number)
+                del self.asked_at[owner]
+                if answer.results is not None:
+                    del self._process_of[owner]
+                yield owner, answer
+            cause = "a process that prepares starts was killed"
+            raise RelaxError(f"{cause}; the same command resumes") from message
 
     def close(self) -> None:
-        for process in self._studies:
+        for process in self._processes:
             process.close()
 
-    def _process_of(self, number: int) -> ChildProcess:
-        return next(process for process, own in self._studies.items() if number in own)
+    def _least_busy(self) -> ChildProcess:
+        studies = Counter(self._process_of.values())
+        working = Counter(self._process_of[owner] for owner in self.asked_at)
+        if len(studies) == len(self._processes) < usable_cores():
+            self._processes.append(process := ChildProcess(__name__))
+            threading.Thread(target=self._listen, args=[process], daemon=True).start()
+        return min(self._processes, key=lambda each: (working[each], studies[each]))
 
     def _listen(self, process: ChildProcess) -> None:
         try:
@@ -137,7 +131,7 @@ def serve(parent: Channel) -> None:
     sending = threading.Lock()
 
     def advance(number: int, outcomes: list[Outcome]) -> None:
-        if not isinstance(answer := studies[number].advance(outcomes), NextRound):
+        if (answer := studies[number].advance(outcomes)).results is not None:
             del studies[number]
         with sending:
             parent.send((number, answer))

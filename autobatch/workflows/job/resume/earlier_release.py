@@ -26,13 +26,12 @@ from autobatch.io.journal.database import (
     connect,
     format_of,
     guarded,
-    require,
     require_whole_file,
 )
 from autobatch.io.journal.keys import RESULTS, StudyKey
 from autobatch.io.journal.rows import Row, SqlRow, encode, to_record
 from autobatch.io.journal.salvage import Salvage
-from autobatch.workflows.job.resume.preparation import Preparation
+from autobatch.workflows.job.checks import Preparation
 
 FIRST_DEFAULTS = {
     "ensure_minimum": "False",
@@ -69,9 +68,7 @@ class Format1Journal(Salvage):
             tables = (database.execute(f"SELECT * FROM {t} LIMIT 0") for t in ("job", "records"))
             self._has_checksums = [len(table.description) for table in tables] != [2, 7]
             require_whole_file(database, path)
-            [(verdict,)] = database.execute("PRAGMA integrity_check(1)")
-            require(verdict == b"ok", "a page is broken")
-            self._is_whole = True
+            self._is_whole = database.execute("PRAGMA integrity_check(1)").fetchall() == [(b"ok",)]
         super().__init__(path, is_damaged=not self._is_whole)
 
     @classmethod
@@ -90,9 +87,9 @@ class Format1Journal(Salvage):
                 self.is_damaged = True
 
     def verify(self) -> None:
-        with guarded(self.path):
-            deque(self.rows(), maxlen=0)
-            require(not self.is_damaged, "a part of it is not as it was written")
+        deque(self.rows(), maxlen=0)
+        if self.is_damaged:
+            raise DamagedJournal(self.path, "a part of it is not as it was written")
 
     def _intact(self, table: str, columns: int) -> Iterator[SqlRow]:
         return super()._intact(table, columns) if self._has_checksums else self._reachable(table)
@@ -145,7 +142,7 @@ def _outdated(journal: Journal, inputs: Iterable[Structure], today: Preparation)
     redone = {row.study_key for row in journal.rows()}
     begun = {key.position for key in redone}
     for given in today.inputs(structure for structure in inputs if structure.index in begun):
-        studies = today.studies(given)
+        studies = dict(enumerate(today.studies(given)))
         for key, results in journal.results_of(given.index):
             if today.method is None:
                 holds = _holds(results[0], given) and _held(results[0].structure) == _held(given)

@@ -24,7 +24,7 @@ from autobatch.io.journal.keys import FREEZE, StudyKey
 from autobatch.io.journal.rows import Finished, finished_in
 from autobatch.io.journal.salvage import Salvage
 from autobatch.io.outputs import first_keys
-from autobatch.workflows.job.resume.preparation import Preparation
+from autobatch.workflows.job.checks import Preparation
 
 _REDONE = {Status.FAILED, Status.REJECTED}
 """A study with nothing better is not reused: its cause may have passed, or is found at once."""
@@ -77,7 +77,7 @@ def _on(structure: Structure, stored: Record) -> Record:
 def _on_studies(
     subject: Structure, stored: dict[int, list[Record]], preparation: Preparation
 ) -> Iterator[tuple[int, list[Record]]]:
-    for number, study in preparation.studies(subject).items():
+    for number, study in enumerate(preparation.studies(subject)):
         results = stored.get(number)
         if not results or not np.array_equal(results[0].structure.numbers, study.molecule.numbers):
             continue
