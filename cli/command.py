@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 from rich.markup import escape
-from typer.core import TyperCommand, TyperGroup
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Settings
@@ -20,8 +19,20 @@ from .views.terminal import be_quiet
 type Handler = Callable[..., None]
 
 
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+def option(metavar: str, text: str, *names: str, panel: str | None = None, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def destination(metavar: str, text: str) -> Any:
+    return option(metavar, text, "--output", "-o")
+
+
 def switch(name: str, text: str, *short: str, **more: Any) -> Any:
-    return typer.Option(name, *short, help=text, metavar="", **more)
+    return option("", text, name, *short, **more)
 
 
 Quiet = Annotated[bool | None, switch("--quiet", "Only warnings and errors.", "-q")]
@@ -42,7 +53,7 @@ def command(
             handler(**arguments)
 
         ending = f"{epilog}\n\nExit status: {exits}"
-        register = app.command(cls=_Command, epilog=ending, context_settings=parsing)
+        register = app.command(epilog=ending, context_settings=parsing)
         return register(in_place_of(handler, checked, {"quiet": Quiet}))
 
     return decorate
@@ -81,21 +92,3 @@ def in_place_of(
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
-
-
-def _untyped(parameters: list[Any]) -> list[Any]:
-    """Typer's help would show Python's types, such as <bool>, for switches and arguments."""
-    for each in parameters:
-        if each.param_type_name == "argument" or each.is_flag:
-            each.display_type_rich = lambda ctx: None
-    return parameters
-
-
-class _Command(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _untyped(super().get_params(ctx))
-
-
-class Commands(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _untyped(super().get_params(ctx))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,17 +10,8 @@ import typer
 
 from autobatch.core.settings import Settings
 
-from .command import Handler, in_place_of, switch
-from .options import (
-    Devices,
-    Overwrite,
-    ReportPath,
-    SchedulerAddress,
-    Select,
-    ShardOf,
-    Summary,
-    Workers,
-)
+from .command import Handler, in_place_of, option, switch
+from .options import Overwrite, ReportPath, Select
 from .process.signals import interruptions
 from .views.jobs import shortfall
 from .views.progress import follow
@@ -29,21 +21,22 @@ if TYPE_CHECKING:
 
 PARTIAL = 3
 EXITS = "0 all converged, 3 some did not, 2 unusable, 130/143 interrupted."
+_scaling = partial(option, panel="Scaling out")
 
 
 @dataclass(frozen=True)
 class JobOptions:
     report: ReportPath
-    summary: Summary
+    summary: Annotated[Path | None, option("FILE", "Write a CSV row for each structure.")]
     select: Select
     overwrite: Overwrite
     allow_partial: Annotated[
         bool, switch("--allow-partial", "Exit 0 even if some did not converge.")
     ]
-    devices: Devices
-    workers: Workers
-    scheduler: SchedulerAddress
-    shard: ShardOf
+    devices: Annotated[str | None, _scaling("LIST", "A worker on each: all, or cuda:0,cuda:1.")]
+    workers: Annotated[int | None, _scaling("N", "That many workers on the CPU's cores.")]
+    scheduler: Annotated[str | None, _scaling("ADDRESS", "Join a running Dask cluster.")]
+    shard: Annotated[str | None, _scaling("I/N", "Relax share I of N, for `relax merge`.")]
 
     def run(
         self,

@@ -9,8 +9,8 @@ import typer
 
 from autobatch.core.errors import RelaxError, one_line
 
-from . import doctor, export, merge, rank, reaction, run, scan, search, status, warm
-from .command import Commands, Quiet, switch
+from . import machine, rank, reaction, run, scan, search
+from .command import Quiet, switch
 from .process import garbage
 from .process.signals import Interrupted, interruptions
 from .process.streams import outlive_terminal
@@ -19,9 +19,7 @@ from .views.terminal import be_quiet, complain, insist, stdout
 UNUSABLE = 2
 
 app = typer.Typer(
-    cls=Commands,
     epilog="For example: relax run molecules.xyz --model orb-v3 --scales-with n_edges",
-    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -43,14 +41,24 @@ def about(
     be_quiet(bool(quiet))
 
 
-for family in (run, search, scan, rank, reaction, export, warm, merge, status, doctor):
+for family in (run, search, scan, rank, reaction, machine):
     app.add_typer(family.app)
+
+
+def _program() -> Any:
+    """Typer's help would show Python's types, such as <bool>, for switches and arguments."""
+    program: Any = typer.main.get_command(app)
+    for command in (program, *program.commands.values()):
+        for each in command.get_params(typer.Context(command, **program.context_settings)):
+            if each.param_type_name == "argument" or each.is_flag:
+                each.display_type_rich = lambda ctx: None
+    return program
 
 
 def invoke(arguments: list[str]) -> int:
     """Run a command and return its exit status."""
     try:
-        result: Any = app(arguments or ["--help"], prog_name="relax", standalone_mode=False)
+        result = _program()(arguments or ["--help"], prog_name="relax", standalone_mode=False)
     except RelaxError as error:
         complain(str(error))
         for note in getattr(error, "__notes__", ()):

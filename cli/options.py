@@ -1,21 +1,15 @@
-"""The options that commands share, each defined once: the settings, then files and workers."""
+"""The options that commands share, each defined once: the settings, then the files."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
-import typer
-
 from autobatch.core import validators
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import OPTIONS, Settings, flag, presets
 
-from .command import Handler, in_place_of, paths_in, switch
-
-
-def _optional(kind: Any, text: str, metavar: str, *names: str, **more: Any) -> Any:
-    return Annotated[kind | None, typer.Option(*names, help=text, metavar=metavar, **more)]
+from .command import Handler, argument, destination, in_place_of, option, paths_in, switch
 
 
 def _with_default(text: str, usual: object) -> str:
@@ -39,32 +33,26 @@ _COMPLETIONS = {"model": _model_names, "solvent": _solvent_names}
 
 def _option_for(setting: Field[Any]) -> Any:
     """An option that is not given is None, so that a --config file can fill it."""
-    option, name, kind = OPTIONS[setting.name], flag(setting.name), setting.type
-    usual = setting.default if option.metavar and setting.default != () else None
-    usual = option.usual or (f"{usual:g}" if isinstance(usual, float) else usual)
+    declared, name, kind = OPTIONS[setting.name], flag(setting.name), setting.type
+    usual = setting.default if declared.metavar and setting.default != () else None
+    usual = declared.usual or (f"{usual:g}" if isinstance(usual, float) else usual)
     if kind == bool | None:
         name += f"/--no-{name.removeprefix('--')}"
     elif get_origin(kind) is tuple:
         kind = list[str]
-    elif option.validator is validators.size:
+    elif declared.validator is validators.size:
         kind = str
-    return _optional(
-        kind,
-        option.help if usual is None else _with_default(option.help, usual),
-        option.metavar,
-        name,
-        rich_help_panel=option.panel,
-        autocompletion=_COMPLETIONS.get(setting.name),
-    )
+    text = declared.help if usual is None else _with_default(declared.help, usual)
+    completion = _COMPLETIONS.get(setting.name)
+    shown = option(declared.metavar, text, name, panel=declared.panel, autocompletion=completion)
+    return Annotated[kind | None, shown]
 
 
 SETTINGS = {setting.name: _option_for(setting) for setting in fields(Settings)}
-SETTINGS["config"] = _optional(
-    str,
-    f"A TOML file or a preset ({', '.join(presets())}); flags win.",
-    "NAME",
-    autocompletion=lambda: list(presets()),
-)
+_CONFIG = f"A TOML file or a preset ({', '.join(presets())}); flags win."
+SETTINGS["config"] = Annotated[
+    str | None, option("NAME", _CONFIG, autocompletion=lambda: list(presets()))
+]
 MODEL_OPTIONS = (
     *("model", "weights", "calculator", "d3", "solvent", "precision"),
     *("memory_limit", "device", "config"),
@@ -93,19 +81,11 @@ with_settings = with_options(SETTINGS)
 
 Inputs = Annotated[
     list[Path],
-    typer.Argument(
-        metavar="INPUT",
-        help="XYZ, SDF, PDB, MOL2, Gaussian, ORCA, whatever ASE reads, or folders of these.",
-        show_default=False,
-    ),
+    argument("INPUT", "XYZ, SDF, PDB, MOL2, Gaussian, ORCA, whatever ASE reads, or folders."),
 ]
 Molecules = Annotated[
     list[str],
-    typer.Argument(
-        metavar="INPUT",
-        help="SMILES, files of them (.smi, .csv), 2D or 3D structures, or folders.",
-        show_default=False,
-    ),
+    argument("INPUT", "SMILES, files of them (.smi, .csv), 2D or 3D structures, or folders."),
 ]
 
 
@@ -113,21 +93,11 @@ def output_option(word: str) -> Any:
     text = _with_default(
         "A file, whose suffix gives the format, or a folder.", f"STEM.{word}.SUFFIX"
     )
-    return typer.Option("--output", "-o", metavar="PATH", help=text)
+    return destination("PATH", text)
 
 
-OutputPath = Annotated[str | None, output_option("relaxed")]
-ReportPath = _optional(Path, "Write the JSON report.", "FILE")
-Summary = _optional(Path, "Write a CSV row for each structure.", "FILE")
-Select = _optional(str, "Only these rows of a database, such as 'N>0,natoms<50'.", "QUERY")
+ReportPath = Annotated[Path | None, option("FILE", "Write the JSON report.")]
+Select = Annotated[
+    str | None, option("QUERY", "Only these rows of a database, such as 'N>0,natoms<50'.")
+]
 Overwrite = Annotated[bool, switch("--overwrite", "Replace files that are in the way.")]
-
-_SCALING = "Scaling out"
-Devices = _optional(
-    str, "A worker on each: all, or cuda:0,cuda:1.", "LIST", rich_help_panel=_SCALING
-)
-Workers = _optional(int, "That many workers on the CPU's cores.", "N", rich_help_panel=_SCALING)
-SchedulerAddress = _optional(
-    str, "Join a running Dask cluster.", "ADDRESS", rich_help_panel=_SCALING
-)
-ShardOf = _optional(str, "Relax share I of N, for `relax merge`.", "I/N", rich_help_panel=_SCALING)

@@ -8,7 +8,7 @@ import typer
 from autobatch.core.settings import ROOM_TEMPERATURE
 from autobatch.ensemble.criteria import RankingCriteria
 
-from .command import command
+from .command import argument, command, option
 from .job import PARTIAL
 from .options import Overwrite
 from .rank import Keep, Results, flags_in
@@ -29,20 +29,11 @@ app = typer.Typer()
 )
 def reaction(
     equation: Annotated[
-        str,
-        typer.Argument(
-            metavar="EQUATION",
-            help="Such as 'A + 2 B -> C', or a file with one on each line.",
-            show_default=False,
-        ),
+        str, argument("EQUATION", "Such as 'A + 2 B -> C', or a file with one on each line.")
     ],
     results: Results,
-    temperature: Annotated[
-        float, typer.Option(metavar="T", help="Of the free energies, K.")
-    ] = ROOM_TEMPERATURE,
-    summary: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the reactions as CSV too.")
-    ] = None,
+    temperature: Annotated[float, option("T", "Of the free energies, K.")] = ROOM_TEMPERATURE,
+    summary: Annotated[Path | None, option("FILE", "Write the reactions as CSV too.")] = None,
     keep: Keep = None,
     overwrite: Overwrite = False,
 ) -> None:

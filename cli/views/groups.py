@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from rich.text import Text
-
 from autobatch.core.errors import plural
 from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
 from autobatch.ensemble.criteria import RankingCriteria
 
-from .columns import Cells, figures, joined, texts
-from .terminal import say, stdout
+from .columns import Cells, figures, say_what_is_cut, show_table, texts
+from .terminal import note, say, stdout
 
 if TYPE_CHECKING:
     from autobatch.ensemble.ensembles import Ensemble
@@ -35,13 +33,13 @@ def show_ranking(groups: Groups, criteria: RankingCriteria) -> None:
         own = [group for group in groups if group.level == level]
         if len(levels) > 1:
             say(level, stdout)
-        stdout.print(joined(_ranking_columns(own[:MAX_PRINTED_GROUPS], criteria.group_by)))
-        _say_what_is_cut(own)
+        show_table(_ranking_columns(own[:MAX_PRINTED_GROUPS], criteria.group_by))
+        say_what_is_cut(len(own), MAX_PRINTED_GROUPS)
     note(_GAP)
     molecules = [(g.label, g.level, g.charge, g.spin) for g in groups if g.label != "periodic"]
     if criteria.group_by is None and len(set(molecules)) < len(molecules):
         note("Groups with one SMILES are stereoisomers at an axis, spiro atom or metal.")
-    _show_conformers([group for group in groups if group.distinct > 1], criteria)
+    _show_conformers(groups, criteria)
     _show_free_energies(groups)
     found, distinct = sum(g.found for g in groups), sum(g.distinct for g in groups)
     say(
@@ -64,9 +62,7 @@ def show_searches(searched: Iterator["Ensemble"], criteria: RankingCriteria) -> 
         figures("Coverage", shares),
         figures("Evaluations", [f"{group.evaluations:,}" for group in groups]),
     ]
-    if has_discarded := any(group.discarded for group in groups):
-        columns.append(figures("Discarded", [f"{group.discarded:,}" for group in groups]))
-    stdout.print(joined(_with_smiles(columns, groups)))
+    show_table(_with_smiles(columns, groups))
     if next(searched, None):
         say(f"Only the first {len(groups)} groups are shown; --summary lists them all.", stdout)
     note(_GAP)
@@ -74,19 +70,13 @@ def show_searches(searched: Iterator["Ensemble"], criteria: RankingCriteria) -> 
     for flag, text in _SEARCH_FLAGS.items():
         if any(flag in group.flags for group in groups):
             note(text, "yellow")
-    if has_discarded:
-        note("Discarded: starts that ended as another molecule.")
-    several = [group for group in groups if group.distinct > 1]
-    _show_conformers(several, criteria, LOWEST if len(groups) <= FEW_GROUPS else 0)
+    _show_conformers(groups, criteria, LOWEST if len(groups) <= FEW_GROUPS else 0)
     _show_free_energies(groups)
-
-
-def note(text: str, style: str = "dim") -> None:
-    say(Text(text, style), stdout)
 
 
 def _show_conformers(groups: Groups, criteria: RankingCriteria, lowest: int | None = None) -> None:
     """A search lists only so many of the lowest, which have no names of their own."""
+    groups = [group for group in groups if group.distinct > 1]
     rows = [(group, each) for group in groups for each in group.conformers[:lowest]]
     if rows:
         columns = [
@@ -98,7 +88,7 @@ def _show_conformers(groups: Groups, criteria: RankingCriteria, lowest: int | No
             texts("Structure", [each.name or each.place for _, each in rows]),
         ]
         stdout.print()
-        stdout.print(joined(columns[:-1] if lowest else columns))
+        show_table(columns[:-1] if lowest else columns)
         symmetry = "; symmetry is in G" if criteria.by_gibbs else " over symmetry number"
         note(f"Populations at {criteria.temperature:g} K. Degeneracy: mirror images{symmetry}.")
     if unlisted := sum(group.kept for group in groups) - len(rows):
@@ -116,20 +106,13 @@ def _show_free_energies(groups: Groups) -> None:
         figures("Conformational entropy, cal/(mol K)", entropies),
     ]
     stdout.print()
-    stdout.print(joined(columns))
-    _say_what_is_cut(groups)
+    show_table(columns)
+    say_what_is_cut(len(groups), MAX_PRINTED_GROUPS)
     for solvent in dict.fromkeys(group.solvent for group in shown):
         where = f"in {solvent}" if solvent else "of the ideal gas"
         note(f"Ranked by G {where} at {shown[0].temperature:g} K, with a standard state of 1 atm.")
-    for model in dict.fromkeys(
-        g.frequencies_model for g in shown if g.frequencies_model != g.level
-    ):
+    for model in sorted({g.frequencies_model for g in shown if g.frequencies_model != g.level}):
         note(f"The frequencies are from {model}.")
-
-
-def _say_what_is_cut(groups: Groups) -> None:
-    if len(groups) > MAX_PRINTED_GROUPS:
-        say(f"and {len(groups) - MAX_PRINTED_GROUPS:,} more; --summary lists them all", stdout)
 
 
 def _ranking_columns(groups: Groups, key: str | None) -> list[Cells]:

@@ -1,16 +1,20 @@
-"""What stays on the screen: the outcome of a job, or of its plan."""
+"""What stays on the screen: a job's outcome, its plan, or how far it is."""
 
 from collections.abc import Callable, Mapping
 from itertools import filterfalse, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
 from autobatch.core.errors import ordinal, plural, some
 
-from .passes import Report, passes_table, workers_table
-from .terminal import duration, new_table, printable, say, stderr, stdout, warn, wrote
+from .columns import figures, say_what_is_cut, show_table, texts
+from .passes import Report, show_passes, show_workers
+from .terminal import duration, say, stderr, stdout, warn, wrote
+
+if TYPE_CHECKING:
+    from autobatch.workflows.status import JobStatus
 
 MAX_ROWS = 12
 """Structures whose energies are shown when a job ends."""
@@ -35,25 +39,20 @@ def show_job(report: Report, show_results: Callable[[], None], mean: str = "") -
     if not outputs:
         return
     if worked:
-        stderr.print(passes_table(report))
+        show_passes(report)
     if report.get("workers"):
-        stderr.print(workers_table(report["workers"]))
+        show_workers(report["workers"])
     if not stderr.quiet:
         show_results()
     if not worked:
-        _show_outcome(report)
+        show_outcome(report, _named(outputs))
         say(f"{_named(outputs)} {'is' if len(outputs) == 1 else 'are'} up to date")
         return
-    _show_outcome(report, f"; {plural(report['evaluations'], 'evaluation')}{mean}")
+    show_outcome(report, _named(outputs), f"; {plural(report['evaluations'], 'evaluation')}{mean}")
     if unsound := [each["output"] for each in outputs if shortfall(each)]:
         where = f", in {some(unsound)}," if len(outputs) > 1 else ""
         say(f"The key relax_reason of each of the others{where} gives cause and remedy.")
     wrote(_named([each for each in outputs if not each["up_to_date"]]))
-
-
-def show_merged(totals: dict[str, Any], output: Path) -> None:
-    _show_outcome(totals | {"outputs": [{"output": output}]})
-    wrote(output)
 
 
 def _named(outputs: list[Report]) -> str:
@@ -61,16 +60,16 @@ def _named(outputs: list[Report]) -> str:
     return str(paths[0]) if len(paths) == 1 else f"{plural(len(paths), 'output')} ({some(paths)})"
 
 
-def _show_outcome(report: Report, spent: str = "") -> None:
+def show_outcome(report: Report, files: str, spent: str = "") -> None:
     """Under --quiet, what went wrong becomes a warning."""
-    counts = counts_line(report["counts"])
+    counts = _counts_line(report["counts"])
     flags = ", ".join(f"{count:,} {flag}" for flag, count in sorted(report["flags"].items()))
     say(Text.assemble(counts, spent))
     if flags:
         say(Text(f"Flagged: {flags}", "yellow"))
     if stderr.quiet and (flags or shortfall(report)):
         flagged = f"; flagged: {flags}" if flags else ""
-        warn(f"{_named(report['outputs'])}: {counts}{flagged}")
+        warn(f"{files}: {counts}{flagged}")
 
 
 def _show_energies(report: Report) -> None:
@@ -84,24 +83,22 @@ def _show_energies(report: Report) -> None:
     )
     if not (shown := list(islice(results, MAX_ROWS))):
         return
-    has_gibbs = any(GIBBS in record.outcome.keys for _, record in shown)
-    last = "G, eV" if has_gibbs else "fmax, eV/Å"
-    table = new_table("", "Name", "Formula", "Status", "Energy, eV", last)
-    for column in (table.columns[0], *table.columns[4:]):
-        column.justify, column.no_wrap = "right", True
-    for output, (structure, outcome) in shown:
-        name = printable(output.name if len(outputs) > 1 else name_of(structure))
-        table.add_row(
-            ordinal(structure.index + 1),
-            name if len(name) <= 20 else f"{name[:19]}…",
-            formula_with_state(structure),
-            Text(outcome.status, _STYLES.get(outcome.status, "red")),
-            _figure(outcome.energy, 6),
-            _figure(outcome.keys.get(GIBBS), 6) if has_gibbs else _figure(outcome.fmax, 4),
-        )
-    stderr.print(table)
-    if more := report["structures"] - len(shown):
-        say(Text(f"and {more:,} more; --summary lists them all", "dim"))
+    files, records = zip(*shown, strict=True)
+    structures, outcomes = zip(*records, strict=True)
+    names = [file.name for file in files] if len(outputs) > 1 else list(map(name_of, structures))
+    columns = [
+        figures("", [ordinal(each.index + 1) for each in structures]),
+        texts("Name", names, 18),
+        texts("Formula", list(map(formula_with_state, structures)), 14),
+        texts("Status", [each.status for each in outcomes]),
+        figures("Energy, eV", [_figure(each.energy, 6) for each in outcomes]),
+    ]
+    if any(GIBBS in each.keys for each in outcomes):
+        columns.append(figures("G, eV", [_figure(each.keys.get(GIBBS), 6) for each in outcomes]))
+    else:
+        columns.append(figures("fmax, eV/Å", [_figure(each.fmax, 4) for each in outcomes]))
+    show_table(columns, stderr)
+    say_what_is_cut(report["structures"], len(shown), stderr)
 
 
 def _figure(value: float | None, digits: int) -> str:
@@ -109,7 +106,7 @@ def _figure(value: float | None, digits: int) -> str:
 
 
 def show_plan(report: Report) -> None:
-    stderr.print(passes_table(report, with_probes=True))
+    show_passes(report, with_probes=True)
     say(
         f"{plural(report['structures'], 'structure')}, {report['counts']['rejected']:,} rejected",
         stdout,
@@ -120,7 +117,22 @@ def show_plan(report: Report) -> None:
     say(Text(f"Estimated time: {duration(report['estimate']['seconds'])}", "bold"), stdout)
 
 
-def counts_line(counts: Mapping[str, int]) -> Text:
+def show_status(output: Path, found: "JobStatus") -> None:
+    job, state = found.job, found.state
+    if job is None:
+        say(f"{output}: {state}, with nothing finished yet", stdout)
+        return
+    whole = "" if job.count is None else f" of {job.count:,}"
+    line = f"{output}: {state}, {found.counts.total():,}{whole} done with {job.model}"
+    if state == "running" and found.seconds_left is not None:
+        line += f", {duration(found.seconds_left)} left"
+    say(line, stdout)
+    say(_counts_line(found.counts), stdout)
+    if state == "interrupted":
+        say("Run the job's command again to go on.", stdout)
+
+
+def _counts_line(counts: Mapping[Any, int]) -> Text:
     success = "evaluated" if counts.get("evaluated") else "converged"
-    shown = {success: counts[success]} | {status: n for status, n in counts.items() if n}
+    shown = {success: counts.get(success, 0)} | {status: n for status, n in counts.items() if n}
     return Text(", ").join(Text(f"{n:,} {s}", _STYLES.get(s, "red")) for s, n in shown.items())

@@ -1,13 +1,12 @@
 """The tables of time and memory: by pass, and by worker."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-from rich.table import Table
 
 from autobatch.core.errors import plural
 
-from .terminal import duration, new_table, size
+from .columns import figures, show_table, texts, wrapped
+from .terminal import duration, size, stderr
 
 type Report = Mapping[str, Any]
 
@@ -15,49 +14,37 @@ MAX_SCALER_PASSES = 50
 """Shown one by one. The JSON report has them all."""
 
 
-def passes_table(report: Report, with_probes: bool = False) -> Table:
-    table = new_table("Pass", "Time", "Peak", "Added", "")
-    for column in table.columns[1:4]:
-        column.justify, column.no_wrap = "right", True
-    table.columns[0].no_wrap = True
-    for each in report["passes"]:
-        name, parts = each["name"], each["parts"]
-        table.add_row(name, *_figures(each), _remark(each, report))
-        if name == "probe" and with_probes:
-            _add_probes(table, report["probes"])
-        elif name == "scale" and len(parts) > 1:
-            for part in parts[:MAX_SCALER_PASSES]:
-                table.add_row(f"  {part['name']}", *_figures(part), "", style="dim")
-            if len(parts) > MAX_SCALER_PASSES:
-                table.add_row(
-                    f"  {len(parts) - MAX_SCALER_PASSES:,} more", *[""] * 3, "see --report"
-                )
-        elif name == "relax" and parts:
-            own = [part for part in parts if part["name"] not in ("read", "scale", "probe")]
-            table.add_row(*[""] * 4, _shares(own, each["seconds"]), style="dim")
-    return table
+def show_passes(report: Report, with_probes: bool = False) -> None:
+    rows = (row for each in report["passes"] for row in _rows(each, report, with_probes))
+    names, times, peaks, added, remarks = map(list, zip(*rows, strict=True))
+    measured = figures("Time", times), figures("Peak", peaks), figures("Added", added)
+    show_table([texts("Pass", names), *measured, wrapped("", remarks)], stderr)
 
 
-def _shares(parts: list[Report], seconds: float) -> str:
-    ordered = sorted(parts, key=lambda part: -part["seconds"])
-    shares = (f"{part['seconds'] / seconds:.0%} {part['name']}" for part in ordered)
-    return ", ".join(shares).replace("d3", "D3")
+def _rows(each: Report, report: Report, with_probes: bool) -> Iterator[list[str]]:
+    name, parts = each["name"], each["parts"]
+    yield _measured(name, each, _remark(each, report))
+    if name == "scale" and len(parts) > 1:
+        yield from (_measured(f"  {part['name']}", part) for part in parts[:MAX_SCALER_PASSES])
+        if len(parts) > MAX_SCALER_PASSES:
+            yield [f"  {len(parts) - MAX_SCALER_PASSES:,} more", "", "", "", "see --report"]
+    elif name == "probe" and with_probes:
+        for probe in report["probes"]:
+            start = f"{probe['kind']}, {probe['start']}: {probe['stopped_by']}"
+            yield ["", "", "", "", start]
+            for batch in probe["rungs"]:
+                remark = f"{batch['scaler']:,.0f}" + ("" if batch["fits"] else ", failed")
+                yield _measured(f"  × {batch['structures']:,}", batch, remark)
+    elif name == "relax" and parts:
+        own = [part for part in parts if part["name"] not in ("read", "scale", "probe")]
+        own.sort(key=lambda part: -part["seconds"])
+        shares = (f"{part['seconds'] / each['seconds']:.0%} {part['name']}" for part in own)
+        yield ["", "", "", "", ", ".join(shares).replace("d3", "D3")]
 
 
-def _add_probes(table: Table, probes: list[Report]) -> None:
-    for probe in probes:
-        table.add_row(f"  {probe['start']}", *[""] * 3, probe["kind"])
-        for batch in probe["rungs"]:
-            remark = f"{batch['scaler']:,.0f}" + ("" if batch["fits"] else ", failed")
-            table.add_row(f"    × {batch['structures']:,}", *_figures(batch), remark, style="dim")
-        reserved, free = size(probe["reserved_bytes_after"]), size(probe["free_bytes_after"])
-        table.add_row("    stopped", *[""] * 3, str(probe["stopped_by"]), style="dim")
-        table.add_row("    released", *[""] * 3, f"{reserved} reserved, {free} free", style="dim")
-
-
-def _figures(measured: Report) -> list[str]:
-    peak, added = size(measured["peak_bytes"]), size(measured["added_bytes"])
-    return [duration(measured["seconds"]), peak, added]
+def _measured(name: str, span: Report, remark: str = "") -> list[str]:
+    peak, added = size(span["peak_bytes"]), size(span["added_bytes"])
+    return [name, duration(span["seconds"]), peak, added, remark]
 
 
 def _remark(each: Report, report: Report) -> str:
@@ -70,9 +57,12 @@ def _remark(each: Report, report: Report) -> str:
             return f"{scalers['total']:,.0f} {scalers['name']}, {plural(scalers['passes'], 'pass')}"
         case "load":
             return str(report["model"])
+        case "probe" if report["probes"]:
+            reserved = size(report["probes"][-1]["reserved_bytes_after"])
+            return f"budget {_budgets(report)}, {reserved} reserved after"
         case "probe" if report["budgets"]:
-            limits = " / ".join(f"{limit:,.0f}" for limit in report["budgets"].values())
-            return f"budget {limits}, {_origin(report)}"
+            origin = "remembered" if report.get("remembered") else "not probed"
+            return f"budget {_budgets(report)}, {origin}"
         case "probe":
             return "not needed"
         case "relax" if "workers" in report:
@@ -84,28 +74,17 @@ def _remark(each: Report, report: Report) -> str:
     return host.strip()
 
 
-def _origin(report: Report) -> str:
-    """Say where the budgets came from, or what a probe still held after releasing the cache."""
-    if kinds := report.get("remembered"):
-        return "remembered" if len(kinds) == len(report["budgets"]) else f"{kinds[0]} remembered"
-    if report["probes"]:
-        return f"{size(report['probes'][-1]['reserved_bytes_after'])} reserved after"
-    return "not probed"
+def show_workers(rows: list[Report]) -> None:
+    columns = [
+        texts("Worker", [row["name"] for row in rows]),
+        wrapped("Device", [f"{row['host']} {row['device']}" for row in rows]),
+        figures("Structures", [f"{row['structures']:,}" for row in rows]),
+        figures("Busy", [duration(row["seconds"]) for row in rows]),
+        figures("Peak", [size(row["passes"][-1]["peak_bytes"]) for row in rows]),
+        figures("Budget", [_budgets(row) for row in rows]),
+    ]
+    show_table(columns, stderr)
 
 
-def workers_table(rows: list[Report]) -> Table:
-    table = new_table("Worker", "Device", "Structures", "Chunks", "Busy", "Peak", "Budget")
-    for column in table.columns[2:]:
-        column.justify, column.no_wrap = "right", True
-    elsewhere = len({row["host"] for row in rows}) > 1
-    for row in rows:
-        table.add_row(
-            row["name"],
-            f"{row['host']} {row['device']}" if elsewhere else row["device"],
-            f"{row['structures']:,}",
-            f"{row['chunks']:,}",
-            duration(row["seconds"]),
-            size(row["passes"][-1]["peak_bytes"]),
-            " / ".join(f"{limit:,.0f}" for limit in row["budgets"].values()),
-        )
-    return table
+def _budgets(report: Report) -> str:
+    return " / ".join(f"{limit:,.0f}" for limit in report["budgets"].values())

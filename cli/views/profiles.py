@@ -7,9 +7,8 @@ from rich.text import Text
 
 from autobatch.core.flags import SCAN_JUMP
 
-from .columns import figures, joined, texts
-from .groups import note
-from .terminal import say, stdout
+from .columns import figures, say_what_is_cut, show_table, texts
+from .terminal import note, say, stdout
 
 if TYPE_CHECKING:
     from autobatch.reports.profiles import Profile, Profiles
@@ -30,8 +29,9 @@ def show_profiles(profiles: "Profiles") -> None:
             _show_points(profile)
     else:
         _show_lines(shown)
-    if profiles.count > len(shown):
-        say(f"and {profiles.count - len(shown):,} more; --summary lists them all", stdout)
+    say_what_is_cut(profiles.count, len(shown))
+    if any(profile.is_lower_bound for profile in shown):
+        note("A height with ≥ is only a lower bound of the barrier.", "yellow")
     if any(SCAN_JUMP in point.cautions for profile in shown for point in profile.points):
         note(f"{SCAN_JUMP}: the profile crosses an unseen ridge there, into another valley.")
 
@@ -47,11 +47,9 @@ def _show_points(profile: "Profile") -> None:
         texts("", [_bar(share) for share in _shares(profile)]),
         texts("", [", ".join(point.cautions) for point in points], 32),
     ]
-    stdout.print(joined(columns))
+    show_table(columns)
     if profile.is_lower_bound:
-        note(
-            f"Height {profile.stated_height} kcal/mol: only a lower bound of the barrier.", "yellow"
-        )
+        say(f"Height {profile.stated_height} kcal/mol", stdout)
 
 
 def _show_lines(profiles: list["Profile"]) -> None:
@@ -63,10 +61,8 @@ def _show_lines(profiles: list["Profile"]) -> None:
         figures("Height", [profile.stated_height for profile in profiles]),
         texts("Profile", [_sparkline(_shares(profile)) for profile in profiles]),
     ]
-    stdout.print(joined(columns))
+    show_table(columns)
     note("Height: kcal/mol from the lowest point to the highest.")
-    if any(profile.is_lower_bound for profile in profiles):
-        note("With ≥ it is only a lower bound of the barrier.")
     for profile in (profile for profile in profiles if profile.cautions):
         note(f"{profile.name}, {profile.label}: {'; '.join(profile.cautions)}", "yellow")
 

@@ -5,7 +5,7 @@ Both have a clock of their own, since one evaluation can take minutes.
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,7 +14,6 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Column, Table
-from rich.text import Text
 
 from autobatch.core.errors import plural
 
@@ -22,8 +21,6 @@ from ..process.garbage import collect_as_usual
 from .terminal import duration, printable, rate, say, stderr, warn
 
 if TYPE_CHECKING:
-    from collections.abc import Generator
-
     from autobatch.core.events import Event, Progress
 
 LOG_EVERY = 10.0
@@ -35,16 +32,15 @@ def follow(events: "Iterator[Event]") -> dict[str, Any]:
     from autobatch.core.events import Done, Notice, Progress, Waiting
 
     report: dict[str, Any] = {}
-    view = _View() if stderr.quiet else _LiveLine() if stderr.is_interactive else _Log()
-    with closing(view), closing(cast("Generator[Event]", events)):
+    with closing(_Display()) as display, closing(cast("Generator[Event]", events)):
         for event in events:
             match event:
                 case Waiting(text, repeats):
-                    view.show(text, None, is_new=not repeats)
+                    display.show(text, None, is_new=not repeats)
                 case Progress():
                     collect_as_usual()
-                    ends = view.progress is None or sum(event.counts.values()) == event.total
-                    view.show("Relaxing", event, is_new=ends)
+                    ends = display.progress is None or sum(event.counts.values()) == event.total
+                    display.show("Relaxing", event, is_new=ends)
                 case Notice(text, warning):
                     (warn if warning else say)(text)
                 case Done():
@@ -52,13 +48,19 @@ def follow(events: "Iterator[Event]") -> dict[str, Any]:
     return report
 
 
-class _View:
-    """What a job is doing, and since when. By itself it shows nothing."""
+class _Display:
+    """What a job is doing, and since when."""
 
     def __init__(self) -> None:
         self.text = ""
         self.progress: Progress | None = None
-        self._began = self._updated = time.monotonic()
+        self._start = self._began = self._updated = self._logged = time.monotonic()
+        self._spinner, self._closed = Spinner("dots", style="cyan"), threading.Event()
+        self._live = Live(self, console=stderr, transient=True, redirect_stdout=False)
+        self._clock = threading.Thread(target=self._keep_logging, daemon=True)
+        if stderr.is_interactive and not stderr.quiet:
+            self._live.start()
+        self._clock.start()
 
     def show(self, text: str, progress: "Progress | None", is_new: bool) -> None:
         """A text that is not new only brings the last one up to date."""
@@ -66,75 +68,45 @@ class _View:
         if is_new and (progress is None or self.progress is None):
             self._began = self._updated
         self.text, self.progress = printable(text), progress
+        if is_new:
+            (self._live.refresh if self._live.is_started else self._log)()
 
     def close(self) -> None:
-        pass
+        self._closed.set()
+        self._clock.join()
+        self._live.stop()
 
-    def _details(self, progress: "Progress | None", roomy: bool) -> Text:
-        now, parts = time.monotonic(), []
-        if progress is not None:
-            failed = sum(n for status, n in progress.counts.items() if not status.is_success)
-            parts.append(Text(f"{sum(progress.counts.values()):,}/{progress.total:,} done"))
-            parts.append(Text(f"{failed:,} failed", "red" if failed else ""))
-            if roomy:
-                parts.append(Text(plural(progress.evaluations, "evaluation")))
-            if progress.per_second is not None:
-                parts.append(Text(rate(progress.per_second)))
-        if (elapsed := now - self._began) >= 1:
-            parts.append(Text(f"{duration(elapsed)} in"))
-        if progress is not None and (left := progress.seconds_left):
-            parts.append(Text(f"{duration(max(left - now + self._updated, 1))} left"))
-        return Text(", ").join(parts)
-
-
-class _LiveLine(_View):
-    def __init__(self) -> None:
-        super().__init__()
-        self._spinner = Spinner("dots", style="cyan")
-        self._live = Live(self, console=stderr, transient=True, redirect_stdout=False)
-        self._live.start()
-
-    def show(self, text: str, progress: "Progress | None", is_new: bool) -> None:
-        super().show(text, progress, is_new)
-        if is_new:
-            self._live.refresh()
-
-    def __rich__(self) -> RenderableType:
+    def __rich__(self) -> Table:
         progress, line = self.progress, Table.grid(Column(no_wrap=True), padding=(0, 1))
         cells: list[RenderableType] = [self._spinner, self.text]
         if progress is not None:
             cells.append(ProgressBar(progress.total, sum(progress.counts.values()), width=10))
-        line.add_row(*cells, self._details(progress, roomy=stderr.width >= 100))
+        line.add_row(*cells, self._details(roomy=stderr.width >= 100))
         return line
 
-    def close(self) -> None:
-        self._live.stop()
-
-
-class _Log(_View):
-    def __init__(self) -> None:
-        super().__init__()
-        self._start = self._logged = time.monotonic()
-        self._closed = threading.Event()
-        self._clock = threading.Thread(target=self._tick, daemon=True)
-        self._clock.start()
-
-    def show(self, text: str, progress: "Progress | None", is_new: bool) -> None:
-        super().show(text, progress, is_new)
-        if is_new:
-            self._log()
-
-    def _tick(self) -> None:
-        while not self._closed.wait(LOG_EVERY / 10):
+    def _keep_logging(self) -> None:
+        while not (self._live.is_started or self._closed.wait(LOG_EVERY / 10)):
             now = time.monotonic()
             gap = min(max(LOG_EVERY, (now - self._start) / 20), 300)
             if self.text and now - self._logged > gap:
                 self._log()
 
     def _log(self) -> None:
-        self._logged, details = time.monotonic(), self._details(self.progress, roomy=True)
+        self._logged, details = time.monotonic(), self._details(roomy=True)
         say(f"{self.text}: {details}" if details else self.text)
 
-    def close(self) -> None:
-        self._closed.set()
-        self._clock.join()
+    def _details(self, roomy: bool) -> str:
+        now, progress, parts = time.monotonic(), self.progress, []
+        if progress is not None:
+            failed = sum(n for status, n in progress.counts.items() if not status.is_success)
+            parts.append(f"{sum(progress.counts.values()):,}/{progress.total:,} done")
+            parts.append(f"{failed:,} failed")
+            if roomy:
+                parts.append(plural(progress.evaluations, "evaluation"))
+            if progress.per_second is not None:
+                parts.append(rate(progress.per_second))
+        if (elapsed := now - self._began) >= 1:
+            parts.append(f"{duration(elapsed)} in")
+        if progress is not None and (left := progress.seconds_left):
+            parts.append(f"{duration(max(left - now + self._updated, 1))} left")
+        return ", ".join(parts)

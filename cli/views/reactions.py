@@ -1,28 +1,23 @@
-"""Reaction energies on the terminal: the molecules, the conditions, and last the answer."""
+"""Reaction energies on the terminal: the conditions, and last the answer."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.table import Column
 from rich.text import Text
 
 from autobatch.core.errors import some
 
-from .columns import figures, joined, texts
-from .groups import note
-from .terminal import printable, say, stdout
+from .columns import figures, show_table, wrapped
+from .terminal import note, say, stdout
 
 if TYPE_CHECKING:
-    from autobatch.ensemble.reactions import Reaction, Species
-
-MAX_PRINTED_SPECIES = 12
+    from autobatch.ensemble.reactions import Reaction
 
 
 def show_reactions(reactions: Sequence["Reaction"]) -> None:
-    species = list({each.name: each for r in reactions for each in r.species}.values())
-    _show_species(species)
+    species = {each.name: each for r in reactions for each in r.species}.values()
     note("ΔE is between the lowest conformers. ΔH, ΔS and ΔG are of whole ensembles.")
     if lacking := [each.name for each in species if math.isnan(each.gibbs)]:
         note(f"Only ΔE is known without the frequencies of {some(lacking)}; see --thermo.")
@@ -37,22 +32,6 @@ def show_reactions(reactions: Sequence["Reaction"]) -> None:
             _show_one(reactions[0])
         else:
             _show_many(alike)
-
-
-def _show_species(species: list["Species"]) -> None:
-    shown = species[:MAX_PRINTED_SPECIES]
-    columns = [
-        texts("Name", [each.name for each in shown], 20),
-        texts("Formula", [each.ensemble.formula_with_state for each in shown], 18),
-        figures("Conformers", [f"{each.ensemble.distinct:,}" for each in shown]),
-        figures("E, eV", [f"{each.energy:.4f}" for each in shown]),
-    ]
-    if not all(math.isnan(each.gibbs) for each in shown):
-        cells = ["" if math.isnan(each.gibbs) else f"{each.gibbs:.4f}" for each in shown]
-        columns.append(figures("G, eV", cells))
-    stdout.print(joined(columns))
-    if len(species) > len(shown):
-        say(f"and {len(species) - len(shown):,} more", stdout)
 
 
 def _conditions(reaction: "Reaction") -> tuple[str, ...]:
@@ -91,6 +70,6 @@ def _show_one(reaction: "Reaction") -> None:
 def _show_many(reactions: list["Reaction"]) -> None:
     rows = [_quantities(reaction) for reaction in reactions]
     note("In kcal/mol, and ΔS in cal/(mol K)." if reactions[0].has_gibbs else "In kcal/mol.")
-    equations = Column("Reaction", overflow="fold"), [printable(r.equation) for r in reactions]
+    equations = wrapped("Reaction", [reaction.equation for reaction in reactions])
     values = [figures(own[0][0], [value for _, value, _ in own]) for own in zip(*rows, strict=True)]
-    stdout.print(joined([equations, *values]))
+    show_table([equations, *values])

@@ -3,9 +3,7 @@
 import re
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -67,9 +65,8 @@ def wrote(what: object) -> None:
     say(Text.assemble("Wrote ", (printable(what), "bold")))
 
 
-def new_table(*headings: str) -> Table:
-    lines = box.SIMPLE_HEAD if stderr.is_terminal else None
-    return Table(*headings, box=lines, pad_edge=False, show_edge=False, collapse_padding=True)
+def note(text: str, style: str = "dim") -> None:
+    say(Text(text, style), stdout)
 
 
 def duration(seconds: float) -> str:

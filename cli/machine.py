@@ -1,16 +1,18 @@
-"""`relax doctor`, and its table."""
+"""The commands about this machine: `warm`, `models` and `doctor`."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from rich.text import Text
 
 from autobatch.core.settings import Settings
 
-from .command import command
+from .command import argument, command
 from .options import MODEL_OPTIONS, Overwrite, ReportPath, with_options
+from .process.signals import interruptions
+from .views.columns import show_table, texts, wrapped
 from .views.progress import follow
 from .views.terminal import complain, say, stdout, wrote
 
@@ -22,7 +24,47 @@ _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim"}
 
 @command(
     app,
-    examples=["relax doctor", "relax doctor --model orbmol-v2 --report doctor.json"],
+    ["relax warm -- make -j8", "relax warm -- bash", "relax warm -- sh loop.sh"],
+    exits="that of COMMAND, or 2 if it cannot be run.",
+    allow_interspersed_args=False,
+)
+def warm(words: Annotated[list[str], argument("COMMAND", "With its arguments, after --.")]) -> None:
+    """Keep models loaded for every relax call inside COMMAND."""
+    from autobatch.workflows.warm import exec_beside_engine
+
+    interruptions.uninstall()
+    exec_beside_engine(words)
+
+
+@command(app, ["relax models"])
+def models() -> None:
+    """List the models, their level of theory, and whether their weights are at hand."""
+    from autobatch.potentials.models import ALIASES, MODELS
+    from autobatch.potentials.weights import package_folder, weights_at_hand
+
+    def weights(model: Any) -> str:
+        if model.extra and package_folder(model.extra.package) is None:
+            return f"{model.extra.package} extra"
+        if model.checkpoint is None:
+            return "none"
+        return "at hand" if weights_at_hand(model) else "download"
+
+    listed = MODELS.values()
+    columns = [
+        texts("Model", [model.name for model in listed], 32),
+        wrapped("Level of theory", [model.theory for model in listed]),
+        texts("Dispersion", ["D3 added" if model.d3 else "built in" for model in listed]),
+        texts("Ions", ["yes" if model.sees_charge else "no" for model in listed]),
+        texts("Weights", [weights(model) for model in listed]),
+    ]
+    show_table(columns)
+    for alias, name in ALIASES.items():
+        say(f"{alias} = {name}", stdout)
+
+
+@command(
+    app,
+    ["relax doctor", "relax doctor --model orbmol-v2 --report doctor.json"],
     exits="0 no check failed, 2 some did.",
 )
 @with_options(MODEL_OPTIONS)
