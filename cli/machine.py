@@ -39,10 +39,11 @@ def warm(words: Annotated[list[str], argument("COMMAND", "With its arguments, af
 @command(app, ["relax models"])
 def models() -> None:
     """List the models, their level of theory, and whether their weights are at hand."""
+    from autobatch.potentials.entry import Model
     from autobatch.potentials.models import ALIASES, MODELS
     from autobatch.potentials.weights import package_folder, weights_at_hand
 
-    def weights(model: Any) -> str:
+    def weights(model: Model) -> str:
         if model.extra and package_folder(model.extra.package) is None:
             return f"{model.extra.package} extra"
         if model.checkpoint is None:

@@ -1,13 +1,14 @@
 """`relax scan`."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from autobatch.core.settings import NOT_FOR_SCANS, Settings
 
-from .command import command
+from .command import command, option
 from .job import EXITS, JobOptions, with_job_options
 from .options import SETTINGS, Molecules, output_option, with_options
 from .views.jobs import show_job
@@ -18,10 +19,7 @@ from .views.terminal import wrote
 app = typer.Typer()
 
 _TO = "A distance or angle needs an end. To a lower dihedral, it goes the shorter way."
-
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Scan")
+_option = partial(option, panel="Scan")
 
 
 @command(
@@ -41,18 +39,18 @@ def scan(
     job: JobOptions,
     along: Annotated[
         list[str],
-        _option("--along", "ATOMS", "Two to four atoms from 1, or rotatable; each is a profile."),
+        _option("ATOMS", "Two to four atoms from 1, or rotatable; each is a profile."),
     ],
     output: Annotated[str | None, output_option("scan")] = None,
     step: Annotated[
-        float | None, _option("--step", "S", "15° for a dihedral, 5° or 0.1 Å unless given.")
+        float | None, _option("S", "15° for a dihedral, 5° or 0.1 Å unless given.")
     ] = None,
     first: Annotated[
-        float | None, _option("--from", "X", "Degrees or Å. A dihedral makes a full turn from 0.")
+        float | None, _option("X", "Degrees or Å. A dihedral makes a full turn from 0.", "--from")
     ] = None,
-    last: Annotated[float | None, _option("--to", "X", _TO)] = None,
+    last: Annotated[float | None, _option("X", _TO, "--to")] = None,
     plot: Annotated[
-        Path | None, _option("--plot", "FILE", "Draw the profiles as .svg, .png or .pdf.")
+        Path | None, _option("FILE", "Draw the profiles as .svg, .png or .pdf.")
     ] = None,
 ) -> None:
     """Find the lowest energy profile along a coordinate. The same command resumes."""
@@ -64,6 +62,6 @@ def scan(
     outputs = [Path(each["output"]) for each in report["outputs"]]
     show_job(report, lambda: show_profiles(profiles_in(outputs, MAX_PRINTED_PROFILES)))
     if plot is not None:
-        follow(write_plot(plot, outputs, report["job"]))
+        follow(write_plot(plot, outputs))
         wrote(plot)
     job.end(report)

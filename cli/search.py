@@ -1,7 +1,8 @@
 """`relax search`."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,7 +10,7 @@ from autobatch.core.settings import NOT_FOR_SEARCHES, ROOM_TEMPERATURE, Settings
 from autobatch.ensemble.criteria import RankBy
 from autobatch.studies.search.options import WINDOW, Effort, SearchOptions
 
-from .command import command
+from .command import command, option
 from .job import JobOptions, with_job_options
 from .options import SETTINGS, Molecules, output_option, with_options
 from .views.groups import show_searches
@@ -18,10 +19,7 @@ from .views.jobs import show_job
 app = typer.Typer()
 
 _USUAL = SearchOptions()
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Search")
+_option = partial(option, panel="Search")
 
 
 @command(

@@ -31,11 +31,8 @@ class RankedConformer(NamedTuple):
     position: int
     flags: tuple[str, ...]
     electronic: float
-    """eV, as are the next two."""
+    """eV, as is the next."""
     gibbs: float | None
-    previous: float | None
-    """The energy of the result that was its input."""
-    previous_model: str
     correction: tuple[float | None, str]
     """The temperature of its free energy, and the model of its frequencies."""
 
@@ -54,8 +51,6 @@ class RankedConformer(NamedTuple):
                 record.flags,
                 record.outcome.energy or 0.0,
                 _number(keys, key.GIBBS),
-                _number(keys, key.PREVIOUS_ENERGY),
-                str(keys.get(key.PREVIOUS_MODEL)),
                 (_number(keys, key.TEMPERATURE), frequencies_model(source, record)),
             )
             weighed = 0 <= (found.weight or 0) <= 1 and 0 <= (found.degeneracy or 0) <= 2
@@ -116,14 +111,10 @@ class Ensemble:
     discarded: int = 0
 
     mixed_spins: bool = False
-    unweighted: int = 0
-    """So many of its structures get no weight, since their constraints differ."""
     unrecognised: tuple[str, ...] = ()
     """The kinds of stereoisomer that it may hold several of."""
-    imaginary: tuple[int, ...] = ()
-    """The ranks of those whose lowest frequency is imaginary, if too small for a saddle's."""
-    near_copies: tuple[int, int] | None = None
-    """The first two ranks with a notable weight that are almost duplicates."""
+    has_near_copies: bool = False
+    """Whether two with a notable weight are almost duplicates."""
 
     @classmethod
     def headed_by(cls, lowest: Record, source: Path) -> Self:

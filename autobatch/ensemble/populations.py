@@ -4,8 +4,7 @@ Of all the ways to turn a molecule's bonds, a conformer with the symmetry number
 many as one without symmetry, and a chiral one has a mirror image that takes up as many again.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from ase import units
@@ -23,10 +22,6 @@ type Load = Callable[[], Record]
 
 SYMMETRIC = RankingCriteria().rmsd_threshold
 """Å. A conformer has a symmetry if its image would count as its duplicate by default."""
-NOTABLE = 0.05
-"""The weight from which a false conformer would mislead."""
-NEAR_IN_ENERGY, NEAR_IN_SPACE = 0.25, 0.6
-"""kcal/mol, and Å for every atom. A turn into another well moves some atom twice as far."""
 
 
 def degeneracies(
@@ -65,18 +60,3 @@ def in_equilibrium(gibbs: Floats, degeneracies: Floats, temperature: float) -> t
     surprises = np.log(degeneracies[present]) - np.log(weights[present])
     whole = gibbs[0] * KCAL - units.kB * temperature * surprises[0]
     return float(whole), units.kB * float(weights[present] @ surprises)
-
-
-def near_copies(
-    conformers: dict[int, Conformer], energies: Floats, mirrors: Callable[[Conformer], bool]
-) -> Iterator[tuple[int, int]]:
-    """The pairs, by their places among the energies, that may be one minimum reached only nearly.
-
-    Along a very soft torsion the forces pass for converged well before the bottom.
-    """
-    for (low, first), (high, second) in combinations(conformers.items(), 2):
-        near = energies[high] - energies[low] < NEAR_IN_ENERGY and first.identity == second.identity
-        if near and first.constitution is not None:
-            superposition = superposition_for(first.constitution, mirrors(first))
-            if superposition.moves_less(first.shape, second.shape, NEAR_IN_SPACE):
-                yield low, high

@@ -8,11 +8,10 @@ import pickle
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from io import BufferedIOBase, BytesIO
-from itertools import batched
-from numbers import Real
+from itertools import batched, combinations, starmap
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +22,13 @@ from autobatch.chem.names import formula_of, name_of, shortened
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
 from autobatch.core.errors import InputError, ordinal
-from autobatch.core.flags import IMAGINARY, SADDLE
 from autobatch.core.processes import QuickPickler
 from autobatch.core.provenance import ANY_JOB
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Floats, Ints, Structure
 from autobatch.ensemble.conformers import Conformer, LevelOfTheory
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
-from autobatch.ensemble.duplicates import DuplicateFilter, comparison_for
+from autobatch.ensemble.duplicates import DuplicateFilter, comparison_for, superposition_for
 from autobatch.ensemble.ensembles import Ensemble, RankedConformer
 from autobatch.ensemble.free_energies import (
     Conventions,
@@ -38,18 +36,16 @@ from autobatch.ensemble.free_energies import (
     gibbs_at,
     require_thermo,
 )
-from autobatch.ensemble.populations import (
-    NOTABLE,
-    boltzmann_weights,
-    degeneracies,
-    in_equilibrium,
-    near_copies,
-)
+from autobatch.ensemble.populations import boltzmann_weights, degeneracies, in_equilibrium
 
 ATOMS_AT_ONCE = 10_000
 """The most atoms in the results that are perceived together."""
 UNEVEN_WELLS = 0.25
 """kcal/mol by which the six wells of a rotor may differ, where the ring's two sides do."""
+NOTABLE = 0.05
+"""The weight from which a false conformer would mislead."""
+NEAR_IN_ENERGY, NEAR_IN_SPACE = 0.25, 0.6
+"""kcal/mol, and Å for every atom. A turn into another well moves some atom twice as far."""
 
 
 def ensembles_of(records: Iterable[Record], criteria: RankingCriteria) -> list[Ensemble]:
@@ -63,24 +59,16 @@ def ensembles_of(records: Iterable[Record], criteria: RankingCriteria) -> list[E
     return ranking.groups
 
 
-@dataclass
-class LeftOut:
-    by_status: Counter[Status] = field(default_factory=Counter)
-    flagged: int = 0
-    by_flag: Counter[str] = field(default_factory=Counter)
-    without_key: int = 0
-    without_gibbs: int = 0
-
-
 class Ranking:
     """`add` every result, then `remove_duplicates` from each of its `groups` and take `records`."""
 
     def __init__(self, criteria: RankingCriteria, scratch: BufferedIOBase) -> None:
         self.criteria, self._scratch = criteria, scratch
-        self.left_out = LeftOut()
+        self.left_out: Counter[str] = Counter()
+        """The results that are not ranked, by cause."""
         self.conventions = Conventions()
         self.kept_flags: Counter[str] = Counter()
-        self.periodic = self.constrained = self.single_points = 0
+        self.constrained = self.single_points = 0
         self._groups: dict[object, Ensemble] = {}
         self._waiting: list[tuple[Path, Record]] = []
         self._waiting_atoms = 0
@@ -92,10 +80,11 @@ class Ranking:
         self._energies, self._degeneracies = array("d"), array("d")
         self._ranked_by = array("d") if criteria.by_gibbs else self._energies
         """kcal/mol. Duplicates are told by their energies all the same."""
-        self._imaginary: set[int] = set()
 
     def add(self, source: Path, record: Record) -> None:
-        if self._admits(source, record):
+        if cause := self._obstacle(source, record):
+            self.left_out[cause] += 1
+        else:
             self._waiting.append((source, record))
             self._waiting_atoms += len(record.structure)
         if self._waiting_atoms > ATOMS_AT_ONCE:
@@ -124,10 +113,7 @@ class Ranking:
         group.mixed_spins |= (record.structure.spin or 1) != group.spin
         self.kept_flags.update(record.flags)
         self.single_points += record.outcome.status is Status.EVALUATED
-        self.periodic += record.structure.periodic
         self.constrained += bool(conformer.constraints.coordinates)
-        if _is_slightly_imaginary(record):
-            self._imaginary.add(len(self._offsets))
         self._numbers.append(group.number)
         self._energies.append(level.enthalpy(record) / KCAL)
         self.conventions.add(source, record)
@@ -153,21 +139,18 @@ class Ranking:
                 "free energies cannot be compared; give the results of only one"
             )
 
-    def _admits(self, source: Path, record: Record) -> bool:
-        left_out, by = self.left_out, self.criteria.group_by
+    def _obstacle(self, source: Path, record: Record) -> str | None:
+        by = self.criteria.group_by
         if not record.outcome.status.is_success:
-            left_out.by_status[record.outcome.status] += 1
-        elif barred := self.criteria.barred(record.flags):
-            left_out.flagged += 1
-            left_out.by_flag.update(barred)
-        elif by is not None and _value_of(record, by) is None:
-            left_out.without_key += 1
-        elif self.criteria.by_gibbs and key.GIBBS not in record.outcome.keys:
+            return record.outcome.status.value
+        if barred := self.criteria.barred(record.flags):
+            return f"flagged, which --keep {','.join(barred)} would rank"
+        if by is not None and _value_of(record, by) is None:
+            return f"without the key {by!r} of --group-by"
+        if self.criteria.by_gibbs and key.GIBBS not in record.outcome.keys:
             require_thermo(record, source)
-            left_out.without_gibbs += 1
-        else:
-            return True
-        return False
+            return "without a free energy, which --thermo cannot give if constrained or periodic"
+        return None
 
     def _group_for(self, record: Record, conformer: Conformer, level: str) -> Ensemble:
         """Whatever a key says, only the same atoms and charge have comparable energies."""
@@ -194,7 +177,6 @@ class Ranking:
             self._count_copies(kind, entries)
             if mixed and kind.constraints.coordinates:
                 np.asarray(self._degeneracies)[entries] = math.nan
-                group.unweighted += sum(self._copies[entry] > 0 for entry in entries)
         if group.found > 1:
             group.unrecognised = tuple(sorted({x for kind in kinds for x in kind.unrecognised}))
         self._summarise(group)
@@ -221,13 +203,9 @@ class Ranking:
 
     def _summarise(self, group: Ensemble) -> None:
         distinct, relative = self._distinct(group)
-        ranks = enumerate(distinct.tolist(), 1)
-        group.imaginary = tuple(rank for rank, entry in ranks if entry in self._imaginary)
         if len(distinct) > 1 and self.criteria.rmsd_threshold:
-            places = np.flatnonzero(self._weights(distinct, relative) >= NOTABLE).tolist()
-            notable = {place: self._conformer(distinct[place]) for place in places}
-            pairs = near_copies(notable, relative, self._merges_mirrors)
-            group.near_copies = next(((low + 1, high + 1) for low, high in pairs), None)
+            notable = distinct[self._weights(distinct, relative) >= NOTABLE]
+            group.has_near_copies = any(starmap(self._are_near, combinations(notable.tolist(), 2)))
         if self.criteria.by_gibbs:
             gibbs, counts = (np.asarray(x)[distinct] for x in (self._ranked_by, self._degeneracies))
             group.temperature = self.criteria.temperature
@@ -238,6 +216,18 @@ class Ranking:
         group.gap = float(relative[1]) if len(relative) > 1 else None
         structure = self._record(distinct[0]).structure
         group.name = name_of(structure) or f"{ordinal(structure.index + 1)} structure"
+
+    def _are_near(self, low: int, high: int) -> bool:
+        """Along a very soft torsion the forces pass for converged well before the bottom."""
+        gap = self._ranked_by[high] - self._ranked_by[low]
+        if gap >= NEAR_IN_ENERGY or self._kinds[low] != self._kinds[high]:
+            return False
+        kind: Conformer = self._load(self._kinds[low])
+        if kind.constitution is None:
+            return False
+        one, other = self._shapes(np.array([low, high]), kind)
+        superposition = superposition_for(kind.constitution, self._merges_mirrors(kind))
+        return superposition.moves_less(one, other, NEAR_IN_SPACE)
 
     def records(self, group: Ensemble) -> Iterator[tuple[Path, Record]]:
         """Yield those that are kept, with the ranking's keys. None removes an earlier value."""
@@ -297,10 +287,6 @@ class Ranking:
             self._scratch.readinto(shapes[k].data)
         return shapes
 
-    def _conformer(self, entry: int) -> Conformer:
-        kind: Conformer = self._load(self._kinds[entry])
-        return kind._replace(shape=self._shapes(np.array([entry]), kind)[0])
-
     def _record(self, entry: int) -> Record:
         return Record(*self._load(self._offsets[entry])[2:])
 
@@ -313,13 +299,6 @@ def _labels(structure: Structure) -> bytes:
     """The element and mass number of each labelled atom, in no order of atoms."""
     isotopes = mass_numbers(structure)
     return np.sort((structure.numbers + 1000 * isotopes)[isotopes > 0]).tobytes()
-
-
-def _is_slightly_imaginary(record: Record) -> bool:
-    if key.ROTORS in record.outcome.keys:  # the sign of a free rotor's frequency means nothing
-        return IMAGINARY in record.flags
-    frequency = record.outcome.keys.get(key.LOWEST_FREQUENCY)
-    return isinstance(frequency, Real) and frequency < 0 and SADDLE not in record.flags
 
 
 def _value_of(record: Record, name: str) -> object:

@@ -45,7 +45,7 @@ class Species:
                 f"{others[0].name}); give the files of only one"
             )
         usable, self.cautions = _usable(name, results, criteria)
-        self.name, self.conventions = name, Conventions()
+        self.name, self.convention = name, ""
         self.ensemble = _one_molecule(name, ensembles_of((r for _, r in usable), RankingCriteria()))
         lowest, self.ensemble.records = self.ensemble.records[0], []
         self.energy, self.content = level.enthalpy(lowest), _content(lowest.structure)
@@ -61,10 +61,13 @@ class Species:
 
     def _weigh(self, results: Results, temperature: float) -> int:
         """Find its enthalpy, and its free energy in the standard state. Count the conformers."""
+        conventions = Conventions()
         for source, record in results:
-            self.conventions.add(source, record)
-            self.conventions.refuse_mixed()
+            conventions.add(source, record)
+            conventions.refuse_mixed()
             gibbs_at(temperature, record, source)  # here, a damaged one is named with its file
+        if conventions.with_rotors or conventions.earlier:
+            self.convention = "with rotors" if conventions.with_rotors else "of an earlier release"
         criteria = RankingCriteria(by=RankBy.GIBBS, temperature=temperature)
         [whole] = ensembles_of((record for _, record in results), criteria)
         kt, keys = units.kB * temperature, [record.outcome.keys for record in whole.records]
@@ -100,7 +103,10 @@ class Reaction(NamedTuple):
             for quantity in ("energy", "enthalpy", "gibbs")
         )
         if not math.isnan(gibbs):
-            _require_one_correction(species)
+            models = {each.name: each.ensemble.frequencies_model for each in species}
+            _require_alike("models for the frequencies", models)
+            conventions = {each.name: each.convention for each in species if each.convention}
+            _require_alike("conventions for free energies", conventions)
         equation = " -> ".join(" + ".join(map(str, side)) for side in (left, right))
         return cls(equation, species, temperature, energy, enthalpy, gibbs)
 
@@ -189,14 +195,6 @@ def _require_balance(left: list[Term], right: list[Term], named: Mapping[str, Sp
         raise InputError(
             f"it does not balance, with {', '.join(uneven)} on the left and right; {formulas}"
         )
-
-
-def _require_one_correction(species: list[Species]) -> None:
-    models = {each.name: each.ensemble.frequencies_model for each in species}
-    _require_alike("models for the frequencies", models)
-    rotors = {each.name: "with rotors" for each in species if each.conventions.with_rotors}
-    earlier = {each.name: "of an earlier release" for each in species if each.conventions.earlier}
-    _require_alike("conventions for free energies", rotors | earlier)
 
 
 def _require_alike(what: str, by_name: dict[str, str]) -> None:

@@ -7,7 +7,7 @@ All in eV, K and cm⁻¹ unless stated.
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from ase import units
@@ -16,9 +16,10 @@ from autobatch.chem.elements import mass_numbers
 from autobatch.chem.geometry.superposition import symmetry_number
 from autobatch.chem.graph.rotors import Top, find_tops
 from autobatch.chem.units import KCAL
+from autobatch.core import flags
 from autobatch.core import result_keys as key
-from autobatch.core.flags import CURVATURE_UNKNOWN
 from autobatch.core.results import NOISE, Record, Status
+from autobatch.core.settings import Settings
 from autobatch.core.structures import Floats, Structure
 
 PRESSURE = 101_325 * units.Pascal
@@ -33,6 +34,10 @@ NO_HESSIAN = (
     "The frequencies are unknown, since an evaluation for them failed or the constraints are "
     "redundant; try another model, or hold fewer values."
 )
+SAME_FINGERPRINT = 0.004
+"""Å and u. A PDB file's rounding moves a fingerprint by a tenth of that."""
+_LASTING = {flags.SADDLE, flags.IMAGINARY, flags.FREQUENCIES_UNCERTAIN, flags.SCAN_JUMP}
+_LASTING |= {flags.OUT_OF_REACH, flags.BONDS_CHANGED, flags.SEPARATED, flags.STEREO_CHANGED}
 
 
 class HinderedRotor(NamedTuple):
@@ -74,7 +79,7 @@ class Thermochemistry(NamedTuple):
 
     @classmethod
     def of(cls, record: Record, temperature: float) -> Self:
-        """Compute it for a record that `has_free_energy`."""
+        """Compute it for a free molecule with frequencies."""
         (structure, outcome), kt = record, units.kB * temperature
         frequencies, masses = np.atleast_1d(outcome.keys[key.FREQUENCIES]), structure.masses
         rotations = 3 * len(structure) - 3 - len(frequencies)
@@ -116,14 +121,43 @@ def add_free_energies(records: Iterable[Record], temperature: float) -> None:
         structure, outcome = record
         if len(structure) == 1 and outcome.status is Status.CONVERGED and _is_free(structure):
             outcome.keys[key.FREQUENCIES] = np.zeros(0)
-        if CURVATURE_UNKNOWN in outcome.flags and key.FREQUENCIES not in outcome.keys:
+        if flags.CURVATURE_UNKNOWN in outcome.flags and key.FREQUENCIES not in outcome.keys:
             outcome.status, outcome.reason = Status.FAILED, NO_HESSIAN
-        elif has_free_energy(record):
+        elif key.FREQUENCIES in outcome.keys and _is_free(structure):
             outcome.keys |= Thermochemistry.of(record, temperature).keys()
-            outcome.keys[key.FINGERPRINT] = fingerprint(record)
+            outcome.keys[key.FINGERPRINT] = _fingerprint(record)
 
 
-def fingerprint(record: Record) -> Floats:
+def carry_over(record: Record, settings: Settings) -> None:
+    """Give a result whose geometry was kept the free energy and the flags that still hold."""
+    outcome, earlier = record.outcome, record.structure.earlier
+    if not (earlier and settings.keeps_geometry) or outcome.energy is None:
+        return
+    its_flags = str(earlier.get(key.FLAGS, "")).split(",")
+    has_its_own = settings.thermo or settings.ensure_minimum
+    was_neutral = flags.CHARGE_IGNORED in its_flags
+    composite = {} if has_its_own or was_neutral else _composite(record, earlier)
+    if composite or key.SCAN in earlier:
+        outcome.flags += tuple(flag for flag in its_flags if flag in _LASTING)
+        outcome.keys |= composite
+        if key.CHANGES in earlier:
+            outcome.keys[key.CHANGES] = earlier[key.CHANGES]
+
+
+def _composite(record: Record, earlier: dict[str, Any]) -> dict[str, Any]:
+    """The keys of its free energy. There are none if the input was edited, or never had one."""
+    keys = {name: earlier[name] for name in key.THERMO_KEYS if name in earlier}
+    own = _fingerprint(record)
+    try:
+        stated = np.array(keys.setdefault(key.FINGERPRINT, own), float)
+        shift = (record.outcome.energy or 0.0) - float(earlier["energy"])
+        keys |= {name: float(keys[name]) + shift for name in (key.GIBBS, key.ENTHALPY)}
+        return keys if np.abs(stated - own).max() <= SAME_FINGERPRINT else {}
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def _fingerprint(record: Record) -> Floats:
     """Its charge, spin and mass, and four lengths that no turn, shift or order of atoms changes.
 
     Rounded coordinates move each length by about their own error, whatever the molecule's size.
@@ -134,10 +168,6 @@ def fingerprint(record: Record) -> Floats:
     weighted = math.sqrt(masses @ np.vecdot(arms, arms) / masses.max())
     state = structure.charge or 0, structure.spin or 1, masses.sum()
     return np.round([*state, *extents, weighted], 4)
-
-
-def has_free_energy(record: Record) -> bool:
-    return key.FREQUENCIES in record.outcome.keys and _is_free(record.structure)
 
 
 def _is_free(structure: Structure) -> bool:

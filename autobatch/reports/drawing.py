@@ -1,7 +1,7 @@
 """Molecules' 2D drawings, as SVG small enough to put hundreds on a page, or as PNG."""
 
 import re
-from itertools import pairwise
+from contextlib import suppress
 from typing import Any
 
 from rdkit import Chem, rdBase
@@ -14,8 +14,7 @@ from autobatch.reports.profiles import Profile
 
 WIDTH, HEIGHT, BOND_LENGTH = 300, 190, 26
 MAX_DRAWN_ATOMS = 150
-STRONG, FAINT = (1.0, 0.66, 0.25), (1.0, 0.9, 0.72)
-"""The colours of the scanned bond, and of those that only measure it."""
+HIGHLIGHT = 1.0, 0.8, 0.5
 
 _STROKE = re.compile(r"style='fill:none;[^']*?stroke:(#\w+);[^']*'")
 _TEXT_STYLE = re.compile(r"style='(font-size:\d+px);[^']*?(fill:#\w+)'")
@@ -33,38 +32,28 @@ def drawing(smiles: str) -> str | None:
         molecule = Chem.MolFromSmiles(smiles, reading)
         if molecule is None or not 0 < molecule.GetNumAtoms() <= MAX_DRAWN_ATOMS:
             return None
-        molecule = _without_sandwiches(molecule)
         molecule.UpdatePropertyCache(strict=False)
         Chem.SanitizeMol(molecule, Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES, catchErrors=True)
         Chem.AssignStereochemistry(molecule, cleanIt=True)
-        canvas = _canvas()
-        canvas.drawOptions().minFontSize = 9
-        try:
-            canvas.DrawMolecule(molecule)
-        except (ValueError, RuntimeError):
-            return None
-    canvas.FinishDrawing()
-    return _compact(canvas.GetDrawingText())
+        return _drawn(molecule, [])
 
 
-def _without_sandwiches(molecule: Chem.Mol) -> Chem.Mol:
-    """A metal with more than six bonds is a blot on paper, so its ligands are drawn beside it."""
-    apart = Chem.RWMol(molecule)
-    for bond in molecule.GetBonds():
-        if bond.GetBondType() == Chem.BondType.DATIVE and bond.GetEndAtom().GetDegree() > 6:
-            apart.RemoveBond(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())
-    return apart
-
-
-def _canvas(pixels: int | None = None) -> Any:
-    """A square picture of so many pixels, or else an SVG for the page."""
+def _drawn(molecule: Chem.Mol, highlighted: list[int], pixels: int | None = None) -> Any:
+    """Return a square PNG of so many pixels, or else an SVG's shapes, or None if RDKit cannot."""
     svg = rdMolDraw2D.MolDraw2DSVG(WIDTH, HEIGHT, noFreetype=True)
     canvas: Any = rdMolDraw2D.MolDraw2DCairo(pixels, pixels) if pixels else svg
     options = canvas.drawOptions()
-    options.clearBackground = False
+    options.clearBackground, options.scaleBondWidth = False, bool(pixels)
     options.fixedBondLength = pixels / 6 if pixels else BOND_LENGTH
+    options.minFontSize, options.maxFontSize, options.annotationFontScale = 9, -1, 0.75
     options.useAvalonAtomPalette()
-    return canvas
+    options.setHighlightColour(HIGHLIGHT)
+    try:
+        canvas.DrawMolecule(molecule, highlightAtoms=highlighted)
+    except (ValueError, RuntimeError):
+        return None
+    canvas.FinishDrawing()
+    return canvas.GetDrawingText() if pixels else _compact(canvas.GetDrawingText())
 
 
 def _compact(svg: str) -> str:
@@ -73,33 +62,14 @@ def _compact(svg: str) -> str:
     return _BULK.sub("", shapes).replace(">-<", ">−<")
 
 
-def marked_svg(profile: Profile) -> str | None:
-    svg = marked(profile)
-    return svg and _compact(svg)
-
-
 def marked(profile: Profile, pixels: int | None = None) -> Any:
-    """Draw it with its scanned atoms numbered and their bond marked, or return None."""
+    """Draw it with its scanned atoms numbered and highlighted, or return None."""
     structure = profile.drawn.structure
     if structure.periodic or (structure.numbers > 1).sum() > MAX_DRAWN_ATOMS:
         return None
-    canvas = _canvas(pixels)
-    options = canvas.drawOptions()
-    options.maxFontSize, options.annotationFontScale, options.scaleBondWidth = -1, 0.75, True
-    try:
-        with rdBase.BlockLogs():
-            molecule, atoms = _skeletal(profile)
-            bonds = [molecule.GetBondBetweenAtoms(*pair) for pair in pairwise(atoms)]
-            shades = [FAINT, STRONG, FAINT] if len(atoms) == 4 else [STRONG] * len(bonds)
-            colours = {b.GetIdx(): shade for b, shade in zip(bonds, shades, strict=True) if b}
-            ends = dict.fromkeys(atoms, FAINT) | dict.fromkeys(
-                atoms[1:3] if len(atoms) == 4 else atoms, STRONG
-            )
-            canvas.DrawMolecule(molecule, atoms, list(colours), ends, colours)
-    except (ValueError, RuntimeError):
-        return None
-    canvas.FinishDrawing()
-    return canvas.GetDrawingText()
+    with rdBase.BlockLogs(), suppress(ValueError, RuntimeError):
+        return _drawn(*_skeletal(profile), pixels)
+    return None
 
 
 def _skeletal(profile: Profile) -> tuple[Chem.Mol, list[int]]:

@@ -1,24 +1,29 @@
 """Each molecule with its conformers, gathered from ranked records for the page."""
 
+import base64
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from ase.data import chemical_symbols
 
+from autobatch.chem.geometry.superposition import kabsch
 from autobatch.chem.units import KCAL
 from autobatch.core.result_keys import GROUP
 from autobatch.core.results import Record
-from autobatch.core.structures import Floats
+from autobatch.core.structures import Floats, Ints
 from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.ensembles import Ensemble, RankedConformer
-from autobatch.reports.viewer import packed, posed
 
 MAX_LISTED_CONFORMERS = 50_000
 """On one page, which then still opens quickly."""
 USUAL_ATOMS = 40
 """A conformer with more counts for as much more."""
+MAX_VIEWED_ATOMS = 10_000
+RESOLUTION = 0.01
+"""Å. With 16 bits that reaches 327 Å from the centre."""
 
 
 @dataclass(slots=True)
@@ -57,10 +62,6 @@ class MoleculeCard(Ensemble):
             columns["ΔG"] = [
                 None if each is None else (each - first.gibbs) / KCAL for each in alike
             ]
-        before = [row.previous for row in rows if row.previous is not None]
-        if len(before) == len(rows) and len({row.previous_model for row in rows}) == 1:
-            lowest = min(before)
-            columns["Before"] = [(energy - lowest) / KCAL for energy in before]
         return columns
 
     @property
@@ -113,3 +114,24 @@ class MoleculeCards:
                 f"the page lists the lowest {self._longest:,} conformers of each molecule, and has "
                 f"no room for {unlisted:,} more; lower --molecules, or rank with a --window first"
             )
+
+
+def posed(numbers: Ints, positions: Floats, onto: Floats | None = None) -> Floats:
+    """Centred, and turned onto a conformer with the same atoms, or else to lie flat on the screen.
+
+    It is never mirrored, which would show the other enantiomer.
+    """
+    weights = np.where(numbers > 1, 1.0, 0.1)
+    centred = positions - weights @ positions / weights.sum()
+    if onto is not None:
+        return np.asarray(centred @ kabsch(centred.T * weights @ onto))
+    axes = np.linalg.svd(centred.T * weights @ centred).U
+    axes[:, 2] *= np.sign(np.linalg.det(axes))
+    return np.asarray(centred @ axes)
+
+
+def packed(positions: Floats) -> str:
+    """The positions as text for the viewer, which is empty for what is too large."""
+    steps = (positions / RESOLUTION).round()
+    fits = len(steps) <= MAX_VIEWED_ATOMS and np.abs(steps).max() < 2**15
+    return base64.b64encode(steps.astype("<i2").tobytes()).decode() if fits else ""

@@ -15,8 +15,7 @@ from matplotlib.image import imread
 
 from autobatch.io.files.atomic import replacing
 from autobatch.reports.drawing import marked
-from autobatch.reports.plot_file import creator
-from autobatch.reports.profiles import Profile
+from autobatch.reports.profiles import CREATOR, Profile
 
 WIDTH, HEIGHT = 6.2, 3.1
 """Inches for each profile."""
@@ -35,16 +34,16 @@ _STYLE = {
 }
 
 
-def write_figure(path: Path, profiles: Sequence[Profile], remark: str, job: str) -> None:
+def write_figure(path: Path, profiles: Sequence[Profile], remark: str) -> None:
     kind = path.suffix.lower()[1:]
     with replacing(path) as partial, matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # from the font, for a user's name
         if kind == "pdf":
-            with PdfPages(partial, metadata={"Creator": creator(job)}) as pages:
+            with PdfPages(partial, metadata={"Creator": CREATOR}) as pages:
                 for some in list(batched(profiles, ON_A_PAGE)) or [()]:
                     pages.savefig(_figure(some, remark))
         else:
-            metadata = {"Creator" if kind == "svg" else "Software": creator(job)}
+            metadata = {"Creator" if kind == "svg" else "Software": CREATOR}
             _figure(profiles, remark).savefig(partial, format=kind, metadata=metadata)
 
 

@@ -1,7 +1,9 @@
 """The energy profiles among results, for the terminal, the figure and the page."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +12,18 @@ from autobatch.chem.constraints.internal_coordinates import KINDS
 from autobatch.chem.names import atom_label, formula_with_state, name_of
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
-from autobatch.core.errors import InputError, ordinal, some
+from autobatch.core.errors import InputError, OutputError, ordinal, some
 from autobatch.core.flags import SCAN_JUMP
 from autobatch.core.results import Record
 from autobatch.core.validators import frozen_in
 
 MAX_TICKS = 6
+MAX_PLOTTED_PROFILES = {".svg": 60, ".png": 60, ".pdf": 1200}
+"""Only a PDF has pages."""
+CREATOR = "relax scan, figure"
+"""The mark in a figure's metadata by which it is known again."""
+_AS_WRITTEN = re.compile(rb'%PDF|\x89PNG|<\?xml version="1.0" encoding="utf-8" [^>]*>\n<!DOCTYPE')
+"""A drawing program keeps an SVG's metadata, but writes a header of its own."""
 
 
 class ProfilePoint(NamedTuple):
@@ -33,23 +41,17 @@ class Profile:
         ((numbers, _),) = frozen_in(keys[key.SCAN])
         self.atoms, self.kind = [number - 1 for number in numbers], KINDS[len(numbers)]
         self.formula = formula_with_state(structure)
-        self._title = name_of(structure)
-        self._place = f"{ordinal(int(keys.get(key.PARENT, 0)) + 1)} structure"
-        self.name = self._title or f"{self.formula}, {self._place}"
-        self._smiles = keys.get(key.SMILES)
+        place = f"{ordinal(int(keys.get(key.PARENT, 0)) + 1)} structure"
+        self.name = name_of(structure) or f"{self.formula}, {place}"
+        self.full_name = f"{name_of(structure) or self.formula}, {keys.get(key.SMILES) or place}"
+        """For when another profile has the same name and atoms."""
         self.model = str(keys.get(key.MODEL))
         self.label = "–".join(atom_label(structure.numbers, a) for a in self.atoms)
         self.drawn = first
-        """The lowest point that is still the input's molecule, if any is."""
+        """A point that is still the input's molecule, if any is."""
         self.is_lower_bound = False
         """Whether the barrier is higher than the profile shows."""
         self._found: list[tuple[float, float, tuple[str, ...]]] = []
-
-    def tell_apart(self, source: Path | None) -> None:
-        """Rename it, since another profile has the same name and atoms."""
-        which = self._smiles or self._place
-        place = f"{which} of {source.name}" if source else which
-        self.name = f"{self._title or self.formula}, {place}"
 
     def add(self, record: Record) -> None:
         outcome = record.outcome
@@ -60,7 +62,8 @@ class Profile:
         status = () if outcome.status.is_success else (outcome.status.value,)
         self._found.append((value, math.nan if energy is None else energy, status + record.flags))
         self.is_lower_bound |= bool(outcome.keys.get(key.LOWER_BOUND)) or SCAN_JUMP in record.flags
-        self.drawn = min(self.drawn, record, key=_fitness_for_drawing)
+        if outcome.status.is_success and key.CHANGES not in outcome.keys:
+            self.drawn = record
 
     @property
     def flags(self) -> list[str]:
@@ -132,18 +135,11 @@ class Profile:
         return self.flags + [f"{caution} at {some(at, 4)}" for caution, at in places.items()]
 
 
-def _fitness_for_drawing(record: Record) -> tuple[bool, float]:
-    energy = record.outcome.energy
-    return key.CHANGES in record.outcome.keys, math.inf if energy is None else energy
-
-
 class Profiles:
     """Counts every profile, and holds the first few."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._profiles = most, dict[tuple[object, ...], Profile | None]()
-        self._namesakes: defaultdict[tuple[str, str], list[tuple[Path, Profile]]]
-        self._namesakes = defaultdict(list)
+        self._most, self._profiles = most, dict[tuple[Path, *tuple[object, ...]], Profile | None]()
 
     def add(self, source: Path, record: Record) -> None:
         """A scan that was refused has no points."""
@@ -153,26 +149,36 @@ class Profiles:
             molecule = keys.get(key.PARENT), keys.get(key.SMILES)
             name = source, molecule, str(keys[key.SCAN]), keys.get(key.JOB)
             if name not in self._profiles:
-                self._profiles[name] = (
-                    self._new(source, record) if self.count < self._most else None
-                )
+                self._profiles[name] = Profile(record) if self.count < self._most else None
             if profile := self._profiles[name]:
                 profile.add(record)
         except (KeyError, IndexError, TypeError, ValueError):
             raise InputError(f"{source}: the keys of its scan are damaged") from None
 
-    def _new(self, source: Path, first: Record) -> Profile:
-        profile = Profile(first)
-        (alike := self._namesakes[profile.name, profile.label]).append((source, profile))
-        in_several_files = any(path != source for path, _ in alike)
-        for path, each in alike if len(alike) > 1 else ():
-            each.tell_apart(path if in_several_files else None)
-        return profile
-
     @property
     def count(self) -> int:
         return len(self._profiles)
 
-    @property
+    @cached_property
     def shown(self) -> list[Profile]:
-        return list(filter(None, self._profiles.values()))
+        """Namesakes get their full names, and their files' if there are several."""
+        found = [(source, profile) for (source, *_), profile in self._profiles.items() if profile]
+        names = Counter((profile.name, profile.label) for _, profile in found)
+        files = {source for source, _ in found}
+        for source, profile in found:
+            if names[profile.name, profile.label] > 1:
+                profile.name = profile.full_name + (f" of {source.name}" if len(files) > 1 else "")
+        return [profile for _, profile in found]
+
+
+def check_plot_format(path: Path) -> None:
+    if path.suffix.lower() not in MAX_PLOTTED_PROFILES:
+        raise OutputError(
+            f"{path}: the name of --plot must end in {', '.join(MAX_PLOTTED_PROFILES)}"
+        )
+
+
+def is_plot(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(100)
+        return bool(_AS_WRITTEN.match(start)) and CREATOR.encode() in start + file.read(2**28)

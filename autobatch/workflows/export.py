@@ -25,9 +25,8 @@ from autobatch.io.files.atomic import (
     replacing,
     writing,
 )
-from autobatch.workflows.cautions import cautions
 from autobatch.workflows.job.inputs import find_results
-from autobatch.workflows.rank import ranking_beside, read, remove_duplicates
+from autobatch.workflows.rank import cautions, ranking_beside, read, remove_duplicates
 
 
 def export(

@@ -1,24 +1,25 @@
 """`relax rank`: from files of results to a file of distinct conformers, lowest first."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import filterfalse, groupby
 from pathlib import Path
 
-from autobatch.core.errors import InputError
+from autobatch.core.errors import InputError, some
 from autobatch.core.events import Done, Event, Notice, Waiting
 from autobatch.core.provenance import ANY_JOB
 from autobatch.core.result_keys import GROUP
 from autobatch.core.results import Record
-from autobatch.ensemble.criteria import RankingCriteria
+from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
 from autobatch.ensemble.ensembles import Ensemble, RankedConformer
 from autobatch.ensemble.ranking import Ranking
 from autobatch.io.files.atomic import check_destination, claimed, writing
 from autobatch.io.inputs import read_metadata
 from autobatch.io.outputs import check_format, holds_nothing, read_results, write_output
+from autobatch.potentials.models import orders_spin_states
 from autobatch.reports.csv_summary import is_summary, write_summary
-from autobatch.workflows.cautions import cautions, omissions
 from autobatch.workflows.job.inputs import find_results
 
 PROGRESS_EVERY = 2000
@@ -40,7 +41,7 @@ def rank(
     with claimed(output, sources, overwrite), ranking_beside(output, criteria) as ranking:
         yield from read(sources, ranking.add)
         if not ranking.groups:
-            causes = "; ".join(omissions(ranking.left_out, criteria)) or "there are no results"
+            causes = "; ".join(_counted(ranking.left_out)) or "there are no results"
             raise InputError(f"nothing is left to rank: {causes}")
         yield from remove_duplicates(ranking, ranking.groups)
         yield from map(Notice, cautions(ranking))
@@ -83,6 +84,51 @@ def remove_duplicates(ranking: Ranking, groups: Sequence[Ensemble]) -> Iterator[
         if (done := done + group.found) >= shown + PROGRESS_EVERY:
             shown = done
             yield Waiting(f"Finding duplicates: {done:,} of {total:,}", repeats=True)
+
+
+def cautions(ranking: Ranking) -> Iterator[str]:
+    """Say what it left out, and what makes it less than it seems."""
+    groups = ranking.groups
+    yield from (f"left out {text}" for text in _counted(ranking.left_out))
+    if ranking.kept_flags:
+        yield f"ranked in spite of their flags: {', '.join(_counted(ranking.kept_flags))}"
+    for flag in sorted(ranking.criteria.keep - {EVERY_FLAG, *ranking.kept_flags}):
+        yield f"--keep {flag} changed nothing: no ranked structure has that flag"
+    if len(levels := sorted({group.level for group in groups})) > 1:
+        yield f"{len(levels)} models are ranked apart from each other: {'; '.join(levels)}"
+    for model in sorted({group.level.partition(",")[0] for group in groups if group.mixed_spins}):
+        if not orders_spin_states(model):
+            yield (
+                f"different multiplicities are ranked against each other, but {model} has no spin "
+                "polarisation and cannot tell which is lowest; compare spin states with DFT"
+            )
+    if ranking.conventions.are_mixed:
+        yield (
+            f"the free energies of an earlier release, as in {ranking.conventions.earlier}, are "
+            "not written, since they cannot be compared with the others, which have rotors"
+        )
+    if ranking.constrained:
+        yield (
+            f"{ranking.constrained:,} relaxed under constraints: these need not be minima, "
+            "and get no weight in a group whose constraints differ"
+        )
+    if 0 < ranking.single_points < sum(group.found for group in groups):
+        yield f"{ranking.single_points:,} single points are weighed with the relaxed structures"
+    if crowded := [group.number for group in groups if group.has_near_copies]:
+        yield (
+            f"some conformers of group {some(crowded, 8)} are so alike that they may be one "
+            "minimum weighed twice; relax again with --config tight, or raise the thresholds"
+        )
+    for kind in sorted({kind for group in groups for kind in group.unrecognised}):
+        numbers = [group.number for group in groups if kind in group.unrecognised]
+        yield (
+            f"group {some(numbers, 8)} may hold stereoisomers that are not perceived ({kind}); "
+            "they rank as conformers, and mirror images merge without --keep-mirror-images"
+        )
+
+
+def _counted(counts: Counter[str]) -> list[str]:
+    return [f"{count:,} {name}" for name, count in counts.most_common()]
 
 
 def _ranked(ranking: Ranking) -> Iterator[tuple[Path, Record]]:

@@ -13,9 +13,8 @@ from autobatch.reports.html_page import RunReport, template
 from autobatch.reports.molecule_cards import MoleculeCards
 from autobatch.reports.profiles import Profiles
 from autobatch.reports.statistics import ResultStatistics
-from autobatch.workflows.cautions import cautions
 from autobatch.workflows.job.inputs import find_results
-from autobatch.workflows.rank import ranking_beside, read, remove_duplicates
+from autobatch.workflows.rank import cautions, ranking_beside, read, remove_duplicates
 
 
 def write_page(

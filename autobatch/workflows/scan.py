@@ -11,10 +11,8 @@ from autobatch.core.settings import NOT_FOR_SCANS, Settings, flag
 from autobatch.core.structures import Structure
 from autobatch.core.study import Study
 from autobatch.core.validators import frozen_in
-from autobatch.io.files.atomic import writing
 from autobatch.io.outputs import holds_nothing, read_results
-from autobatch.reports.plot_file import MAX_PLOTTED_PROFILES, is_plot
-from autobatch.reports.profiles import Profiles
+from autobatch.reports.profiles import MAX_PLOTTED_PROFILES, Profiles
 from autobatch.studies.scan.options import ScanOptions
 
 
@@ -61,12 +59,8 @@ def profiles_in(outputs: Sequence[Path], most: int) -> Profiles:
     return profiles
 
 
-def write_plot(path: Path, outputs: Sequence[Path], job: str) -> Iterator[Event]:
+def write_plot(path: Path, outputs: Sequence[Path]) -> Iterator[Event]:
     """The `Request` has made sure that the file may be replaced."""
-    if is_plot(path, job):
-        with writing(path):
-            path.touch()
-        return
     yield Waiting(f"Drawing {path}")
     from autobatch.reports.profile_figure import write_figure
 
@@ -78,4 +72,4 @@ def write_plot(path: Path, outputs: Sequence[Path], job: str) -> Iterator[Event]
         part = f"the first {len(shown):,} of {profiles.count:,} profiles"
         remark += f"; {part}"
         yield Notice(f"{path} has {part}; a .pdf takes {limits['.pdf']:,}, --summary all")
-    write_figure(path, shown, remark, job)
+    write_figure(path, shown, remark)

@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from autobatch.core.errors import OutputError
 from autobatch.core.provenance import Provenance
@@ -20,15 +19,9 @@ from autobatch.io.outputs import Totals, check_format, read_totals, write_output
 from autobatch.workflows.job.resume.earlier_release import Format1Journal
 
 
-class JobState(StrEnum):
-    RUNNING = "running"
-    INTERRUPTED = "interrupted"
-    COMPLETE = "complete"
-
-
-@dataclass(frozen=True)
-class JobStatus:
-    state: JobState
+class JobStatus(NamedTuple):
+    state: str
+    """Running, interrupted or complete."""
     job: Provenance | None
     """None until the job has read its input."""
     counts: Counter[Status]
@@ -38,16 +31,16 @@ class JobStatus:
 def status_of(output: Path) -> JobStatus:
     running = is_locked(output)
     if journal_path(output).exists():
-        state = JobState.RUNNING if running else JobState.INTERRUPTED
+        state = "running" if running else "interrupted"
         with _opened(journal_path(output)) as journal:
             if (job := journal.job) is None:
                 return JobStatus(state, None, Counter())
             counts = Counter(status_in(row) for row in journal.rows() if row.round == RESULTS)
             return JobStatus(state, job, counts, journal["seconds_left"])
     if found := read_totals(output):
-        return JobStatus(JobState.COMPLETE, found.job, found.counts)
+        return JobStatus("complete", found.job, found.counts)
     if running:
-        return JobStatus(JobState.RUNNING, None, Counter())
+        return JobStatus("running", None, Counter())
     cause = "is not a complete output of relax" if output.exists() else "has no job, done or begun"
     raise OutputError(f"{output} {cause}")
 

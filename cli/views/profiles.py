@@ -17,8 +17,7 @@ MAX_PRINTED_PROFILES = 40
 MAX_PRINTED_POINTS = 50
 """With more in all, a profile gets only a line."""
 WIDTH = 24
-"""The columns that a bar takes, or a whole profile on one line."""
-_LEVELS, _EIGHTHS = "▁▂▃▄▅▆▇█", " ▏▎▍▌▋▊▉"
+"""The characters in the longest bar."""
 
 
 def show_profiles(profiles: "Profiles") -> None:
@@ -37,14 +36,14 @@ def show_profiles(profiles: "Profiles") -> None:
 
 
 def _show_points(profile: "Profile") -> None:
-    points, kind = profile.points, profile.kind
+    points, kind, scale = profile.points, profile.kind, WIDTH / profile.height
     stdout.print()
     heading = Text.assemble((profile.name, "bold"), f", {kind.noun} {profile.label}")
     say(heading + Text("".join(f", {flag}" for flag in profile.flags), "yellow"), stdout)
     columns = [
         figures(kind.noun.capitalize(), [kind.shown(point.value) for point in points]),
         figures("kcal/mol", ["" if math.isnan(p.energy) else f"{p.energy:.2f}" for p in points]),
-        texts("", [_bar(share) for share in _shares(profile)]),
+        texts("", ["█" * round(scale * p.energy) if p.energy > 0 else "" for p in points]),
         texts("", [", ".join(point.cautions) for point in points], 32),
     ]
     show_table(columns)
@@ -55,29 +54,12 @@ def _show_points(profile: "Profile") -> None:
 def _show_lines(profiles: list["Profile"]) -> None:
     ends = [(profile.kind, profile.extremes) for profile in profiles]
     columns = [
-        texts("Name", [profile.name for profile in profiles], max(12, stdout.width - 68)),
+        texts("Name", [profile.name for profile in profiles], max(12, stdout.width - 44)),
         texts("Along", [profile.label for profile in profiles]),
         figures("Lowest", [kind.shown(found[0].value) if found else "" for kind, found in ends]),
         figures("Height", [profile.stated_height for profile in profiles]),
-        texts("Profile", [_sparkline(_shares(profile)) for profile in profiles]),
     ]
     show_table(columns)
     note("Height: kcal/mol from the lowest point to the highest.")
     for profile in (profile for profile in profiles if profile.cautions):
         note(f"{profile.name}, {profile.label}: {'; '.join(profile.cautions)}", "yellow")
-
-
-def _shares(profile: "Profile") -> list[float]:
-    height = profile.height
-    return [min(point.energy / height, 1.0) for point in profile.points]
-
-
-def _bar(share: float) -> str:
-    whole, part = divmod(0 if math.isnan(share) else round(8 * WIDTH * share), 8)
-    return "█" * whole + _EIGHTHS[part]
-
-
-def _sparkline(shares: list[float]) -> str:
-    width = min(len(shares), WIDTH)
-    sampled = (shares[len(shares) * k // width] for k in range(width))
-    return "".join(" " if math.isnan(share) else _LEVELS[round(7 * share)] for share in sampled)

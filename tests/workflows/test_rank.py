@@ -224,7 +224,6 @@ def test_a_key_joins_isomers_but_never_formulas(ranked):
     records = [result(s, k, site="A") for k, s in enumerate(["CCO", "COC", "CCCO"])]
     frames = ranked([*records, result("CCO")], "--group-by", "site")
     assert column(frames, "group") == [1, 1, 2]
-    assert "such as 'A', cover several formulas" in ranked.done.stderr
     assert "left out 1 without the key 'site'" in ranked.done.stderr
 
 
@@ -235,8 +234,8 @@ def test_flagged_and_unfinished_structures_are_left_out_and_counted(ranked):
     flagged = [butane(65, -1, flags=("saddle",)), butane(0, -2, flags=("saddle", "separated"))]
     records = [butane(180, 0), unconverged, rejected, *flagged]
     assert column(ranked(records), "index") == [0]
-    assert "left out 1 unconverged, 1 rejected" in ranked.done.stderr
-    assert "left out 2 flagged (2 saddle, 1 separated)" in ranked.done.stderr
+    for cause in "unconverged", "rejected", "flagged, which --keep saddle would rank":
+        assert f"left out 1 {cause}" in ranked.done.stderr
     assert column(ranked(records, "--keep", "saddle,sadle"), "index") == [3, 0]
     assert "--keep sadle changed nothing" in ranked.done.stderr
     assert column(ranked(records, "--keep", "all"), "flags") == ["saddle,separated", "saddle", None]
@@ -257,7 +256,7 @@ def test_crystals_are_ranked_by_formula(ranked):
     images = [crystal, shifted, strained, defective, crystal.repeat((2, 1, 1))]
     frames = ranked([result(from_atoms(0, atoms)) for atoms in images])
     assert column(frames, "group") == [1, 1, 1, 2] and column(frames, "copies") == [2, 1, 1, 1]
-    assert "5 periodic" in ranked.done.stderr and all(frame.pbc.all() for frame in frames)
+    assert all(frame.pbc.all() for frame in frames)
 
 
 def test_crystals_under_pressure_are_ranked_by_enthalpy(ranked):

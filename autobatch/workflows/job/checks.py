@@ -17,8 +17,7 @@ from autobatch.core.start import Goal, Result, Start
 from autobatch.core.structures import Floats, Structure
 from autobatch.core.study import Method, Study, Unsuitable
 from autobatch.device.meter import Meter
-from autobatch.ensemble.funnel import carry_over
-from autobatch.ensemble.thermochemistry import add_free_energies
+from autobatch.ensemble.thermochemistry import add_free_energies, carry_over
 from autobatch.io.keys.stated_job import STATED_KEYS, StatedJob
 from autobatch.potentials.solvents import solvent_named
 

@@ -27,7 +27,7 @@ from autobatch.io.journal import journal_path
 from autobatch.io.outputs import check_format
 from autobatch.reports.csv_summary import is_summary
 from autobatch.reports.json_report import is_report
-from autobatch.reports.plot_file import check_plot_format, is_plot
+from autobatch.reports.profiles import check_plot_format, is_plot
 from autobatch.workflows.job.inputs import RUN_OUTPUT, OwnOutputs, find_inputs, is_typed_smiles
 from autobatch.workflows.job.shards import Shard
 
