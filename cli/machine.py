@@ -12,9 +12,8 @@ from autobatch.core.settings import Settings
 from .command import argument, command
 from .options import MODEL_OPTIONS, Overwrite, ReportPath, with_options
 from .process.signals import interruptions
-from .views.columns import show_table, texts, wrapped
 from .views.progress import follow
-from .views.terminal import complain, say, stdout, wrote
+from .views.terminal import complain, say, show_table, stdout, texts, wrapped, wrote
 
 app = typer.Typer()
 

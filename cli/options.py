@@ -33,7 +33,8 @@ _COMPLETIONS = {"model": _model_names, "solvent": _solvent_names}
 
 def _option_for(setting: Field[Any]) -> Any:
     """An option that is not given is None, so that a --config file can fill it."""
-    declared, name, kind = OPTIONS[setting.name], flag(setting.name), setting.type
+    declared, name = OPTIONS[setting.name], flag(setting.name)
+    kind: Any = setting.type
     usual = setting.default if declared.metavar and setting.default != () else None
     usual = declared.usual or (f"{usual:g}" if isinstance(usual, float) else usual)
     if kind == bool | None:

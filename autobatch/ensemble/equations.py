@@ -7,17 +7,16 @@ import re
 import unicodedata
 from collections.abc import Container, Iterator
 from fractions import Fraction
+from itertools import combinations
 from typing import NamedTuple, Self
 
 from autobatch.core.errors import InputError
 
-MAX_EQUATION_LENGTH = 5000
+MAX_EQUATION_LENGTH, MAX_PLUS_SIGNS = 5000, 100
 _TYPOGRAPHY = str.maketrans("\u2010\u2013\u2212\u2044“”\u2018\u2019", "---/\"\"''")
 _ARROW = r"<=+>|<-+>|=+>|->|[→⟶⇒⇌⇋⇄⇆↔⟷⇔]"
 _ARROWS = rf" (?:{_ARROW}|-+>|>>|=+) ", rf"{_ARROW}|>>", "="
 """From the clearest to that which may as well be a double bond."""
-_TIGHT_PLUS = r'\+(?= ?[\w\[("])'
-"""One before a name, so not the charge in `Na++Cl-` or `[NH4+]`."""
 _NUMBER = r"[1-9]\d*/[1-9]\d*|\d*[.,]\d*[1-9]\d*|[1-9]\d*(?:\.0+)?"
 _COUNTED = re.compile(rf'({_NUMBER})(?: ?[*×] ?| |(?<!^1)(?=[^\W\d_]|[\[("]))(.+)')
 """`2water` is two of water, but `1a` and `2-butanol` are only names."""
@@ -40,8 +39,11 @@ class Equation(NamedTuple):
     @classmethod
     def parse(cls, typed: str) -> Self:
         text = plain_name(typed)
-        if len(text) > MAX_EQUATION_LENGTH:
-            raise InputError(f"an equation may have {MAX_EQUATION_LENGTH:,} characters at most")
+        if len(text) > MAX_EQUATION_LENGTH or text.count("+") > MAX_PLUS_SIGNS:
+            raise InputError(
+                f"an equation may have {MAX_EQUATION_LENGTH:,} characters "
+                f"and {MAX_PLUS_SIGNS} plus signs at most"
+            )
         sides = next((found for arrow in _ARROWS if len(found := _split(text, arrow)) > 1), [])
         pieces = [_split(side, r" \+ ") for side in sides]
         if len(pieces) != 2 or not all(map(all, pieces)):
@@ -53,8 +55,9 @@ class Equation(NamedTuple):
 
     def possible_names(self) -> Iterator[str]:
         for piece in self.left + self.right:
-            for part in (piece, *_split(piece, _TIGHT_PLUS)):
-                yield from (term.name for term in _readings(part))
+            parts = _parts(piece)
+            for start, end in combinations(range(len(parts) + 1), 2):
+                yield from (term.name for term in _readings("+".join(parts[start:end])))
 
     def terms(self, known: Container[str]) -> tuple[list[Term], list[Term]]:
         """The reactants and the products. What cannot be read is a term with an unknown name."""
@@ -76,15 +79,19 @@ def without_comment(line: str) -> str:
 
 
 def _split(text: str, separator: str) -> list[str]:
+    return [part.strip() for part in _parts(text, separator)]
+
+
+def _parts(text: str, separator: str = r"\+") -> list[str]:
     """Split it, except between double quotes."""
     cuts = [m for m in re.finditer(rf'"[^"]*"|({separator})', text) if m[1] is not None]
     starts, ends = [0, *(m.end() for m in cuts)], [*(m.start() for m in cuts), len(text)]
-    return [text[start:end].strip() for start, end in zip(starts, ends, strict=True)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
 def _readings(text: str) -> Iterator[Term]:
     """All of it as a name, and then with a number in front."""
-    yield Term(Fraction(1), _unquoted(text))
+    yield Term(Fraction(1), _unquoted(text := text.strip()))
     if counted := _COUNTED.fullmatch(text):
         yield Term(Fraction(counted[1].replace(",", ".")), _unquoted(counted[2]))
 
@@ -94,10 +101,15 @@ def _unquoted(name: str) -> str:
 
 
 def _terms(piece: str, known: Container[str]) -> list[Term]:
-    """Read it as one term, or else as several between plus signs without spaces."""
-    for parts in [piece], _split(piece, _TIGHT_PLUS):
-        terms = [next((t for t in _readings(part) if t.name in known), None) for part in parts]
-        if all(terms):
-            return list(filter(None, terms))
+    """Take the longest names that leave a rest which can be read too, as in `Na++Cl-`."""
+    parts = _parts(piece)
+    from_part: dict[int, list[Term]] = {len(parts): []}
+    for start in reversed(range(len(parts))):
+        for end in sorted(from_part):
+            readings = _readings("+".join(parts[start:end]))
+            if term := next((term for term in readings if term.name in known), None):
+                from_part[start] = [term, *from_part[end]]
+    if 0 in from_part:
+        return from_part[0]
     whole, *counted = _readings(piece)
     return counted if counted and " " in piece else [whole]

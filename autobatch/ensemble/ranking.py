@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from io import BufferedIOBase, BytesIO
 from itertools import batched, combinations, starmap
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from autobatch.chem.names import formula_of, name_of, shortened
 from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
 from autobatch.core.errors import InputError, ordinal
+from autobatch.core.flags import IMAGINARY, SADDLE
 from autobatch.core.processes import QuickPickler
 from autobatch.core.provenance import ANY_JOB
 from autobatch.core.results import Record, Status
@@ -68,7 +70,7 @@ class Ranking:
         """The results that are not ranked, by cause."""
         self.conventions = Conventions()
         self.kept_flags: Counter[str] = Counter()
-        self.constrained = self.single_points = 0
+        self.periodic = self.imaginary = self.constrained = self.single_points = 0
         self._groups: dict[object, Ensemble] = {}
         self._waiting: list[tuple[Path, Record]] = []
         self._waiting_atoms = 0
@@ -113,6 +115,8 @@ class Ranking:
         group.mixed_spins |= (record.structure.spin or 1) != group.spin
         self.kept_flags.update(record.flags)
         self.single_points += record.outcome.status is Status.EVALUATED
+        self.periodic += record.structure.periodic
+        self.imaginary += _is_slightly_imaginary(record)
         self.constrained += bool(conformer.constraints.coordinates)
         self._numbers.append(group.number)
         self._energies.append(level.enthalpy(record) / KCAL)
@@ -299,6 +303,13 @@ def _labels(structure: Structure) -> bytes:
     """The element and mass number of each labelled atom, in no order of atoms."""
     isotopes = mass_numbers(structure)
     return np.sort((structure.numbers + 1000 * isotopes)[isotopes > 0]).tobytes()
+
+
+def _is_slightly_imaginary(record: Record) -> bool:
+    if key.ROTORS in record.outcome.keys:  # the sign of a free rotor's frequency means nothing
+        return IMAGINARY in record.flags
+    frequency = record.outcome.keys.get(key.LOWEST_FREQUENCY)
+    return isinstance(frequency, Real) and frequency < 0 and SADDLE not in record.flags
 
 
 def _value_of(record: Record, name: str) -> object:

@@ -42,6 +42,8 @@ class RunReport(NamedTuple):
             ]
             jobs = {str(each.get("job")) for each in (report, *report.get("outputs", []))}
             return cls(jobs, passes)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = f"this is not the JSON of `relax run --report` ({one_line(error)})"
             raise InputError(f"{path}: {cause}") from None

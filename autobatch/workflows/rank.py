@@ -114,6 +114,13 @@ def cautions(ranking: Ranking) -> Iterator[str]:
         )
     if 0 < ranking.single_points < sum(group.found for group in groups):
         yield f"{ranking.single_points:,} single points are weighed with the relaxed structures"
+    if ranking.periodic:
+        yield f"{ranking.periodic:,} periodic: copies need the same cell and order of atoms"
+    if ranking.imaginary:
+        yield (
+            f"{ranking.imaginary:,} whose relax_lowest_frequency is slightly imaginary may be no "
+            "minima, and take another conformer's weight; relax again with --config tight"
+        )
     if crowded := [group.number for group in groups if group.has_near_copies]:
         yield (
             f"some conformers of group {some(crowded, 8)} are so alike that they may be one "

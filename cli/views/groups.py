@@ -8,8 +8,7 @@ from autobatch.core.errors import plural
 from autobatch.core.flags import OTHER_STEREOISOMERS, SEARCH_INCOMPLETE, STEREO_ENUMERATED
 from autobatch.ensemble.criteria import RankingCriteria
 
-from .columns import Cells, figures, say_what_is_cut, show_table, texts
-from .terminal import note, say, stdout
+from .terminal import Cells, figures, note, say, say_what_is_cut, show_table, stdout, texts
 
 if TYPE_CHECKING:
     from autobatch.ensemble.ensembles import Ensemble

@@ -9,9 +9,19 @@ from rich.text import Text
 
 from autobatch.core.errors import ordinal, plural, some
 
-from .columns import figures, say_what_is_cut, show_table, texts
 from .passes import Report, show_passes, show_workers
-from .terminal import duration, say, stderr, stdout, warn, wrote
+from .terminal import (
+    duration,
+    figures,
+    say,
+    say_what_is_cut,
+    show_table,
+    stderr,
+    stdout,
+    texts,
+    warn,
+    wrote,
+)
 
 if TYPE_CHECKING:
     from autobatch.workflows.status import JobStatus

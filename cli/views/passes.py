@@ -5,8 +5,7 @@ from typing import Any
 
 from autobatch.core.errors import plural
 
-from .columns import figures, show_table, texts, wrapped
-from .terminal import duration, size, stderr
+from .terminal import duration, figures, show_table, size, stderr, texts, wrapped
 
 type Report = Mapping[str, Any]
 

@@ -7,8 +7,7 @@ from rich.text import Text
 
 from autobatch.core.flags import SCAN_JUMP
 
-from .columns import figures, say_what_is_cut, show_table, texts
-from .terminal import note, say, stdout
+from .terminal import figures, note, say, say_what_is_cut, show_table, stdout, texts
 
 if TYPE_CHECKING:
     from autobatch.reports.profiles import Profile, Profiles

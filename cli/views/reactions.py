@@ -9,8 +9,7 @@ from rich.text import Text
 
 from autobatch.core.errors import some
 
-from .columns import figures, show_table, wrapped
-from .terminal import note, say, stdout
+from .terminal import figures, note, say, show_table, stdout, wrapped
 
 if TYPE_CHECKING:
     from autobatch.ensemble.reactions import Reaction

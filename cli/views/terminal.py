@@ -1,10 +1,14 @@
-"""The two consoles, plain lines on them, and quantities as people read them."""
+"""The two consoles, lines and tables on them, and quantities as people read them."""
 
 import re
 from typing import Any
 
+from rich import box
 from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
+
+type Cells = tuple[Column, list[str]]
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """What would move the cursor, begin a line, reverse the text, or fail to encode."""
@@ -67,6 +71,35 @@ def wrote(what: object) -> None:
 
 def note(text: str, style: str = "dim") -> None:
     say(Text(text, style), stdout)
+
+
+def show_table(columns: list[Cells], console: Console = stdout) -> None:
+    headings, cells = zip(*columns, strict=True)
+    table = Table(*headings, box=box.SIMPLE_HEAD if console.is_terminal else None, pad_edge=False)
+    table.show_edge, table.collapse_padding = False, True
+    for row in zip(*cells, strict=True):
+        table.add_row(*row)
+    console.print(table)
+
+
+def figures(heading: str, cells: list[str]) -> Cells:
+    return Column(heading, justify="right", width=max(map(len, [heading, *cells]))), cells
+
+
+def texts(heading: str, cells: list[str], most: int = 28) -> Cells:
+    """A column whose cells are cut off at `most` characters."""
+    cells = list(map(printable, cells))
+    return Column(heading, no_wrap=True, width=min(max(map(len, [heading, *cells])), most)), cells
+
+
+def wrapped(heading: str, cells: list[str]) -> Cells:
+    """A column that takes the room that the others leave, on as many lines as it needs."""
+    return Column(heading, overflow="fold"), list(map(printable, cells))
+
+
+def say_what_is_cut(count: int, shown: int, console: Console = stdout) -> None:
+    if count > shown:
+        say(f"and {count - shown:,} more; --summary lists them all", console)
 
 
 def duration(seconds: float) -> str:

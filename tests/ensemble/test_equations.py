@@ -48,9 +48,7 @@ def test_a_missing_name_is_not_taken_for_a_multiple_of_another(name):
     assert Equation.parse(f"{name} -> A").terms(NAMES)[0] == [(1, name)]
 
 
-@pytest.mark.parametrize(
-    "typed", ["", "water", "A ->", "A -> B -> A", "C=C=C", "A+" * 2500 + "A=B"]
-)
+@pytest.mark.parametrize("typed", ["", "water", "A ->", "A -> B -> A", "C=C=C", "A+" * 200 + "A=B"])
 def test_what_is_no_equation_is_refused(typed):
     with pytest.raises(InputError, match="equation"):
         Equation.parse(typed)

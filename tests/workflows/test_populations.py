@@ -152,6 +152,14 @@ def test_results_under_one_constraint_are_weighed(ranked):
     assert column(ranked([result(from_atoms(0, each)) for each in sites]), "weight") == [0.5, 0.5]
 
 
+def test_a_slightly_imaginary_frequency_is_named(ranked):
+    records = [result(rotamer("CCCC", [a]), kcal) for kcal, a in enumerate((180, 65))]
+    for record, frequency in zip(records, (15.8, -16.2), strict=True):
+        record.outcome.keys["relax_lowest_frequency"] = frequency
+    ranked(records)
+    assert "1 whose relax_lowest_frequency is slightly imaginary" in ranked.done.stderr
+
+
 def test_two_stops_in_one_well_are_named_and_two_wells_are_not(ranked):
     for degrees, named in ((100, True), (180, False)):
         frames = ranked([result(rotamer("CCCCl", [65])), result(rotamer("CCCCl", [degrees]), 0.1)])

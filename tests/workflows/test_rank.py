@@ -256,7 +256,7 @@ def test_crystals_are_ranked_by_formula(ranked):
     images = [crystal, shifted, strained, defective, crystal.repeat((2, 1, 1))]
     frames = ranked([result(from_atoms(0, atoms)) for atoms in images])
     assert column(frames, "group") == [1, 1, 1, 2] and column(frames, "copies") == [2, 1, 1, 1]
-    assert all(frame.pbc.all() for frame in frames)
+    assert "5 periodic" in ranked.done.stderr and all(frame.pbc.all() for frame in frames)
 
 
 def test_crystals_under_pressure_are_ranked_by_enthalpy(ranked):
