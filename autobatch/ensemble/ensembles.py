@@ -113,8 +113,12 @@ class Ensemble:
     mixed_spins: bool = False
     unrecognised: tuple[str, ...] = ()
     """The kinds of stereoisomer that it may hold several of."""
-    has_near_copies: bool = False
-    """Whether two with a notable weight are almost duplicates."""
+    unweighted: int = 0
+    """So many of its structures get no weight, since their constraints differ."""
+    imaginary: tuple[int, ...] = ()
+    """The ranks of those whose lowest frequency is imaginary, if too small for a saddle's."""
+    near_copies: tuple[int, int] | None = None
+    """The first two ranks with a notable weight that are almost duplicates."""
 
     @classmethod
     def headed_by(cls, lowest: Record, source: Path) -> Self:

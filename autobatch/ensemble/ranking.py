@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from io import BufferedIOBase, BytesIO
-from itertools import batched, combinations, starmap
+from itertools import batched, combinations
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ class Ranking:
         """The results that are not ranked, by cause."""
         self.conventions = Conventions()
         self.kept_flags: Counter[str] = Counter()
-        self.periodic = self.imaginary = self.constrained = self.single_points = 0
+        self.periodic = self.constrained = self.single_points = 0
         self._groups: dict[object, Ensemble] = {}
         self._waiting: list[tuple[Path, Record]] = []
         self._waiting_atoms = 0
@@ -82,6 +82,7 @@ class Ranking:
         self._energies, self._degeneracies = array("d"), array("d")
         self._ranked_by = array("d") if criteria.by_gibbs else self._energies
         """kcal/mol. Duplicates are told by their energies all the same."""
+        self._imaginary: set[int] = set()
 
     def add(self, source: Path, record: Record) -> None:
         if cause := self._obstacle(source, record):
@@ -116,7 +117,8 @@ class Ranking:
         self.kept_flags.update(record.flags)
         self.single_points += record.outcome.status is Status.EVALUATED
         self.periodic += record.structure.periodic
-        self.imaginary += _is_slightly_imaginary(record)
+        if _is_slightly_imaginary(record):
+            self._imaginary.add(len(self._offsets))
         self.constrained += bool(conformer.constraints.coordinates)
         self._numbers.append(group.number)
         self._energies.append(level.enthalpy(record) / KCAL)
@@ -181,6 +183,7 @@ class Ranking:
             self._count_copies(kind, entries)
             if mixed and kind.constraints.coordinates:
                 np.asarray(self._degeneracies)[entries] = math.nan
+                group.unweighted += sum(self._copies[entry] > 0 for entry in entries)
         if group.found > 1:
             group.unrecognised = tuple(sorted({x for kind in kinds for x in kind.unrecognised}))
         self._summarise(group)
@@ -207,9 +210,12 @@ class Ranking:
 
     def _summarise(self, group: Ensemble) -> None:
         distinct, relative = self._distinct(group)
+        ranks = enumerate(distinct.tolist(), 1)
+        group.imaginary = tuple(rank for rank, entry in ranks if entry in self._imaginary)
         if len(distinct) > 1 and self.criteria.rmsd_threshold:
-            notable = distinct[self._weights(distinct, relative) >= NOTABLE]
-            group.has_near_copies = any(starmap(self._are_near, combinations(notable.tolist(), 2)))
+            notable = np.flatnonzero(self._weights(distinct, relative) >= NOTABLE).tolist()
+            pairs = (p for p in combinations(notable, 2) if self._are_near(*distinct[list(p)]))
+            group.near_copies = next(((low + 1, high + 1) for low, high in pairs), None)
         if self.criteria.by_gibbs:
             gibbs, counts = (np.asarray(x)[distinct] for x in (self._ranked_by, self._degeneracies))
             group.temperature = self.criteria.temperature

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jinja2
 
@@ -19,6 +19,8 @@ from autobatch.core.results import Status
 from autobatch.reports import drawing
 
 MAX_DIAGRAM_LEVELS = 30
+MAX_PASS_PARTS = 8
+"""A pass with more is a scaler pass, whose parts are all alike."""
 
 
 class PassRow(NamedTuple):
@@ -26,6 +28,14 @@ class PassRow(NamedTuple):
     seconds: float
     peak_bytes: float
     memory: str
+    is_part: bool
+
+    @classmethod
+    def of(cls, entry: dict[str, Any], is_part: bool) -> Self:
+        figures = float(entry["seconds"]), float(entry["peak_bytes"])
+        if not all(0 <= figure < math.inf for figure in figures):
+            raise ValueError(f"a pass has the figures {figures}")
+        return cls(str(entry["name"]), *figures, str(entry.get("memory", "")), is_part)
 
 
 class RunReport(NamedTuple):
@@ -36,10 +46,13 @@ class RunReport(NamedTuple):
     def read(cls, path: Path) -> Self:
         try:
             report = json.loads(path.read_text(encoding="utf-8"))
-            passes = [
-                PassRow(p["name"], float(p["seconds"]), float(p["peak_bytes"]), p.get("memory", ""))
-                for p in report["passes"]
-            ]
+            passes = []
+            for entry in report["passes"]:
+                parts = entry.get("parts", [])
+                passes.append(PassRow.of(entry, False))
+                passes += [
+                    PassRow.of(part, True) for part in parts if 1 < len(parts) <= MAX_PASS_PARTS
+                ]
             jobs = {str(each.get("job")) for each in (report, *report.get("outputs", []))}
             return cls(jobs, passes)
         except OSError as error:

@@ -1,5 +1,6 @@
 """What became of any number of results, in a space that does not grow with them."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from autobatch.core.errors import ordinal
 from autobatch.core.result_keys import CHANGES, JOB, MODEL
 from autobatch.core.results import Record, Status
 
-MAX_CAUSES, MAX_EXAMPLES = 40, 5
+MAX_CAUSES, MAX_EXAMPLES, MAX_BARS = 40, 5, 40
 _FIGURE = re.compile(r"[-+]?\d[\d.,]*(?:e[-+]?\d+)?|'[^']*'")
 """What differs between two reasons that have one cause."""
 
@@ -40,6 +41,12 @@ class Occurrences:
             self.examples.append(Example(str(source), *which, str(detail or "")))
 
 
+class Bar(NamedTuple):
+    label: str
+    converged: int
+    total: int
+
+
 class ResultStatistics:
     def __init__(self) -> None:
         self.counts: Counter[Status] = Counter()
@@ -50,6 +57,7 @@ class ResultStatistics:
         self.flags: dict[str, Occurrences] = {}
         self.evaluations: Counter[int] = Counter()
         """Structures by the evaluations that they took, if they took any."""
+        self._converged_after: Counter[int] = Counter()
 
     def add(self, source: Path, record: Record) -> None:
         outcome = record.outcome
@@ -58,6 +66,7 @@ class ResultStatistics:
         self.models[str(outcome.keys.get(MODEL))] += 1
         if outcome.evaluations > 0:
             self.evaluations[outcome.evaluations] += 1
+            self._converged_after[outcome.evaluations] += outcome.status.is_success
         for flag in record.flags:
             detail = outcome.keys.get(CHANGES)
             self.flags.setdefault(flag, Occurrences(flag)).add(source, record, detail)
@@ -73,3 +82,15 @@ class ResultStatistics:
         """The number of evaluations that this share of the structures stayed within."""
         values, weights = zip(*self.evaluations.items(), strict=True)
         return int(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+
+    def histogram(self) -> list[Bar]:
+        width = math.ceil(max(self.evaluations) / MAX_BARS)
+        converged, total = Counter[int](), Counter[int]()
+        for evaluations, count in self.evaluations.items():
+            total[(evaluations - 1) // width] += count
+            converged[(evaluations - 1) // width] += self._converged_after[evaluations]
+        bars = []
+        for k in range(max(*total, 9) + 1):
+            label = f"{k * width + 1}–{(k + 1) * width}" if width > 1 else str(k + 1)
+            bars.append(Bar(label, converged[k], total[k]))
+        return bars

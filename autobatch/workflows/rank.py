@@ -102,6 +102,12 @@ def cautions(ranking: Ranking) -> Iterator[str]:
                 f"different multiplicities are ranked against each other, but {model} has no spin "
                 "polarisation and cannot tell which is lowest; compare spin states with DFT"
             )
+    parts = Counter((group.label, group.level) for group in groups if ranking.criteria.group_by)
+    if split := [label for (label, _), count in parts.items() if count > 1]:
+        yield (
+            f"{len(split):,} of the values of --group-by, such as {split[0]!r}, cover "
+            "several formulas, charges or periodicities, which are ranked apart"
+        )
     if ranking.conventions.are_mixed:
         yield (
             f"the free energies of an earlier release, as in {ranking.conventions.earlier}, are "
@@ -110,21 +116,22 @@ def cautions(ranking: Ranking) -> Iterator[str]:
     if ranking.constrained:
         yield (
             f"{ranking.constrained:,} relaxed under constraints: these need not be minima, "
-            "and get no weight in a group whose constraints differ"
+            f"and {sum(g.unweighted for g in groups):,} get no weight for differing constraints"
         )
     if 0 < ranking.single_points < sum(group.found for group in groups):
         yield f"{ranking.single_points:,} single points are weighed with the relaxed structures"
     if ranking.periodic:
         yield f"{ranking.periodic:,} periodic: copies need the same cell and order of atoms"
-    if ranking.imaginary:
+    if places := [f"rank {r} of group {g.number}" for g in groups for r in g.imaginary]:
         yield (
-            f"{ranking.imaginary:,} whose relax_lowest_frequency is slightly imaginary may be no "
-            "minima, and take another conformer's weight; relax again with --config tight"
+            f"{some(places, 8)}: the lowest frequency is slightly imaginary, so this may be no "
+            "minimum, and its weight another conformer's; relax again with --config tight"
         )
-    if crowded := [group.number for group in groups if group.has_near_copies]:
+    pairs = ((*group.near_copies, group.number) for group in groups if group.near_copies)
+    if places := [f"ranks {low} and {high} of group {number}" for low, high, number in pairs]:
         yield (
-            f"some conformers of group {some(crowded, 8)} are so alike that they may be one "
-            "minimum weighed twice; relax again with --config tight, or raise the thresholds"
+            f"{some(places)}: these are so alike that they may be one minimum weighed twice; "
+            "relax again with --config tight, or raise --rmsd-threshold and --energy-threshold"
         )
     for kind in sorted({kind for group in groups for kind in group.unrecognised}):
         numbers = [group.number for group in groups if kind in group.unrecognised]

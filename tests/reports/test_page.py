@@ -77,9 +77,9 @@ def test_the_page_shows_outcomes_causes_passes_and_ladders(opened):
     records += [result("CC(=O)[O-]", flags=("charge_ignored",)), result(from_atoms(0, bulk("Cu")))]
     records += [ended(Status.REJECTED, f"atoms {k} and 7 are 0.{k} Å apart") for k in (1, 2)]
     records += [ended(Status.FAILED, "the SCF diverged", 90)]
+    parts = [{"name": name, "seconds": 4, "peak_bytes": 2**20} for name in ("model", "d3")]
     passes = [
-        {"name": name, "seconds": seconds, "peak_bytes": 2**30, "memory": "cuda:0"}
-        for name, seconds in (("relax", 8), ("write", 4))
+        {"name": "relax", "seconds": 8, "peak_bytes": 2**30, "memory": "cuda:0", "parts": parts}
     ]
     Path("run.json").write_text(json.dumps({"job": JOB, "passes": passes}))
     page = opened(saved("r.xyz", records), "--run-report", "run.json")
@@ -92,6 +92,8 @@ def test_the_page_shows_outcomes_causes_passes_and_ladders(opened):
     ]
     assert rows(page, "#flags") == [["1", "charge_ignored", "the 5th structure"]]
     expect(page.locator("#evaluations p")).to_contain_text("Median 10; nine in ten took 90")
+    bars = ["10–12: 6 converged, 0 not", "88–90: 0 converged, 1 not"]
+    assert page.locator("#evaluations title").all_text_contents() == bars
     assert rows(page, "#passes")[0] == ["relax", "8.00", "", "1,024", "", "cuda:0"]
     whole, half = (page.locator("#passes .bar").nth(k).bounding_box()["width"] for k in (0, 2))
     assert half == pytest.approx(whole / 2, abs=1) and not page.locator("#passes .note").count()

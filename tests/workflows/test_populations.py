@@ -135,7 +135,7 @@ def test_the_points_of_a_scan_are_kept_and_not_weighed(ranked, relax):
     assert column(frames, "copies") == [1, 1, 1, 2, 1, 1]
     assert column(frames, "weight") == [*[None] * 4, pytest.approx(1 / 3), pytest.approx(2 / 3)]
     assert "5 relaxed under constraints" in ranked.done.stderr
-    assert "get no weight" in ranked.done.stderr
+    assert "4 get no weight" in ranked.done.stderr
     rows = csv.DictReader(Path("r.csv").read_text().splitlines())
     assert [row["relax_degeneracy"] for row in rows] == [*[""] * 4, "0.5", "1.0"]
     assert relax("report", "ranked.xyz").returncode == 0
@@ -157,13 +157,13 @@ def test_a_slightly_imaginary_frequency_is_named(ranked):
     for record, frequency in zip(records, (15.8, -16.2), strict=True):
         record.outcome.keys["relax_lowest_frequency"] = frequency
     ranked(records)
-    assert "1 whose relax_lowest_frequency is slightly imaginary" in ranked.done.stderr
+    assert "rank 2 of group 1: the lowest frequency is slightly imaginary" in ranked.done.stderr
 
 
 def test_two_stops_in_one_well_are_named_and_two_wells_are_not(ranked):
     for degrees, named in ((100, True), (180, False)):
         frames = ranked([result(rotamer("CCCCl", [65])), result(rotamer("CCCCl", [degrees]), 0.1)])
-        assert len(frames) == 2 and ("of group 1 are so alike" in ranked.done.stderr) == named
+        assert len(frames) == 2 and ("ranks 1 and 2 of group 1" in ranked.done.stderr) == named
 
 
 def test_butyrate_merges_or_is_warned_of(relax):

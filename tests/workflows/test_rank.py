@@ -224,6 +224,7 @@ def test_a_key_joins_isomers_but_never_formulas(ranked):
     records = [result(s, k, site="A") for k, s in enumerate(["CCO", "COC", "CCCO"])]
     frames = ranked([*records, result("CCO")], "--group-by", "site")
     assert column(frames, "group") == [1, 1, 2]
+    assert "such as 'A', cover several formulas" in ranked.done.stderr
     assert "left out 1 without the key 'site'" in ranked.done.stderr
 
 
@@ -234,8 +235,10 @@ def test_flagged_and_unfinished_structures_are_left_out_and_counted(ranked):
     flagged = [butane(65, -1, flags=("saddle",)), butane(0, -2, flags=("saddle", "separated"))]
     records = [butane(180, 0), unconverged, rejected, *flagged]
     assert column(ranked(records), "index") == [0]
-    for cause in "unconverged", "rejected", "flagged, which --keep saddle would rank":
-        assert f"left out 1 {cause}" in ranked.done.stderr
+    assert "left out 1 unconverged" in ranked.done.stderr
+    assert "left out 1 rejected" in ranked.done.stderr
+    assert "left out 1 flagged, which --keep saddle would rank" in ranked.done.stderr
+    assert "left out 1 flagged, which --keep saddle,separated would rank" in ranked.done.stderr
     assert column(ranked(records, "--keep", "saddle,sadle"), "index") == [3, 0]
     assert "--keep sadle changed nothing" in ranked.done.stderr
     assert column(ranked(records, "--keep", "all"), "flags") == ["saddle,separated", "saddle", None]
