@@ -118,25 +118,40 @@ def test_a_grid_that_passes_over_the_top_gives_a_lower_bound(relax):
         assert column(ase.io.read(f"{kept}.xyz", ":"), "lower_bound") == [kept, kept]
 
 
-@pytest.mark.parametrize("smiles", ["C1CCCCC1", "C1CCCCCC1"])
-def test_a_ring_gets_its_lowest_pucker(relax, smiles):
-    """That is a boat and a chair. RDKit finds them among its own conformers, held at 0°."""
+@pytest.mark.parametrize(
+    ("smiles", "values"),
+    [("C1CCCCC1", (0, 60)), ("C1CCCCCC1", (0, 60)), ("C1CCCCCCC1", (160, 180))],
+)
+def test_a_ring_gets_its_lowest_pucker(relax, smiles, values):
+    """RDKit finds it among its own conformers, each held at the first value."""
     ring = Chem.AddHs(Chem.MolFromSmiles(smiles))
-    AllChem.EmbedMultipleConfs(ring, 8, randomSeed=1, useExpTorsionAnglePrefs=False)
+    AllChem.EmbedMultipleConfs(ring, 20, randomSeed=1, useExpTorsionAnglePrefs=False)
     energies = [energy for _, energy in AllChem.MMFFOptimizeMoleculeConfs(ring)]
     lowest = ring.GetConformer(int(np.argmin(energies))).GetPositions()
     start = Atoms([a.GetSymbol() for a in ring.GetAtoms()], lowest, info={"name": smiles})
     properties, held = AllChem.MMFFGetMoleculeProperties(ring), []
-    for conformer in range(8):
+    for conformer in range(20):
         field = AllChem.MMFFGetMoleculeForceField(ring, properties, confId=conformer)
-        field.MMFFAddTorsionConstraint(0, 1, 2, 3, False, 0, 0, 10)
+        field.MMFFAddTorsionConstraint(0, 1, 2, 3, False, values[0], values[0], 10)
         field.Minimize(1000)
         held.append(field.CalcEnergy())
     ase.io.write("in.xyz", start)
-    options = "--along", "1,2,3,4", "--from", 0, "--to", 60, "--step", 20
-    relax("scan", "in.xyz", *MMFF, *options)
+    options = "--along", "1,2,3,4", "--from", values[0], "--to", values[1], "--step", 20
+    assert relax("scan", "in.xyz", *MMFF, *options).returncode == 0
     found = ase.io.read("in.scan.xyz", 0).get_potential_energy() / KCAL
     assert found == pytest.approx(min(held), abs=0.05)
+
+
+def test_a_macrocycle_does_not_claim_its_lowest_profile(relax):
+    crown = built("C1COCCOCCOCCOCCO1")
+    crown.info["name"] = "C1COCCOCCOCCOCCO1"
+    ase.io.write("in.xyz", crown)
+    options = "--along", "2,3", "--from", 1.45, "--to", 1.45
+    assert relax("scan", "in.xyz", *MMFF, *options).returncode == 3
+    point = ase.io.read("in.scan.xyz")
+    assert point.get_distance(1, 2) == pytest.approx(1.45, abs=1e-3)
+    assert point.info["relax_status"] == "unconverged"
+    assert "shape of its ring" in point.info["relax_reason"]
 
 
 def test_a_breaking_bond_gets_the_valley_of_its_products_where_that_is_lower(relax):

@@ -12,18 +12,20 @@ import numpy as np
 
 from autobatch.chem.constraints.internal_coordinates import unit_of
 from autobatch.chem.units import KCAL
+from autobatch.core.structures import Floats
 from autobatch.studies.held_twists import IMPROVEMENT
 from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.studies.scan.options import Grid
-from autobatch.studies.scan.symmetry import Operation
+from autobatch.studies.scan.symmetry import ScanSymmetry
 
 OVERSHOOT, COARSE = 0.2 * KCAL, 60
 """The top may lie this far above the highest point. A step of more degrees may pass over it."""
 
 
 class Envelope:
-    def __init__(self, coordinate: ScannedCoordinate, grid: Grid, mirror: Operation | None) -> None:
-        self.coordinate, self.grid, self.mirror = coordinate, grid, mirror
+    def __init__(self, coordinate: ScannedCoordinate, grid: Grid) -> None:
+        self.coordinate, self.grid, self.symmetry = coordinate, grid, ScanSymmetry(coordinate)
+        self.mirror = mirror = self.symmetry.mirror
         self.values: list[float] = (grid.values * unit_of(coordinate.atoms)).tolist()
         """Å or rad."""
         turn, ticks = 360 * 10**6, (grid.values * 10**6).round().astype(np.int64).tolist()
@@ -36,6 +38,12 @@ class Envelope:
 
     def original(self, place: int) -> int:
         return min(place, self._opposite.get(place, place))
+
+    def at_original(self, place: int, positions: Floats) -> tuple[int, Floats]:
+        """Return the place that is relaxed for this one, and the start for it."""
+        if (original := self.original(place)) != place and self.mirror:
+            positions = self.mirror.image(positions)
+        return original, positions
 
     def at(self, place: int | None) -> ScanPoint | None:
         if place is None or (point := self.lowest.get(self.original(place))) is None:

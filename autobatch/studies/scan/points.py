@@ -26,6 +26,7 @@ from autobatch.core.result_keys import (
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.validators import AtomList
 from autobatch.studies.scan.coordinate import ScanPoint
+from autobatch.studies.scan.puckers import MAX_RING_ATOMS
 from autobatch.studies.scan.restarts import Restart, Restarts
 
 MAX_STRAIN = 85 * KCAL
@@ -37,6 +38,11 @@ BEYOND_RING = (
 UNSETTLED = (
     "the scan ran out of restarts while a lower valley might still reach this point; "
     "scan the lowest conformer of `relax search`, or a narrower range"
+)
+PUCKERS_UNKNOWN = (
+    "another shape of its ring may be lower, and those are not sought in a ring of over "
+    f"{MAX_RING_ATOMS} atoms, a periodic cell or a molecule too large to search; scan several "
+    "conformers, as from `relax search`, and take the lowest at each value"
 )
 
 _REACTIONS = {BONDS_CHANGED, STEREO_CHANGED}
@@ -128,6 +134,8 @@ class Points:
                 outcome.flags += (SCAN_JUMP,)
             if envelope.original(place) in unsettled and outcome.status.is_success:
                 outcome.status, outcome.reason = Status.UNCONVERGED, UNSETTLED
+            if self._restarts.puckers is None and outcome.status.is_success:
+                outcome.status, outcome.reason = Status.UNCONVERGED, PUCKERS_UNKNOWN
             if (energy := energies.get(place)) is not None:
                 outcome.keys[RELATIVE_ENERGY] = round((energy - lowest) / KCAL, 6)
         return records

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from autobatch.chem.constraints.internal_coordinates import KINDS
@@ -11,8 +12,7 @@ from autobatch.studies.scan import starts
 from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.studies.scan.envelope import Envelope
 from autobatch.studies.scan.options import Grid
-from autobatch.studies.scan.puckers import puckered_rings
-from autobatch.studies.scan.symmetry import ScanSymmetry
+from autobatch.studies.scan.puckers import other_puckers
 
 ASYMMETRY = 0.05 * KCAL
 """A profile may lie this far above an image of one of its own points."""
@@ -52,10 +52,9 @@ type Starts = Iterator[tuple[Restart, Floats]]
 
 
 class Restarts:
-    def __init__(self, coordinate: ScannedCoordinate, grid: Grid) -> None:
-        self.coordinate, self._symmetry = coordinate, ScanSymmetry(coordinate)
-        self.envelope = Envelope(coordinate, grid, self._symmetry.mirror)
-        self._rings = puckered_rings(coordinate)
+    def __init__(self, coordinate: ScannedCoordinate, grid: Grid, solvated: bool) -> None:
+        self.coordinate, self.envelope = coordinate, Envelope(coordinate, grid)
+        self._solvated = solvated
         self.ends: dict[Restart, float | None] = {}
         """The energy at which each has ended, or is known to end without being tried."""
 
@@ -115,14 +114,8 @@ class Restarts:
 
     def _from_input(self, place: int) -> tuple[Restart, Floats]:
         positions = starts.unsymmetric(self.coordinate, self.coordinate.subject.positions)
-        original, positions = self._at_original(place, positions)
+        original, positions = self.envelope.at_original(place, positions)
         return Restart(original), positions
-
-    def _at_original(self, place: int, positions: Floats) -> tuple[int, Floats]:
-        """Return the place that is relaxed for this one, and the start for it."""
-        if (original := self.envelope.original(place)) != place and self.envelope.mirror:
-            positions = self.envelope.mirror.image(positions)
-        return original, positions
 
     def _from_neighbours(self) -> Starts:
         envelope = self.envelope
@@ -153,7 +146,7 @@ class Restarts:
     def _from_images(self) -> Starts:
         """Restart where a point with two like substituents exchanged lies under the profile."""
         envelope, best = self.envelope, dict[int, tuple[float, Restart, Floats]]()
-        for k, operation in enumerate(self._symmetry.exchanges):
+        for k, operation in enumerate(envelope.symmetry.exchanges):
             for point in (point for point in envelope.lowest.values() if not point.faults):
                 image = operation.image(point.positions)
                 for positions in [image, *(m.image(image) for m in [envelope.mirror] if m)]:
@@ -184,21 +177,12 @@ class Restarts:
             for k, positions in enumerate(rotamers):
                 yield Restart(place, point.serial, Alteration.ROTAMER, k), positions
 
+    @cached_property
+    def puckers(self) -> list[tuple[int, Floats]] | None:
+        """They are sought once, when the input's own shape has shown how far the ring reaches."""
+        return other_puckers(self.envelope, self._solvated)
+
     def _from_puckers(self) -> Starts:
-        """Flip a ring at each top of the profile, and move its lowest shape on round the ring."""
-        envelope = self.envelope
-        intact = {place: point for place, point in envelope.lowest.items() if not point.faults}
-        lowest = min(intact.values(), key=lambda point: point.energy, default=None)
-        for place, point in intact.items() if self._rings else ():
-            shapes = []
-            is_top = all(trail[0].energy <= point.energy for _, trail in envelope.trails(place))
-            for ring in self._rings:
-                if is_top or point is lowest:
-                    shapes += [(place, x) for x in ring.flipped(point.positions)]
-                for x in ring.pseudorotated(point.positions) if point is lowest else ():
-                    shapes.append(
-                        self._at_original(envelope.nearest(self.coordinate.value_in(x)), x)
-                    )
-            for k, (at, positions) in enumerate(shapes):
-                if at in intact:
-                    yield Restart(at, point.serial, Alteration.PUCKER, k), positions
+        for k, (place, positions) in enumerate(self.puckers or ()):
+            if (restart := Restart(place, None, Alteration.PUCKER, k)) not in self.ends:
+                yield restart, starts.unsymmetric(self.coordinate, positions)

@@ -57,7 +57,7 @@ class RelaxedScan:
         except (ConstraintError, SettingsError) as error:
             refusal = Outcome(Status.REJECTED, str(error), keys=profile_keys(self.atoms))
             return [Record(self.molecule, refusal)]
-        restarts = Restarts(coordinate, grid)
+        restarts = Restarts(coordinate, grid, solvated=self.settings.solvent is not None)
         points, limit = Points(restarts), MAX_STARTS_PER_POINT * max(len(grid.values), 10)
         while due := (restarts.due() if points.starts < limit else {}) or restarts.mirror_images():
             results = yield [self._start(restarts, *each) for each in due.items()]

@@ -55,6 +55,17 @@ class ScanSymmetry:
         ]
         return list(self._operations(chains, hands=[1] if self.mirror else [1, -1]))
 
+    def keeps_configurations(self, positions: Floats) -> bool:
+        """Whether each atom plays the part that it has in the input. Amines may have inverted."""
+        order, sites = self._molecule.order, self._sites
+        lasting = np.isin(sites.centres[:, 0], self._molecule.constitution.sites.centres[:, 0])
+        tetrahedral = self._coordinate.bonds.degree[order[sites.centres[:, 0]]] == 4
+        sites = sites._replace(centres=sites.centres[lasting | tetrahedral])
+        own, theirs = sites.signs(
+            np.array([self._coordinate.subject.positions, positions])[:, order]
+        )
+        return bool((own == theirs)[own != 0].all())
+
     def _operations(self, chains: list[AtomList], hands: list[int]) -> Iterator[Operation]:
         if not self._applies or self._molecule.constitution.is_network:
             return

@@ -30,22 +30,25 @@ class Restraint(NamedTuple):
 
     atoms: tuple[int, ...]
     value: float
+    exact: bool = False
+    """Whether it has no leeway to either side. It may then be an angle too."""
 
 
 class ForceField:
     """MMFF94 where it has parameters, else UFF. An atom that this lacks too keeps its shape."""
 
-    def __init__(self, molecule: Chem.Mol, solvated: bool) -> None:
-        self.molecule = Chem.Mol(molecule)
+    def __init__(self, molecule: Chem.Mol, solvated: bool, fixed: Sequence[int] = ()) -> None:
+        self.molecule, self._fixed = Chem.Mol(molecule), fixed
         atoms = list(self.molecule.GetAtoms())
         self._typed = Chem.Mol(molecule)  # MMFF sets an aromaticity of its own
         self._typed.AddConformer(Chem.Conformer(len(atoms)))
-        for atom in filter(is_hypervalent, self._typed.GetAtoms()):
+        odd = [a for a in self._typed.GetAtoms() if is_hypervalent(a) or a.HasValenceViolation()]
+        for atom in odd:
             atom.SetAtomicNum(0)  # UFF's terms for it would wreck its shape
             atom.SetHybridization(Chem.HybridizationType.UNSPECIFIED)
         # MMFF94s flattens an aniline, whose two pyramids would then be one start.
         variant = "MMFF94" if molecule.HasSubstructMatch(_ANILINE) else "MMFF94s"
-        usual = not any(is_hypervalent(atom) or atom.GetNumRadicalElectrons() for atom in atoms)
+        usual = not odd and not any(atom.GetNumRadicalElectrons() for atom in atoms)
         with rdBase.BlockLogs():
             self._mmff = fields.MMFFGetMoleculeProperties(self._typed, variant) if usual else None
             self._rigid = [] if self._mmff else list(_beyond_uff(self._typed))
@@ -68,20 +71,23 @@ class ForceField:
         field = self._built()
         for restraint in restraints:
             self._restrain(field, *restraint)
+        for atom in self._fixed:
+            field.AddFixedPoint(atom)
         field.Initialize()
         # RDKit raises where no step leads downhill, as in a molecule that is all held rigid.
         with rdBase.BlockLogs(), suppress(RuntimeError):
             field.Minimize(iterations, TOLERANCE)
         return conformer.GetPositions(), field.CalcEnergy()
 
-    def _restrain(self, field: Any, atoms: tuple[int, ...], value: float) -> None:
+    def _restrain(self, field: Any, atoms: tuple[int, ...], value: float, exact: bool) -> None:
+        kind = {2: "Distance", 3: "Angle", 4: "Torsion"}[len(atoms)]
+        add = getattr(field, f"{'MMFF' if self._mmff else 'UFF'}Add{kind}Constraint")
         if len(atoms) == 2:
-            add = field.MMFFAddDistanceConstraint if self._mmff else field.UFFAddDistanceConstraint
-            add(*atoms, False, 0, value, TUG)
+            add(*atoms, False, *((value, value, RIGID) if exact else (0, value, TUG)))
             return
-        add = field.MMFFAddTorsionConstraint if self._mmff else field.UFFAddTorsionConstraint
         degrees = float(np.clip((np.degrees(value) + 180) % 360 - 180, -179, 179))
-        add(*atoms, False, max(degrees - LEEWAY, -180), min(degrees + LEEWAY, 180), PULL)
+        degrees, leeway = abs(degrees) if len(atoms) == 3 else degrees, 0 if exact else LEEWAY
+        add(*atoms, False, max(degrees - leeway, -180), min(degrees + leeway, 180), PULL)
 
     def _built(self) -> Any:
         with rdBase.BlockLogs():

@@ -102,6 +102,20 @@ def random_move(flexibility: Flexibility, positions: Floats, random: np.random.G
     return move
 
 
+def pseudorotation(
+    flexibility: Flexibility, positions: Floats, random: np.random.Generator
+) -> Move:
+    """Give each bond of a ring the dihedral of one further round, in either direction and hand."""
+    ring = flexibility.rings[random.integers(len(flexibility.rings))]
+    torsions, (direction, hand) = _torsions_of(list(ring)), random.choice([-1, 1], 2)
+    angles = np.roll(dihedrals(positions, np.array(torsions)), random.integers(len(ring)))
+    return Move(positions, pulls=list(map(Restraint, torsions, hand * angles[::direction])))
+
+
+def _torsions_of(ring: list[int]) -> list[tuple[int, ...]]:
+    return [tuple((ring + ring)[k : k + 4]) for k in range(len(ring))]
+
+
 def _fold(flexibility: Flexibility, positions: Floats, random: np.random.Generator) -> Move | None:
     """Turn the bonds between a hydrogen and an acceptor until they are near, and pull the rest.
 
@@ -151,8 +165,7 @@ def _bend(
 ) -> None:
     """Change the shape of a ring at the first atoms of the cycle."""
     ring, kind = cycle.tolist(), random.random()
-    torsions = [tuple((ring + ring)[k : k + 4]) for k in range(len(ring))]
-    small = len(ring) <= SMALL_RING
+    torsions, small = _torsions_of(ring), len(ring) <= SMALL_RING
     if kind < 0.5 and _crank(flexibility, move, ring, random):
         return
     if small and kind < 0.75:
