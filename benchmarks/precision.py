@@ -35,7 +35,8 @@ from autobatch.potentials.loading import Loaded, load
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
-from autobatch.potentials.orb.rounding import Products, measure_rounding
+from autobatch.potentials.orb.loader import measure_rounding
+from autobatch.potentials.orb.message_passing import Products
 from autobatch.potentials.terms import GraphPotential, Potential
 from autobatch.workflows.job.checks import input_starts
 from benchmarks.conformers import drugs, finish

@@ -1,19 +1,27 @@
-"""The most that a batch may cost: from an option, a guess where little is at stake, or a probe."""
+"""The most that a batch may cost: from an option, a guess where little is at stake, or a probe.
+
+Probes are kept in the user's cache, so that later jobs need not repeat them.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 from autobatch.batching.kinds import Candidate, Kind
-from autobatch.batching.probe import MARGIN, Bounds, Probe, Stop, budget_from, grow
-from autobatch.batching.store import ProbeStore
+from autobatch.batching.probe import GROWTH, MARGIN, Bounds, Probe, Stop, Trial, budget_from, grow
+from autobatch.core.cache import recall, remember
 from autobatch.core.errors import NoStressError, one_line
 from autobatch.core.events import Notice, Stage, Waiting
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Structure, water
 from autobatch.device.meter import Meter
+
+FORMAT = [*Probe.__annotations__, *Trial.__annotations__, *Stop]
+"""It is part of the key, so that an entry of another shape is never read."""
+MAX_STORED_PROBES = 24
 
 MAX_UNPROBED = 3
 """So few structures are not worth a probe."""
@@ -22,6 +30,14 @@ HOST_SATURATION = 10_000
 
 type Ends = dict[str, list[Candidate]]
 """The smallest and the largest structures, from which the two probes start."""
+
+
+class StoredProbe(NamedTuple):
+    probe: Probe
+    room: int
+    """The bytes that it could use."""
+    job: float
+    """The cost of all the structures of its kind."""
 
 
 @dataclass
@@ -37,7 +53,8 @@ class LimitSearch:
     """A generous guess at the memory of one edge."""
     cache_edges: int
     """The edges that fill a CPU's caches."""
-    store: Callable[[], ProbeStore]
+    key: Callable[[], dict[str, Any]]
+    """All else that a batch's memory depends on, under which the probes are kept."""
     probes: list[Probe] = field(default_factory=list)
     recalled: list[Probe] = field(default_factory=list)
     """Earlier jobs' probes, in place of `probes`."""
@@ -54,8 +71,7 @@ class LimitSearch:
             return min(self.settings.max_scaler, ceiling)
         if ends := self._ends(kind):
             if not self.settings.reprobe:
-                costs = [candidates[0].cost for candidates in ends.values()]
-                self.recalled = self.store().around(min(costs), max(costs), kind.cost, self._room())
+                self.recalled = self._recall([each[0].cost for each in ends.values()], kind.cost)
             if not self.recalled:
                 yield from self._probe_both(kind, ends)
         return self._limit(self.recalled or self.probes)
@@ -100,7 +116,7 @@ class LimitSearch:
         room = self._room()
         for end, candidates in ends.items():
             yield from self._probe(kind, end, candidates, room)
-        self.store().add(self.probes, room, kind.cost, afresh=bool(self.settings.reprobe))
+        self._remember(room, kind.cost)
 
     def _probe(
         self, kind: Kind, end: str, candidates: Sequence[Candidate], room: int
@@ -121,3 +137,31 @@ class LimitSearch:
                 return
         if problem:
             yield Notice(f"the probe could not evaluate the {end} structures ({problem})")
+
+    def _recall(self, wanted: list[float], job: float) -> list[Probe]:
+        """The nearest stored probes that enclose these costs, scaled to the room that there is."""
+        stored, room = self._stored(), self._room()
+        costs = [each.probe.cost for each in stored]
+        low = max((cost for cost in costs if cost <= min(wanted)), default=-math.inf)
+        high = min((cost for cost in costs if cost >= max(wanted)), default=math.inf)
+        near = [each for each in stored if low <= each.probe.cost <= high]
+        # A probe that ended at the size of its job says little of a batch far beyond that.
+        reaches = any(e.probe.stopped_by is not Stop.JOB or job <= GROWTH * e.job for e in near)
+        if not (math.isfinite(high - low) and reaches):
+            return []
+        return [replace(p, ceiling=(p.ceiling or 0.0) * room / then) for p, then, _ in near]
+
+    def _remember(self, room: int, job: float) -> None:
+        new = {p.cost: p for p in self.probes if p.ceiling and p.stopped_by is not Stop.ERROR}
+        old = [] if self.settings.reprobe else self._stored()
+        rows = [[asdict(probe), *rest] for probe, *rest in old if probe.cost not in new]
+        rows += [[asdict(probe), room, job] for probe in new.values()]
+        remember("budgets", [FORMAT, self.key()], rows[-MAX_STORED_PROBES:])
+
+    def _stored(self) -> list[StoredProbe]:
+        stored = []
+        for fields, room, job in recall("budgets", [FORMAT, self.key()]) or []:
+            trials, stop = [Trial(**each) for each in fields["rungs"]], Stop(fields["stopped_by"])
+            probe = replace(Probe(**fields), rungs=trials, stopped_by=stop)
+            stored.append(StoredProbe(probe, room, job))
+        return stored

@@ -96,7 +96,13 @@ def _run_trials(
     while True:
         trial = Trial(copies, copies * probe.cost)
         probe.rungs.append(trial)
-        _measure(trial, evaluate, baseline, meter)
+        start = time.perf_counter()
+        try:
+            with meter.aside() as measured:
+                evaluate(copies)
+        finally:
+            trial.seconds, trial.peak_bytes = time.perf_counter() - start, measured.peak_bytes
+            trial.added_bytes = max(measured.peak_bytes - baseline, 0)
         trial.fits = trial.added_bytes <= bounds.bytes
         if not trial.fits:
             return Stop.LIMIT
@@ -105,16 +111,6 @@ def _run_trials(
         copies = min(max(round(copies * GROWTH), copies + 1), bounds.copies)
         if not meter.memory.recovers and (stop := _host_stop(probe.rungs, copies, bounds)):
             return stop
-
-
-def _measure(trial: Trial, evaluate: Callable[[int], None], baseline: int, meter: Meter) -> None:
-    start = time.perf_counter()
-    try:
-        with meter.aside() as measured:
-            evaluate(trial.structures)
-    finally:
-        trial.seconds, trial.peak_bytes = time.perf_counter() - start, measured.peak_bytes
-        trial.added_bytes = max(measured.peak_bytes - baseline, 0)
 
 
 def _host_stop(trials: list[Trial], copies: int, bounds: Bounds) -> Stop | None:

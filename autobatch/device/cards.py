@@ -1,4 +1,7 @@
-"""Which device a job takes, what the driver and torch see, and why a card cannot be used."""
+"""Which device a job takes, what the driver and torch see, and why a card cannot be used.
+
+An obstacle is a message with the cause and the remedy.
+"""
 
 import os
 import platform
@@ -26,16 +29,6 @@ class Card(NamedTuple):
     bytes: int
 
 
-class Obstacle(NamedTuple):
-    """What keeps a job off a card."""
-
-    cause: str
-    remedy: str
-
-    def __str__(self) -> str:
-        return f"{self.cause}; {self.remedy}"
-
-
 @dataclass(frozen=True)
 class Driver:
     version: str | None = None
@@ -43,8 +36,17 @@ class Driver:
     fault: str | None = None
     """Why it does not answer, on a machine that has a card."""
 
-    def too_old_for(self, cuda: int) -> bool:
-        return self.version is not None and int(self.version.split(".")[0]) < DRIVERS.get(cuda, 0)
+    def obstacle(self, cuda: str | None) -> str | None:
+        """`cuda` is the version that torch was built for."""
+        if self.fault:
+            return f"{self.fault}; install NVIDIA's driver, or reboot if it was just updated"
+        needed = DRIVERS.get(int(cuda.split(".")[0]), 0) if cuda else 0
+        if self.version is None or (branch := int(self.version.split(".")[0])) >= needed:
+            return None
+        return (
+            f"driver {self.version} is too old for this torch, which is built for CUDA {cuda}; "
+            f"update it to R{needed} or later{f', or {CUDA_12}' if branch >= DRIVERS[12] else ''}"
+        )
 
 
 @dataclass(frozen=True)
@@ -116,42 +118,22 @@ def hidden() -> bool:
     return not re.match(r"\s*(\d|GPU-|MIG-)", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
 
 
-def driver_obstacle(driver: Driver, cuda: str | None) -> Obstacle | None:
-    """`cuda` is the version that torch was built for."""
-    major = int(cuda.split(".")[0]) if cuda else 0
-    if driver.fault:
-        return Obstacle(driver.fault, "install NVIDIA's driver, or reboot if it was just updated")
-    if not driver.too_old_for(major):
-        return None
-    other_way = f", or {CUDA_12}" if major > 12 and not driver.too_old_for(12) else ""
-    return Obstacle(
-        f"driver {driver.version} is too old for this torch, which is built for CUDA {cuda}",
-        f"update the driver to R{DRIVERS[major]} or later{other_way}",
-    )
-
-
-def why_no_card() -> Obstacle | None:
+def why_no_card() -> str | None:
     """Why torch lists no card; None if the machine has none, or the user has hidden them."""
     if hidden():
         return None
     view, driver = seen_by_torch(), seen_by_driver()
-    if obstacle := driver_obstacle(driver, view.cuda):
+    if (obstacle := driver.obstacle(view.cuda)) or not driver.cards:
         return obstacle
-    if not driver.cards:
-        return None
+    card, said = driver.cards[0], f" ({view.complaint})" if view.complaint else ""
     if view.cuda is None:
-        cause = f"this torch is built without CUDA, so it cannot use the {driver.cards[0]}"
-        return Obstacle(cause, "install a CUDA build of torch")
-    if not view.complaint and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")):
-        return Obstacle(f"CUDA_VISIBLE_DEVICES={visible} names no card", "correct it or unset it")
-    said = f" ({view.complaint})" if view.complaint else ""
-    return Obstacle(
-        f"torch cannot start CUDA on the {driver.cards[0]}{said}",
-        "reboot, or reload the nvidia_uvm kernel module",
-    )
+        return f"this torch is built without CUDA, which the {card} needs; install a CUDA build"
+    if not said and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")):
+        return f"CUDA_VISIBLE_DEVICES={visible} names no card; correct it or unset it"
+    return f"torch cannot start CUDA on the {card}{said}; reboot, or reload the nvidia_uvm module"
 
 
-def why_not(index: int) -> Obstacle | None:
+def why_not(index: int) -> str | None:
     """Why torch cannot compute on a card that it lists."""
     view = seen_by_torch()
     name, capability, _ = view.cards[index]
@@ -164,17 +146,14 @@ def why_not(index: int) -> Obstacle | None:
         own <= capability and (kind == "compute" or own[0] == capability[0]) for kind, own in built
     ):
         return None
-    too_old = capability < min(own for _, own in built)
-    return Obstacle(
-        f"this torch has no code for cuda:{index}, a {name} of compute capability "
-        f"{capability[0]}.{capability[1]}",
-        "install torch's CUDA 12.6 build and warp-lang==1.17.0"
-        if too_old
-        else "install a build of torch for a later CUDA",
-    )
+    level = "compute capability {}.{}".format(*capability)
+    cause = f"this torch has no code for cuda:{index}, a {name} of {level}"
+    if capability < min(own for _, own in built):
+        return f"{cause}; install torch's CUDA 12.6 build and warp-lang==1.17.0"
+    return f"{cause}; install a build of torch for a later CUDA"
 
 
-def first_usable() -> tuple[torch.device, Obstacle | None]:
+def first_usable() -> tuple[torch.device, str | None]:
     """What `auto` takes, and what made it pass over a card."""
     obstacles = [why_not(index) for index in range(len(seen_by_torch().cards))]
     if not obstacles:

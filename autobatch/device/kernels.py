@@ -25,7 +25,7 @@ from torch import Tensor
 
 from autobatch.core.cache import cache_folder
 from autobatch.core.errors import ModelError, one_line
-from autobatch.device.cards import DRIVERS, Obstacle
+from autobatch.device.cards import CPU, DRIVERS
 
 D3, PAIR_SEARCH = "interactions.dispersion._dftd3", "neighbors.batch_naive"
 _SELF_CONTAINED = {D3: (), PAIR_SEARCH: ("neighbors.neighbor_utils",)}
@@ -66,7 +66,7 @@ def _ensure_kernel_cache(wp: Any) -> None:
             (own / module.name).symlink_to(module.absolute())
 
 
-def obstacle(device: torch.device) -> Obstacle | None:
+def obstacle(device: torch.device) -> str | None:
     """Why Warp cannot compute on a device that torch can. Each brings its own CUDA."""
     wp = warp()
     if device.type != "cuda":
@@ -77,29 +77,26 @@ def obstacle(device: torch.device) -> Obstacle | None:
         return None
     build = f"for CUDA {toolkit[0]}" if toolkit else "without CUDA"
     driver = "CUDA {}.{}".format(*(wp.get_cuda_driver_version() or "??"))
-    return Obstacle(
-        f"Warp {wp.__version__}, built {build}, has no code for {device} on a driver for {driver}",
-        "pip install warp-lang==1.17.0, which is for CUDA 12 and older cards; "
-        f"or update the driver to R{max(DRIVERS.values())} or later and reinstall warp-lang",
+    return (
+        f"Warp {wp.__version__}, built {build}, has no code for {device} on a driver for "
+        f"{driver}; pip install warp-lang==1.17.0, which is for CUDA 12 and older cards; "
+        f"or update the driver to R{max(DRIVERS.values())} or later and reinstall warp-lang"
     )
 
 
 @cache
 def require(device: torch.device) -> None:
     if found := obstacle(device):
-        raise ModelError(str(found))
+        raise ModelError(found)
 
 
 def on(device: torch.device) -> AbstractContextManager[object]:
     """Return a context in which kernels run in step with torch's work on `device`."""
     require(device)
-    stream = None
     # Warp's own stream keeps in step with torch's default one, but with no other.
-    if device.type == "cuda" and torch.cuda.current_stream(device) != torch.cuda.default_stream(
-        device
-    ):
-        stream = warp().stream_from_torch(device)
-    return warp().ScopedStream(stream)
+    if device == CPU or torch.cuda.current_stream(device) == torch.cuda.default_stream(device):
+        return warp().ScopedStream(None)
+    return warp().ScopedStream(warp().stream_from_torch(device))
 
 
 def alchemiops(module: str) -> Any:

@@ -7,9 +7,9 @@ import time
 import traceback
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -24,29 +24,13 @@ _OUT_OF_MEMORY = (
     *("_ALLOC_FAILED", "can't allocate memory"),
 )
 """Torch has a class for it; Warp, CUDA's libraries and TorchScript raise plain errors."""
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+"""The limit, the use and what can be reclaimed, by the controller's name in versions 2 and 1."""
 
-
-class Memory(Protocol):
-    recovers: bool
-    """Whether running out raises an error. On the host it kills the process instead."""
-
-    def free(self) -> int:
-        """Bytes that others could still allocate."""
-
-    def total(self) -> int:
-        """Bytes this process could have if it had the device to itself."""
-
-    def reserved(self) -> int:
-        """Bytes this process holds, cache included."""
-
-    def used(self) -> int:
-        """Bytes this process has in use."""
-
-    def take_peak(self) -> int:
-        """The most that was in use since the last call."""
-
-    def release(self) -> None:
-        """Hand everything that is cached but unused back to the system."""
+type Memory = CudaMemory | HostMemory
 
 
 def memory_of(device: "torch.device") -> Memory:
@@ -88,6 +72,7 @@ def unpin(error: BaseException) -> None:
 
 class CudaMemory:
     recovers = True
+    """Running out raises an error. On the host it kills the process instead."""
 
     def __init__(self, device: "torch.device") -> None:
         from torch import cuda
@@ -101,17 +86,20 @@ class CudaMemory:
         return self._cuda.mem_get_info(self.device)[1]
 
     def reserved(self) -> int:
+        """Bytes that this process holds, cache included."""
         return self._cuda.memory_reserved(self.device)
 
     def used(self) -> int:
         return self._allocated("current")
 
     def take_peak(self) -> int:
+        """The most that was in use since the last call."""
         peak = self._allocated("peak")
         self._cuda.reset_peak_memory_stats(self.device)
         return peak
 
     def release(self) -> None:
+        """Hand everything that is cached but unused back to the system."""
         gc.collect()
         with self._cuda.device(self.device):
             self._cuda.empty_cache()
@@ -185,23 +173,12 @@ def cgroup_limits(root: Path = Path("/")) -> list[tuple[int, int]]:
     rooms = []
     for membership in memberships:
         _, controllers, name = membership.split(":", 2)
-        if controllers == "":
-            mount, files = "", ("memory.max", "memory.current", "inactive_file")
-        elif "memory" in controllers.split(","):
-            mount = "memory"
-            files = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
-        else:
-            continue
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            rooms += _room(root / "sys/fs/cgroup" / mount / level, *files)
+        for mount in _CGROUP_FILES.keys() & controllers.split(","):
+            limit, usage, reclaimable = _CGROUP_FILES[mount]
+            for level in (own := Path(name.lstrip("/")), *own.parents):
+                group = root / "sys/fs/cgroup" / mount / level
+                with suppress(OSError, ValueError):  # no such group here, or its limit is "max"
+                    most, used = (int((group / file).read_text()) for file in (limit, usage))
+                    stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                    rooms.append((most, max(most - used + int(stats.get(reclaimable, 0)), 0)))
     return rooms
-
-
-def _room(group: Path, limit: str, usage: str, reclaimable: str) -> list[tuple[int, int]]:
-    try:
-        most, used = (int((group / name).read_text()) for name in (limit, usage))
-        statistics = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-    except (OSError, ValueError):  # no such group here, or its limit is "max"
-        return []
-    return [(most, max(most - used + int(statistics.get(reclaimable, 0)), 0))]

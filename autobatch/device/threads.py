@@ -6,7 +6,6 @@ core, all the others wait for it, and a job is then several times slower than on
 
 import os
 import time
-from typing import NamedTuple, Self
 
 import psutil
 
@@ -28,31 +27,25 @@ def _user_has_chosen() -> bool:
     return _OUR_CHOICE not in os.environ and any(name in os.environ for name in THREAD_VARIABLES)
 
 
-class CpuTimes(NamedTuple):
-    clock: float
-    others: float
-    """The seconds for which other processes have had our cores. Those that are niced give way."""
-
-    @classmethod
-    def now(cls) -> Self:
-        cores = os.sched_getaffinity(0)
-        ours = (each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in cores)
-        busy = sum(each.user + each.system for each in ours)
-        return cls(time.monotonic(), busy - time.process_time())
+def _seconds_of_others() -> float:
+    """For how long other processes have had our cores. Those that are niced give way."""
+    cores = os.sched_getaffinity(0)
+    ours = (each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in cores)
+    return float(sum(each.user + each.system for each in ours)) - time.process_time()
 
 
 class Load:
     """Follows how many of this process's cores other work keeps busy."""
 
     def __init__(self) -> None:
-        self._last, self._taken = CpuTimes.now(), 0.0
+        self._clock, self._others, self._taken = time.monotonic(), _seconds_of_others(), 0.0
 
     def threads(self, usual: int) -> int:
         """Lower the usual number to the cores that are free, unless the user has chosen it."""
         if _user_has_chosen():
             return usual
-        if time.monotonic() > self._last.clock + MIN_SECONDS:
-            before, self._last = self._last, CpuTimes.now()
-            self._taken = (self._last.others - before.others) / (self._last.clock - before.clock)
+        if (now := time.monotonic()) > self._clock + MIN_SECONDS:
+            before, self._others = self._others, _seconds_of_others()
+            self._taken, self._clock = (self._others - before) / (now - self._clock), now
         free = round(usable_cores() - self._taken)
         return max(min(free, usual), 1)

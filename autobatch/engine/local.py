@@ -15,7 +15,6 @@ from autobatch.batching.kinds import Candidate, Kind
 from autobatch.batching.limits import LimitSearch
 from autobatch.batching.probe import Probe
 from autobatch.batching.scalers import least_costs, scalers, units_per_edge
-from autobatch.batching.store import ProbeStore
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting, drained
 from autobatch.core.results import Outcome, Status
@@ -213,7 +212,7 @@ class LocalEngine:
             units_per_edge=self._units(plan),
             edge_bytes=self._ready.edge_bytes,
             cache_edges=host_run(self.model),
-            store=partial(self._store, plan.settings, periodic),
+            key=partial(self._budget_key, plan.settings, periodic),
         )
         budget.card_fraction += search.fraction_needed(kind)
         yield from self._lock.hold(budget.card_fraction)
@@ -221,9 +220,8 @@ class LocalEngine:
         plan.probes += search.probes
         plan.recalled += search.recalled
 
-    def _store(self, settings: Settings, periodic: bool) -> ProbeStore:
-        key = footprint(self.model, self._ready, settings, self.meter)
-        return ProbeStore(key | {"periodic": periodic})
+    def _budget_key(self, settings: Settings, periodic: bool) -> dict[str, Any]:
+        return footprint(self.model, self._ready, settings, self.meter) | {"periodic": periodic}
 
     def _trial(self, settings: Settings, structure: Structure, copies: int) -> None:
         """Evaluate and step a batch of copies once."""

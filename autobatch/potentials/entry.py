@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from autobatch.chem.checks.scope import ModelScope, TermScope
 from autobatch.chem.elements import RADON
-from autobatch.core.errors import ModelError
 from autobatch.core.settings import Precision
 
 
@@ -23,18 +22,10 @@ PBE = Damping(s6=1.0, s8=0.7875, a1=0.4289, a2=4.4407)
 
 
 class Download(NamedTuple):
-    """A checkpoint that is fetched on first use."""
-
     url: str
     megabytes: int
     sha256: str | None = None
     """A download that differs from this digest of the maker's is refused."""
-
-
-class Packaged(NamedTuple):
-    """A checkpoint inside the package of the model's extra."""
-
-    path: str
 
 
 class Extra(NamedTuple):
@@ -61,7 +52,6 @@ class AddedTerm(TermScope):
     """An energy that a job adds to its model's own."""
 
     name: str
-    """Under this name it is timed."""
     label: str
     """Its part of `relax_model`."""
     library: str
@@ -103,13 +93,14 @@ class Model(ModelScope):
     theory: str
     loader: str
     """`(model, settings, meter)` to a `Loaded`, or to a `Stage` that returns one."""
-    libraries: tuple[str, ...]
+    libraries: tuple[str, ...] = ()
     """The distributions whose versions decide its results."""
-    checkpoint: Download | Packaged | None
-    damping: Damping | None
+    checkpoint: Download | Path | None = None
+    """A path lies inside the package of the model's extra."""
+    damping: Damping | None = None
     """D3 is added with it. It is None if the model contains dispersion already."""
-    batched: bool
-    """Whether it evaluates many structures in one call. If so, it needs the next three."""
+    batched: bool = False
+    """Whether it evaluates many structures in one call. If so, it needs `edge_bytes`."""
     extra: Extra | None = None
     cutoff: float = 6.0
     """Å. A model without a neighbour list is sized at this default."""
@@ -128,23 +119,11 @@ class Model(ModelScope):
     sha256: str | None = None
     """The published checkpoint's digest. ORB's come from third parties, so only the doctor asks."""
     answers: tuple[Answer, ...] = ()
-    """What the published checkpoint gives."""
 
     weights: Path | None = None
     """The job's checkpoint, once located."""
     module: Path | None = None
     """The source file of the job's calculator, once located."""
-
-    def __post_init__(self) -> None:
-        needs = {
-            "a loader, written as MODULE:FUNCTION": ":" in self.loader,
-            "elements": self.elements,
-            "edge_bytes, since it is batched": self.edge_bytes > 0 or not self.batched,
-            "precisions, since it is batched": self.precisions or not self.batched,
-            "damping, since it adds D3": self.damping or not self.d3,
-        }
-        if lacking := [need for need, met in needs.items() if not met]:
-            raise ModelError(f"the registry's entry for {self.name} needs {'; '.join(lacking)}")
 
     @property
     def files(self) -> dict[str, Path | None]:
@@ -153,7 +132,6 @@ class Model(ModelScope):
 
     @property
     def terms(self) -> list[AddedTerm]:
-        """The terms that the job asks for."""
         terms = [D3] if self.d3 else []
         if self.solvent:
             loader = None if self.has_solvents else ALPB.loader

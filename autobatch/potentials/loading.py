@@ -22,8 +22,6 @@ from autobatch.potentials.terms import Potential, Sum
 
 @dataclass
 class Loaded:
-    """A model's potential, and how it is evaluated."""
-
     potential: Potential
     code: str
     """Which code evaluates it, for reports: `fast` or `stock` for ORB, otherwise the library."""

@@ -1,32 +1,25 @@
 """The registry of models, and which of them a job's settings ask for. Imports no torch."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Precision, Settings, suggestion
-from autobatch.potentials.entry import (
-    PBE,
-    Answer,
-    Damping,
-    Download,
-    Extra,
-    Model,
-    OrbModel,
-    Packaged,
-)
+from autobatch.potentials.entry import PBE, Answer, Damping, Download, Extra, Model, OrbModel
 from autobatch.potentials.solvents import solvent_named
 
 FLOAT32_FMAX = 1e-4
 """eV/Å. Below this, the rounding in a float32 network's forces could pass for convergence."""
-
-
+ALIASES = {
+    "orb-v3": "orb-v3-conservative-inf-omat",
+    "orbmol-v1-conservative": "orb-v3-conservative-omol",
+    "orbmol-v1-direct": "orb-v3-direct-omol",
+}
 ORB_EDGE_BYTES = {"fast": 70_000, "stock": 110_000}
 _CRYSTAL_ELEMENTS = frozenset(range(1, 95)) - set(range(84, 89))
 _ORB_STORAGE = "https://orbitalmaterials-public-models.s3.us-west-1.amazonaws.com/forcefields/"
 _ORB_DIGESTS = {
-    "orb-v3-conservative-inf-omat": (
-        "0a41ef1132ad9c41ee0c7b9d855fccabfefb97abe04625c97ec0d07930b6c0f0"
-    ),
+    ALIASES["orb-v3"]: "0a41ef1132ad9c41ee0c7b9d855fccabfefb97abe04625c97ec0d07930b6c0f0",
     "orbmol-v2": "3dbef70b5fdc9124392181b0d8686c79f1c02bf5fefcb878a4eaa51d03e4f5e8",
 }
 # From orb-models' tests. Theirs for the omol model are at multiplicity 0, which no job can have,
@@ -71,10 +64,15 @@ def _orb(name: str, file: str, data: str, electrostatics: bool = False) -> OrbMo
 
 _AIMNET_STORAGE = "https://storage.googleapis.com/aimnetcentral/aimnet2v2/"
 _AIMNET_ELEMENTS = frozenset({1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 33, 34, 35, 53})
+_AIMNET_DIGESTS = {
+    "aimnet2": "f0f7c054539ad3261bd36f9b11c56d12f87cb723e25bea7521755bbd3ec24e28",
+    "aimnet2-nse": "b98b3449b2a3765de6a188edff9344a38cc72df75f9d9bf68f4b898a253c5864",
+    "aimnet2-2025": "043ed5418a104e31f79462f8e5ebeca64a2d24422174f5d29f894d32271981b5",
+}
 _WB97M, _B973C = Damping(1.0, 0.3908, 0.566, 3.128), Damping(1.0, 1.5, 0.37, 4.1)
 
 
-def _aimnet(name: str, theory: str, damping: Damping, file: str, sha256: str) -> Model:
+def _aimnet(name: str, theory: str, damping: Damping, file: str) -> Model:
     """The checkpoint has the last word on the damping, the elements and the spin states."""
     return Model(
         name=name,
@@ -82,7 +80,9 @@ def _aimnet(name: str, theory: str, damping: Damping, file: str, sha256: str) ->
         loader="autobatch.potentials.aimnet:load",
         libraries=("aimnet",),
         extra=Extra("aimnet", ">=0.2,<0.3"),
-        checkpoint=Download(f"{_AIMNET_STORAGE}{file}.pt", megabytes=10, sha256=sha256),
+        checkpoint=Download(
+            f"{_AIMNET_STORAGE}{file}.pt", megabytes=10, sha256=_AIMNET_DIGESTS[name]
+        ),
         elements=_AIMNET_ELEMENTS,
         sees_charge=True,
         molecular=True,
@@ -96,7 +96,7 @@ def _aimnet(name: str, theory: str, damping: Damping, file: str, sha256: str) ->
         open_shells=name.endswith("nse"),
         max_atoms=1000,
         fine_tuning="autobatch.potentials.aimnet:as_trained",
-        sha256=sha256,
+        sha256=_AIMNET_DIGESTS[name],
     )
 
 
@@ -109,36 +109,16 @@ _ENTRIES = [
     _orb("orb-v3-conservative-omol", "orb-v3-conservative-omol-20250820", "omol"),
     _orb("orb-v3-direct-omol", "orb-v3-direct-omol-20250820", "omol"),
     _orb("orbmol-v2", "orbmol-v2-teqabfhg-20260523", "omol", electrostatics=True),
-    _aimnet(
-        "aimnet2",
-        "ωB97M-D3",
-        _WB97M,
-        "AIMNet2/aimnet2_wb97m_d3_0",
-        "f0f7c054539ad3261bd36f9b11c56d12f87cb723e25bea7521755bbd3ec24e28",
-    ),
-    _aimnet(
-        "aimnet2-nse",
-        "ωB97M-D3, open shells",
-        _WB97M,
-        "AIMNet2NSE/aimnet2nse_wb97m_0",
-        "b98b3449b2a3765de6a188edff9344a38cc72df75f9d9bf68f4b898a253c5864",
-    ),
-    _aimnet(
-        "aimnet2-2025",
-        "B97-3c",
-        _B973C,
-        "AIMNet2/aimnet2_2025_b973c_d3_0",
-        "043ed5418a104e31f79462f8e5ebeca64a2d24422174f5d29f894d32271981b5",
-    ),
+    _aimnet("aimnet2", "ωB97M-D3", _WB97M, "AIMNet2/aimnet2_wb97m_d3_0"),
+    _aimnet("aimnet2-nse", "ωB97M-D3, open shells", _WB97M, "AIMNet2NSE/aimnet2nse_wb97m_0"),
+    _aimnet("aimnet2-2025", "B97-3c", _B973C, "AIMNet2/aimnet2_2025_b973c_d3_0"),
     Model(
         name="7net-0",
         theory="PBE, MPtrj",
         loader="autobatch.potentials.sevennet:load",
         libraries=("sevenn",),
         extra=Extra("sevenn", ">=0.13,<0.14"),
-        checkpoint=Packaged(
-            "pretrained_potentials/SevenNet_0__11Jul2024/checkpoint_sevennet_0.pth",
-        ),
+        checkpoint=Path("pretrained_potentials/SevenNet_0__11Jul2024/checkpoint_sevennet_0.pth"),
         elements=_CRYSTAL_ELEMENTS,
         sees_charge=False,
         molecular=False,
@@ -160,12 +140,9 @@ _ENTRIES = [
         theory="GFN2-xTB",
         loader="autobatch.potentials.xtb:load",
         libraries=("tblite",),
-        checkpoint=None,
         elements=frozenset(range(1, 87)),
         sees_charge=True,
         molecular=True,
-        damping=None,
-        batched=False,
         slabs=False,
         one_k_point=True,
         spin_polarised=False,
@@ -175,11 +152,6 @@ _ENTRIES = [
     ),
 ]
 MODELS = {model.name: model for model in _ENTRIES}
-ALIASES = {
-    "orb-v3": "orb-v3-conservative-inf-omat",
-    "orbmol-v1-conservative": "orb-v3-conservative-omol",
-    "orbmol-v1-direct": "orb-v3-direct-omol",
-}
 
 
 def orders_spin_states(label: str) -> bool:
@@ -193,13 +165,10 @@ def _calculator(name: str) -> Model:
         name=name,
         theory="the calculator's own",
         loader="autobatch.potentials.calculator:load",
-        libraries=(),
-        checkpoint=None,
         elements=frozenset(range(1, 119)),
         sees_charge=True,
         molecular=False,
         damping=PBE,
-        batched=False,
     )
 
 

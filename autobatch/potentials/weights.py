@@ -14,7 +14,7 @@ from autobatch.core.errors import ModelError
 from autobatch.core.events import Stage, Waiting
 from autobatch.core.provenance import sha256_of
 from autobatch.core.settings import Settings
-from autobatch.potentials.entry import Download, Model, Packaged
+from autobatch.potentials.entry import Download, Model
 
 MAX_SILENT_SECONDS = 8.0
 """After so long without an answer, a download is given up."""
@@ -42,7 +42,7 @@ def locate(model: Model, settings: Settings) -> Stage[Model]:
 def weights_at_hand(model: Model) -> Path | None:
     """The published checkpoint, if the model has one that needs no download or installation."""
     match model.checkpoint:
-        case Packaged(path) if model.extra and (folder := package_folder(model.extra.package)):
+        case Path() as path if model.extra and (folder := package_folder(model.extra.package)):
             return folder / path
         case Download(url):
             places = [_cached(url), *_cached_by_orb_models(url)]
@@ -66,7 +66,10 @@ def download(name: str, checkpoint: Download) -> Path:
                 shutil.copyfileobj(reply, sink)
                 if reply.length:
                     raise OSError("the connection closed early")
-            _verify(partial, checkpoint)
+            if not partial.read_bytes().startswith((b"PK", b"\x80")):
+                raise OSError("the server sent something that is not a checkpoint")
+            if checkpoint.sha256 not in (None, sha256_of(partial)):
+                raise OSError("the file's SHA-256 is not the one that its maker states")
     except (OSError, http.client.HTTPException) as error:
         raise ModelError(
             f"cannot download the weights of {name} ({getattr(error, 'reason', error)}). "
@@ -74,14 +77,6 @@ def download(name: str, checkpoint: Download) -> Path:
             "or use a model that needs no download: 7net-0 or gfn2-xtb"
         ) from None
     return target
-
-
-def _verify(path: Path, checkpoint: Download) -> None:
-    with path.open("rb") as file:
-        if not file.read(2).startswith((b"PK", b"\x80")):
-            raise OSError("the server sent something that is not a checkpoint")
-    if checkpoint.sha256 not in (None, sha256_of(path)):
-        raise OSError("the file's SHA-256 is not the one that its maker states")
 
 
 def _cached(url: str) -> Path:

@@ -25,7 +25,7 @@ def exec_beside_engine(command: Sequence[str]) -> NoReturn:
     with address.listen(batched=True) as batched, address.listen(batched=False) as serial:
         descriptors = batched.fileno(), serial.fileno()
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "autobatch.engine.warm.server", *map(str, descriptors)],
+            [sys.executable, "-P", "-m", "autobatch.engine.warm.service", *map(str, descriptors)],
             env=environment,
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,

@@ -74,7 +74,7 @@ def test_auto_takes_the_first_card_that_torch_has_code_for(monkeypatch):
     assert cards.first_usable() == (CARD, None) and not Path("asked").exists()
     imitate(monkeypatch, "580.65", listed=[V100, RTX])
     device, obstacle = cards.first_usable()
-    assert device == torch.device("cuda", 1) and "V100" in obstacle.cause
+    assert device == torch.device("cuda", 1) and "V100" in obstacle
     with pytest.raises(autobatch.RelaxError, match="only cuda:0 to cuda:1"):
         choose_device("cuda:2")
     imitate(monkeypatch, "580.65", listed=[B200], built=[*CUDA_12, "compute_90"])
@@ -84,7 +84,7 @@ def test_auto_takes_the_first_card_that_torch_has_code_for(monkeypatch):
 def test_a_mistyped_list_of_visible_cards(monkeypatch):
     imitate(monkeypatch, "580.65")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    assert "CUDA_VISIBLE_DEVICES=3" in cards.why_no_card().cause
+    assert "CUDA_VISIBLE_DEVICES=3" in cards.why_no_card()
 
 
 def test_a_driver_that_does_not_answer_matters_only_beside_a_card(monkeypatch, tmp_path):

@@ -14,7 +14,7 @@ from surfaces import evaluate, structure, xtb
 from autobatch.core.start import Goal, Start
 from autobatch.optimize import Optimizer
 from autobatch.potentials.orb import loader
-from autobatch.potentials.orb.rounding import Products
+from autobatch.potentials.orb.message_passing import Products
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ORB = "--weights", SMALL_ORB

@@ -22,7 +22,7 @@ from autobatch.device.cards import identity
 from autobatch.device.sharing import lock_of
 from autobatch.engine import local
 from autobatch.engine.versions import software
-from autobatch.engine.warm import client, loaded_models
+from autobatch.engine.warm import calls, client
 from autobatch.engine.warm import connection as addresses
 from autobatch.engine.warm import service as services
 from autobatch.engine.warm.connection import VARIABLE, Address, accept
@@ -230,7 +230,7 @@ def test_a_setting_that_a_loader_reads_gets_a_model_of_its_own(toy, more):
 
 
 def test_idle_models_make_room(toy, monkeypatch):
-    monkeypatch.setattr(loaded_models, "MAX_IDLE_MODELS", 0)
+    monkeypatch.setattr(calls, "MAX_IDLE_MODELS", 0)
     for name, precision in zip("abc", ("float32", "float64", "float32"), strict=True):
         list(job(name, conformers(1), precision=precision))
         time.sleep(0.02)

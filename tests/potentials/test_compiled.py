@@ -14,7 +14,7 @@ from autobatch.potentials.models import choose_model
 from autobatch.potentials.orb import message_passing
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
-from autobatch.potentials.orb.rounding import Products
+from autobatch.potentials.orb.message_passing import Products
 from autobatch.potentials.terms import GraphPotential
 
 

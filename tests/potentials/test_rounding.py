@@ -13,7 +13,7 @@ from samples import SMALL_ORB, batch_of, conformers, copper
 from stand_in import CARD
 
 from autobatch.core.events import drained
-from autobatch.potentials.orb import loader, rounding
+from autobatch.potentials.orb import loader
 from autobatch.potentials.terms import GraphPotential
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def nothing_remembered(card, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(loader, "disagreement", lambda *_: None)
-    monkeypatch.setattr(rounding, "MOLECULES", rounding.MOLECULES[:3])
+    monkeypatch.setattr(loader, "MOLECULES", loader.MOLECULES[:3])
 
 
 def small(**more):
@@ -48,7 +48,7 @@ def test_geometry_is_never_rounded(name, products, card, tmp_path, monkeypatch):
         values |= {"model": "orb-v3", "weights": SMALL_ORB}
     else:
         random_checkpoint(name, values["weights"], pytest.MonkeyPatch(), SMALL)
-    monkeypatch.setattr(rounding, "MAX_ERROR_RATIO", 10)
+    monkeypatch.setattr(loader, "MAX_ERROR_RATIO", 10)
     loaded, _ = load(**values)
     assert (loaded.precision, loaded.products) == ("mixed", (products, "float32"))
     images = [molecules()[0], molecules()[3]]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from contract import sevennet
 from machines import PASSED_OVER, RTX, blind_warp, imitate, imitate_warp
-from samples import CPU, SMALL_ORB, CappedMemory, springs
+from samples import SMALL_ORB, CappedMemory, batch_of, springs
 from tblite.ase import TBLite
 
 from autobatch.core.events import drained
@@ -21,9 +21,10 @@ from autobatch.potentials import weights
 from autobatch.potentials.entry import Answer
 from autobatch.potentials.loading import Loaded
 from autobatch.potentials.models import ALIASES, MODELS, choose_model
-from autobatch.workflows.doctor import answers, checks, examination
+from autobatch.workflows.doctor import checks, examination
+from autobatch.workflows.doctor.checks import Subject
 from autobatch.workflows.doctor.rows import Row
-from autobatch.workflows.doctor.subject import Subject, batch_of, specimen
+from autobatch.workflows.doctor.specimens import specimen
 
 ORB = ALIASES["orb-v3"]
 SMALL_DIGEST = hashlib.sha256(SMALL_ORB.read_bytes()).hexdigest()
@@ -42,7 +43,7 @@ def examine(monkeypatch):
     """Runs the named checks alone, and gives the last one's row."""
 
     def examine(subject, *names):
-        monkeypatch.setattr(checks, "CHECKS", [c for c in ALL_CHECKS if c.name in names])
+        monkeypatch.setattr(checks, "CHECKS", [c for c in ALL_CHECKS if c[0] in names])
         row = drained(checks.run_checks(subject), print)[-1]
         assert bool(row.remedy) == (row.verdict == "failed") and row.finding
         return row
@@ -131,7 +132,7 @@ def test_a_failed_download_is_a_row_and_what_needs_it_is_skipped(relax, monkeypa
     done = relax("doctor", "--no-d3", "--report", "r.json")
     rows = {row["check"]: row for row in json.loads(Path("r.json").read_text())["checks"]}
     assert done.returncode == 2 and "no route to host" in rows["weights"]["finding"]
-    assert rows["weights"]["remedy"].startswith(f"Fetch {MODELS[ORB].checkpoint.url}")
+    assert f"Fetch {MODELS[ORB].checkpoint.url}" in rows["weights"]["finding"]
     assert MODELS[ORB].checkpoint.url in done.stdout
     assert rows["speed"]["finding"] == "needs weights, which failed"
     assert rows["Warp"]["verdict"] == "passed"
@@ -183,7 +184,7 @@ def test_weights_and_model_can_fail(examine, monkeypatch):
     assert_fails(examine(subject_of(weights="absent.ckpt"), "weights"), "no such file")
     assert_fails(examine(subject_of(calculator="absent:make"), "model"), "cannot be loaded")
     monkeypatch.setattr(weights, "package_folder", lambda _: None)
-    assert "pip install" in examine(subject_of(model="7net-0"), "weights").remedy
+    assert "pip install" in examine(subject_of(model="7net-0"), "weights").finding
 
 
 @pytest.mark.parametrize(
@@ -202,7 +203,7 @@ def test_weights_and_model_can_fail(examine, monkeypatch):
 def test_a_checkpoint_by_its_digest_and_energies(
     source, digest_holds, energies_hold, expected, examine, monkeypatch
 ):
-    energy = float(subject_of().loaded.potential(batch_of(["ethanol"], CPU)).energies)
+    energy = float(subject_of().engine.loaded.potential(batch_of([specimen("ethanol")])).energies)
     known = (Answer("ethanol", energy + (0 if energies_hold else 0.002)),)
     record = {"sha256": SMALL_DIGEST if digest_holds else "0" * 64, "answers": known}
     monkeypatch.setitem(MODELS, ORB, replace(MODELS[ORB], **record))
@@ -219,9 +220,9 @@ def test_another_models_checkpoint_is_named(examine, monkeypatch):
 
 
 def test_an_unexpected_exception_is_a_row(examine, monkeypatch):
-    monkeypatch.setattr(answers, "sha256_of", lambda *_: [][0])
+    monkeypatch.setattr(checks, "sha256_of", lambda *_: [][0])
     row = examine(subject_of(), "weights")
-    assert row.verdict == "failed" and "IndexError" in row.finding and "answers.py" in row.traceback
+    assert row.verdict == "failed" and "IndexError" in row.finding and "checks.py" in row.traceback
 
 
 def shifted(energy=0.0, rough_force=0.0):

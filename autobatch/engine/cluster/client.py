@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import batched
 from typing import Any, Self
 
@@ -24,15 +24,23 @@ from autobatch.core.settings import Settings
 from autobatch.core.start import Result, Start
 from autobatch.core.structures import Floats, water
 from autobatch.engine.cluster import connection
-from autobatch.engine.cluster.chunks import Chunk, Chunker
 from autobatch.engine.cluster.spec import WorkerSpec
-from autobatch.engine.cluster.stats import WorkerStats
 from autobatch.engine.cluster.worker import JobSpec, Reply, forget, relax_chunk
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import Wait, Work
+from autobatch.engine.protocol import PASS_ORDER, WAIT, Wait, Work
 from autobatch.engine.versions import software
 from autobatch.potentials.entry import Model
+
+type Chunk = list[Candidate]
+
+CHUNK_SECONDS = 20.0
+"""A chunk holds so much work, which is what a killed worker loses."""
+CHUNK_BATCHES = 20
+"""A chunk for a card holds so many, since its last few structures leave the card nearly idle."""
+MAX_CHUNK_ATOMS = 1_000_000
+"""It bounds the client's memory."""
+CHUNK_GROWTH = 8
 
 PIECES = 8
 """A chunk that has killed its workers is cut into so many. Each cut costs them a restart."""
@@ -42,6 +50,44 @@ CRASHED = (
     "the potential crashed its worker's process on it, so it keeps its input geometry; "
     "check it, or try another model"
 )
+
+_SHOWN_ONCE = ("code", "compiled", "precision", "products", "budgets")
+_OWN = ("name", "host", "device", "threads", "precision", "budgets", "out_of_memory", "passes")
+_SUMMED = ("chunks", "structures", "evaluations", "seconds")
+
+
+@dataclass
+class Chunker:
+    """Chunks start small, grow with what the workers prove able to do, and shrink towards the
+    end, so that all finish together."""
+
+    cost_left: float
+    _wanted: float = 0.0
+    _batch: float = 0.0
+
+    def learn(self, cost: float, seconds: float, batch: float) -> None:
+        self._batch = max(self._batch, batch)
+        # A chunk of one may have been an easy one.
+        self._wanted = min(
+            cost * CHUNK_SECONDS / max(seconds, 1e-6), CHUNK_GROWTH * max(cost, self._wanted)
+        )
+
+    def size(self, workers: int) -> float:
+        fair = self.cost_left / max(workers, 1)
+        usual = max(self._wanted, CHUNK_BATCHES * self._batch)
+        return max(min(usual, fair / 2), min(self._batch, fair))
+
+    def take(self, work: Iterator[Candidate | Wait], workers: int) -> Chunk:
+        """Take at least one start, if any is ready."""
+        chunk, room, atoms = [], self.size(workers), 0
+        while (candidate := next(work, WAIT)) is not WAIT:
+            chunk.append(candidate)
+            structure, cost = candidate.structure, candidate.cost
+            room, atoms = room - cost, atoms + max(len(structure), 10)
+            self.cost_left -= cost
+            if room < cost / 2 or atoms >= MAX_CHUNK_ATOMS:
+                break
+        return chunk
 
 
 class ClusterEngine:
@@ -56,7 +102,9 @@ class ClusterEngine:
         self._files = file_facts(**model.files)
         self._versions = json.dumps([model.packages, software(*model.packages)])
         self._token, self._job_spec = uuid.uuid4().hex, b""
-        self._chunker, self._stats = Chunker(0.0), WorkerStats()
+        self._chunker = Chunker(0.0)
+        self._workers: dict[str, dict[str, Any]] = {}
+        """They go by name, which a local worker keeps when it is started again."""
         self._open = ExitStack()
         self._client: Any = None
         self._running: dict[Any, Chunk] = {}
@@ -91,7 +139,7 @@ class ClusterEngine:
 
     def statistics(self, plan: Plan) -> dict[str, Any]:
         own = self._here.statistics(plan)
-        return self._stats.amend(own) if self._job_spec else own
+        return with_workers(own, [*self._workers.values()]) if self._job_spec else own
 
     def close(self) -> None:
         self._open.close()
@@ -198,7 +246,10 @@ class ClusterEngine:
             yield from self._steps([Result(chunk[0][0], Outcome(Status.FAILED, CRASHED))])
 
     def _received(self, chunk: Chunk, reply: Reply) -> Iterator[Event]:
-        self._stats.add(reply)
+        evaluations = sum(outcome.evaluations for outcome in reply.outcomes)
+        before = self._workers.get(name := reply.worker["name"], {})
+        amounts = zip(_SUMMED, (1, len(chunk), evaluations, reply.seconds), strict=True)
+        self._workers[name] = reply.worker | {key: before.get(key, 0) + n for key, n in amounts}
         for notice in reply.notices:
             yield from self._once(notice)
         results = [Result(s, o) for (s, _), o in zip(chunk, reply.outcomes, strict=True)]
@@ -212,3 +263,19 @@ class ClusterEngine:
         if notice not in self._notified:
             self._notified.add(notice)
             yield notice
+
+
+def with_workers(report: dict[str, Any], workers: list[dict[str, Any]]) -> dict[str, Any]:
+    """The client's report, with the load and the probe of the worker that took longest."""
+    workers = sorted(workers, key=lambda worker: (len(worker["name"]), worker["name"]))
+    passes = {each["name"]: each for each in report["passes"]}
+    for name in ("load", "probe"):
+        theirs = [each for w in workers for each in w["passes"] if each["name"] == name]
+        passes |= {name: max(theirs, key=lambda each: each["seconds"])} if theirs else {}
+    return report | {
+        **{key: (workers[0] if workers else report)[key] for key in _SHOWN_ONCE},
+        "passes": [passes[name] for name in PASS_ORDER if name in passes],
+        "probes": [probe | {"worker": w["name"]} for w in workers for probe in w["probes"]],
+        "out_of_memory": sum(worker["out_of_memory"] for worker in workers),
+        "workers": [{key: worker[key] for key in (*_OWN, *_SUMMED)} for worker in workers],
+    }

@@ -1,14 +1,20 @@
-"""A process that serves calls: their methods one at a time, and between those a step of each batch.
+"""The processes behind `relax warm`. The first imports torch once, and forks those that serve.
 
-Only threads touch the connections, so a call that is suspended holds up no other.
+One of them serves every call for a batched model. A serial model's calls get one each, or they
+would wait for one another on a machine with idle cores. The first computes nothing, since neither
+CUDA nor OpenMP survives a fork; so it can also replace one that has crashed.
 """
 
+import gc
+import multiprocessing
 import os
 import socket
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -16,11 +22,14 @@ import torch
 
 from autobatch.batching.kinds import Candidate
 from autobatch.core.errors import ModelError, RelaxError, SettingsError, one_line
+from autobatch.core.processes import end_with
 from autobatch.core.settings import Settings
-from autobatch.engine.warm.calls import Call, SharedBatch, batch_key
+from autobatch.engine.versions import software
+from autobatch.engine.warm.calls import Call, LoadedModels, SharedBatch, batch_key
 from autobatch.engine.warm.connection import CARDS, Address, EngineLost, Returned, accept, variables
-from autobatch.engine.warm.loaded_models import LoadedModels
+from autobatch.potentials import xtb  # noqa: F401  (or each of its calls would import ASE)
 from autobatch.potentials.entry import Model
+from autobatch.potentials.models import MODELS
 
 type Outbox = SimpleQueue[Any]
 """What is to be sent to a call. It also stands for that call's connection."""
@@ -31,6 +40,9 @@ IDLE_SECONDS = 1.0
 
 
 class Service:
+    """Runs the calls' methods one at a time, and between those a step of each batch. Only threads
+    touch the connections, so a call that is suspended holds up no other."""
+
     def __init__(self, address: Address, versions: dict[str, str]) -> None:
         self._address, self._facts = address, versions | variables(CARDS)
         self._inbox: SimpleQueue[tuple[Outbox, str, tuple[Any, ...]]] = SimpleQueue()
@@ -164,3 +176,40 @@ def _use_threads(threads: dict[str, str]) -> None:
 
 def _in_thread(function: Callable[..., None], *arguments: Any) -> None:
     threading.Thread(target=function, args=arguments, daemon=True).start()
+
+
+def main() -> None:
+    batched, serial = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    versions = software(*{name for model in MODELS.values() for name in model.packages})
+    gc.freeze()  # a fork's collections would copy every page
+    shared: BaseProcess | None = None
+    while True:
+        for ready in wait([serial, batched if shared is None else shared.sentinel]):
+            if ready not in (batched, serial):
+                shared = None
+            elif ready is serial:
+                _fork(accept(serial), None, versions)
+            else:
+                shared = _fork(accept(batched), batched, versions)
+
+
+def _fork(
+    first: Connection | None, listener: socket.socket | None, versions: dict[str, str]
+) -> BaseProcess | None:
+    if first is None:
+        return None
+    parent, address = os.getpid(), Address.inherited()
+
+    def serve() -> None:
+        assert address is not None
+        end_with(parent)
+        Service(address, versions).run(first, listener)
+
+    with first:
+        process = multiprocessing.get_context("fork").Process(target=serve)
+        process.start()  # which also reaps those that have ended
+    return process
+
+
+if __name__ == "__main__":
+    main()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from autobatch.core.errors import ModelError
+from autobatch.device.cards import CPU
 from autobatch.potentials.entry import OrbModel
 from autobatch.potentials.loading import read_checkpoint
 
@@ -22,6 +23,9 @@ type Affine = tuple[Tensor, Tensor]
 class OrbCheckpoint:
     path: Path
     tensors: dict[str, Tensor]
+    device: torch.device = CPU
+    dtype: torch.dtype = torch.float64
+    """Indexing by a tensor's name gives it on that device and in this type."""
 
     @classmethod
     def read(cls, model: OrbModel) -> Self:
@@ -69,17 +73,8 @@ class OrbCheckpoint:
         """They go by atomic number. Float32 would step by 8 meV at OMol's totals of 1e5 eV."""
         return self.tensors[_REFERENCE].double().flatten()
 
-
-@dataclass(frozen=True)
-class Weights:
-    """A checkpoint's tensors by name, on a device and grouped into layers."""
-
-    checkpoint: OrbCheckpoint
-    device: torch.device
-    dtype: torch.dtype
-
     def __getitem__(self, name: str) -> Tensor:
-        return self.checkpoint.tensors[name].detach().to(self.device, self.dtype)
+        return self.tensors[name].detach().to(self.device, self.dtype)
 
     def in_float64(self) -> Self:
         return replace(self, dtype=torch.float64)
@@ -88,5 +83,5 @@ class Weights:
         return self[f"{name}.weight"], self[f"{name}.bias"]
 
     def layers(self, name: str) -> list[Affine]:
-        depth = self.checkpoint.count(rf"{name}.mlp.NN-\d+.bias")
+        depth = self.count(rf"{name}.mlp.NN-\d+.bias")
         return [self.affine(f"{name}.mlp.NN-{i}") for i in range(depth)]

@@ -5,21 +5,20 @@ rotational gradient are left out, and the gradient is taken with respect to the 
 from which the stress follows too. For molecules it needs only torch, and never waits for a card.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, silu
 
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import Edges
-from autobatch.potentials.orb.checkpoint import OrbCheckpoint, Weights
+from autobatch.potentials.coulomb import coulomb
+from autobatch.potentials.orb.checkpoint import Affine, OrbCheckpoint
 from autobatch.potentials.orb.geometry import Geometry
-from autobatch.potentials.orb.heads import ChargeHead, PooledHead
-from autobatch.potentials.orb.incidence import Incidence
-from autobatch.potentials.orb.layers import MLP
-from autobatch.potentials.orb.message_passing import MessagePassing, Tape
-from autobatch.potentials.orb.rounding import Products
+from autobatch.potentials.orb.layers import MLP, Incidence
+from autobatch.potentials.orb.message_passing import MessagePassing, Products, Tape
 from autobatch.potentials.terms import forces_and_stresses, sum_by
 
 SLOPE_SCALE = 64.0
@@ -43,7 +42,7 @@ class FastOrb:
         rough: Products = Products.PLAIN,
         compiled: bool = False,
     ) -> None:
-        weights, self._dtype = Weights(checkpoint, device, dtype), dtype
+        weights, self._dtype = replace(checkpoint, device=device, dtype=dtype), dtype
         self._geometry = Geometry(
             weights["model.rbf_transform.bessel_weights"], weights["model.rbf_transform.prefactor"]
         )
@@ -99,21 +98,19 @@ class AtomInputs:
     """What is added to the atoms' features before each round: first their element's, and in the
     models that see them, the structure's charge and multiplicity each time."""
 
-    def __init__(self, weights: Weights) -> None:
-        checkpoint, name = weights.checkpoint, "model._encoder._node_fn"
+    def __init__(self, weights: OrbCheckpoint) -> None:
+        name = "model._encoder._node_fn"
         encoder = MLP.of(weights, name, weights.dtype)
         embedding = weights["model.atom_emb.embeddings.weight"]
         hidden = linear(embedding, *weights.affine(f"{name}.mlp.NN-0"))
         self._elements = encoder.forward(hidden).unit() * encoder.gain
-        self._rounds = checkpoint.sizes["num_message_passing_steps"]
+        self._rounds = weights.sizes["num_message_passing_steps"]
         self._frequencies, self._conditioners = [], []
-        if checkpoint.count(r"model\.conditioner\..*"):
+        if weights.count(r"model\.conditioner\..*"):
             for state in ("charge", "spin"):
                 self._frequencies.append(weights[f"model.conditioner.{state}_embedding.W"])
-            for index in range(self._rounds):
-                self._conditioners.append(
-                    weights.affine(f"model.gnn_stacks.{index}._cond_node_proj")
-                )
+            for i in range(self._rounds):
+                self._conditioners.append(weights.affine(f"model.gnn_stacks.{i}._cond_node_proj"))
 
     def __call__(self, batch: Batch) -> list[Tensor]:
         elements = self._elements[batch.numbers]
@@ -130,3 +127,55 @@ class AtomInputs:
             angle = value[:, None] * frequency * 2 * torch.pi
             waves += [angle.sin(), angle.cos()]
         return torch.cat(waves, dim=1)
+
+
+class PooledHead:
+    """ORB v3 reads the energy per atom from the mean of a structure's features."""
+
+    def __init__(self, weights: OrbCheckpoint) -> None:
+        self._energy = EnergyPerAtom(weights.in_float64())
+
+    def __call__(self, batch: Batch, nodes: Tensor, repulsion: Tensor) -> Prediction:
+        """The energies, with each structure's nuclear `repulsion`, and whatever forces do not come
+        from their gradient."""
+        sizes = batch.upload(batch.sizes)
+        pooled = sum_by(batch.owner, nodes.double(), len(batch)) / sizes[:, None]
+        # These models were trained with the repulsion averaged over atoms.
+        energies = self._energy(pooled) * sizes + repulsion / sizes
+        return Prediction(energies, torch.zeros_like(batch.positions))
+
+
+class ChargeHead:
+    """OrbMol v2 gives each atom a charge and an energy, and adds the charges' Coulomb energy."""
+
+    def __init__(self, weights: OrbCheckpoint) -> None:
+        self._energy = EnergyPerAtom(weights)
+        self._charge = weights.layers("heads.latent_charges")
+        self._constant = float(weights["coulomb_module.coulomb_constant"])
+
+    def __call__(self, batch: Batch, nodes: Tensor, repulsion: Tensor) -> Prediction:
+        guesses = _through(self._charge, nodes)
+        lacking = batch.charge - sum_by(batch.owner, guesses, len(batch))
+        charges = guesses + (lacking / batch.upload(batch.sizes)).index_select(0, batch.owner)
+        each = self._energy(torch.cat([nodes, charges[:, None].to(nodes.dtype)], dim=1))
+        electrostatics = coulomb(batch, charges, self._constant)
+        energies = electrostatics.energies + sum_by(batch.owner, each, len(batch)) + repulsion
+        return electrostatics._replace(energies=energies)
+
+
+class EnergyPerAtom:
+    def __init__(self, weights: OrbCheckpoint) -> None:
+        self._layers = weights.layers("heads.energy")
+        self._spread = weights.in_float64()["heads.energy.normalizer.bn.running_var"].sqrt()
+        self._mean = weights.in_float64()["heads.energy.normalizer.bn.running_mean"]
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return _through(self._layers, features) * self._spread + self._mean
+
+
+def _through(layers: list[Affine], features: Tensor) -> Tensor:
+    """One float64 number for each row."""
+    hidden = linear(features, *layers[0])
+    for layer in layers[1:]:
+        hidden = linear(silu(hidden), *layer)
+    return hidden[:, 0].double()

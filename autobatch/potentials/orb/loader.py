@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from autobatch.core.cache import entry_path, new_entry, recall, remember
@@ -17,9 +18,10 @@ from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Waiting
 from autobatch.core.provenance import remembered_digest
 from autobatch.core.settings import Precision, Settings
+from autobatch.core.structures import Structure
 from autobatch.device.batch import Batch, Rounding
 from autobatch.device.cards import CPU, has_tf32, seen_by_torch
-from autobatch.device.memory import unpin
+from autobatch.device.memory import is_out_of_memory, unpin
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import find_edges
 from autobatch.potentials.entry import OrbModel
@@ -27,14 +29,20 @@ from autobatch.potentials.loading import Loaded, trial_batch
 from autobatch.potentials.models import FLOAT32_FMAX, ORB_EDGE_BYTES
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
-from autobatch.potentials.orb.rounding import Products, check_products
+from autobatch.potentials.orb.message_passing import Products
 from autobatch.potentials.orb.stock import StockOrb
-from autobatch.potentials.terms import GraphPotential, Network
+from autobatch.potentials.terms import GraphPotential, Network, Potential
 
 MAX_DISAGREEMENT = 2e-4
 """eV and eV/Å. The fast code must match its maker's so closely on a new checkpoint."""
 COMPILE_ABOVE, LOAD_COMPILED_ABOVE = 900.0, 150.0
 """Seconds of precise evaluations that repay compiling, and loading what was compiled earlier."""
+
+MOLECULES = ("CH3OH", "CH3CH2OH", "H2CO", "CH3CONH2", "C5H5N")
+SHAKE = 0.01
+"""Å. About the length of a relaxation's last steps."""
+MAX_ERROR_RATIO = 2.0
+"""The most that float16's error may be, as a multiple of TF32's."""
 
 
 def load(model: OrbModel, settings: Settings, meter: Meter) -> Stage[Loaded]:
@@ -104,7 +112,7 @@ class LoadedOrb(Loaded):
             yield Waiting("Checking the card's rough arithmetic, once per checkpoint")
             try:
                 with meter.aside(), warnings.catch_warnings(action="ignore"):
-                    found = yield from check_products(self._on, meter.device, self.code == "fast")
+                    found = yield from self._check_products()
             except (RuntimeError, FloatingPointError) as error:
                 unpin(error)
                 yield Notice(f"this job runs in float32, and so slower ({one_line(error)})")
@@ -131,6 +139,24 @@ class LoadedOrb(Loaded):
             self.compiled = False
             yield Notice(f"ORB runs uncompiled, and so slower ({one_line(error)})")
 
+    def _check_products(self) -> Stage[tuple[Products, Rounding]]:
+        """Float16 where the code offers it and the checkpoint bears it, and otherwise TF32."""
+        usual = measure_rounding(self._on(Products.TF32), self.graph.meter.device)
+        if self.code != "fast":
+            return Products.TF32, usual
+        try:
+            found = measure_rounding(self._on(Products.FLOAT16), self.graph.meter.device)
+            if found.force <= MAX_ERROR_RATIO * usual.force:
+                return Products.FLOAT16, found
+            problem = f"its forces are off by {found.force:.1g} eV/Å"
+        except (RuntimeError, FloatingPointError) as error:
+            if is_out_of_memory(error):  # which says nothing of float16
+                raise
+            unpin(error)
+            problem = one_line(error)
+        yield Notice(f"rough evaluations use TF32, as float16 fails ({problem})", warning=False)
+        return Products.TF32, usual
+
     def _compiled(self, kept: Path) -> Network:
         with suppress(Exception):  # there is none yet, or it is damaged and will be replaced
             torch.compiler.load_cache_artifacts(kept.read_bytes())
@@ -156,3 +182,19 @@ class LoadedOrb(Loaded):
         override = os.environ.get("NVIDIA_TF32_OVERRIDE")
         card = None if device == CPU else seen_by_torch().cards[device.index].name
         return [card, remembered_digest(weights), self.code, override, *versions]
+
+
+def measure_rounding(potential: Potential, device: torch.device) -> Rounding:
+    """Medians, since a fine-tuned model may be lost on some of the molecules."""
+    from ase.build import molecule
+
+    rng, images = np.random.default_rng(0), map(molecule, MOLECULES * 4)
+    shaken = [Structure(0, atoms.numbers, rng.normal(atoms.positions, SHAKE)) for atoms in images]
+    batch = Batch.of(shaken, device)
+    errors = batch.by_structure(potential(batch, rough=True).forces - potential(batch).forces)
+    largest = [np.linalg.norm(each, axis=1).max() for each in errors]
+    if not np.isfinite(largest).all():
+        raise FloatingPointError("its forces are not finite")
+    pairs = zip(errors, errors[len(MOLECULES) :], strict=False)
+    smooth = [2 * np.vdot(a, b) / (np.vdot(a, a) + np.vdot(b, b) + 1e-30) for a, b in pairs]
+    return Rounding(float(np.median(largest)), float(np.clip(np.median(smooth), 0, 1)))

@@ -1,10 +1,13 @@
 """ORB's edge encoder and its rounds of message passing, forward and back.
 
-Only the edges' layers run on the chosen products. The layer that reads the geometry is never
-rounded. Nor are the atoms' layers, which are a fourteenth of the work and would double the error.
+There are A atoms and E edges. The L features of each edge are its `links`. The edges' layers are
+most of the work, and all that is ever compiled or rounded; what atoms collect is summed in float32.
+The layer that reads the geometry is never rounded. Nor are the atoms' layers, which are a
+fourteenth of the work and would double the error.
 """
 
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,18 +15,79 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from autobatch.device.torch_settings import allowing_tf32
-from autobatch.potentials.orb.checkpoint import Weights
-from autobatch.potentials.orb.incidence import Incidence
-from autobatch.potentials.orb.layers import MLP, Activations, Layer
-from autobatch.potentials.orb.messages import (
-    EdgeNetwork,
-    Messages,
-    encode,
-    encode_back,
-    send,
-    send_back,
-)
-from autobatch.potentials.orb.rounding import Products
+from autobatch.potentials.orb.checkpoint import OrbCheckpoint
+from autobatch.potentials.orb.layers import MLP, Activations, Incidence, Layer
+
+
+class Products(StrEnum):
+    PLAIN = "float32"
+    """Or float64, in a network of that type."""
+    TF32 = "TF32"
+    FLOAT16 = "float16"
+    """It has TF32's digits, twice its speed and half its memory traffic, but a narrow range."""
+
+
+def encode(encoder: MLP, hidden: Tensor) -> tuple[Tensor, Activations]:
+    """The first links, from what the encoder's first layer has made of the geometry."""
+    kept = encoder.forward(hidden.to(encoder.layers[0].weight.dtype))
+    return torch.mul(kept.unit(), encoder.gain, out=torch.empty_like(kept.last)), kept
+
+
+def encode_back(encoder: MLP, kept: Activations, of_links: Tensor) -> Tensor:
+    return encoder.backward(of_links.mul_(encoder.gain), kept)
+
+
+class EdgeNetwork(NamedTuple):
+    first: Layer
+    """It reads the links, and in float16 the features of the sender and the receiver too."""
+    rest: MLP
+    gates: Layer
+    """How much of a message reaches the sender, and the receiver."""
+
+    @classmethod
+    def of(cls, weights: OrbCheckpoint, name: str, first: Layer) -> Self:
+        gates = weights.affine(f"{name}._send_attn"), weights.affine(f"{name}._receive_attn")
+        both = Layer.of(dtype := first.weight.dtype, *map(torch.cat, zip(*gates, strict=True)))
+        return cls(first, MLP.of(weights, f"{name}._edge_mlp", dtype), both)
+
+
+class Messages(NamedTuple):
+    """What the way back needs of the way forward."""
+
+    activations: Activations
+    openings: Tensor
+    """(E, 2) The gates before the envelope."""
+    envelope: Tensor
+    """(E, 1)"""
+
+
+def send(
+    network: EdgeNetwork, ends: Incidence, offers: Tensor, links: Tensor, envelope: Tensor
+) -> tuple[Tensor, Messages]:
+    """Adds the messages to the `links`, and returns (A, 2L) what each atom has sent and received,
+    before the gain. The atoms offer their part of the first layer, or in float16 their features."""
+    if links.dtype is torch.float16:
+        hidden = network.first(ends.beside(links, offers.half()))
+    else:
+        hidden = ends.read(offers).addmm_(links, network.first.weight.T)
+    activations = network.rest.forward(hidden)
+    openings, unit = network.gates(links).to(envelope.dtype).sigmoid(), activations.unit()
+    links.addcmul_(unit, network.rest.gain)
+    return ends.collect(unit, openings * envelope), Messages(activations, openings, envelope)
+
+
+def send_back(
+    network: EdgeNetwork, ends: Incidence, kept: Messages, of_sums: Tensor, of_links: Tensor
+) -> tuple[Tensor, Tensor]:
+    """From the slopes of what `send` gave to those of the first layer's output and the envelope.
+    Those of the links are updated in place."""
+    (activations, openings, envelope), (_, width), dtype = kept, of_links.shape, of_links.dtype
+    gates = openings * ends.dots(of_sums, activations.last) / activations.length
+    messages = ends.read(of_sums, (openings * envelope).to(dtype))
+    hidden = network.rest.backward(messages.addcmul_(of_links, network.rest.gain), activations)
+    of_links.addmm_((gates * (1 - openings) * envelope).to(dtype), network.gates.backward)
+    of_links.addmm_(hidden, network.first.backward[:, :width])
+    return hidden, gates.sum(1, keepdim=True)
 
 
 class Round(NamedTuple):
@@ -35,7 +99,7 @@ class Round(NamedTuple):
     atoms: MLP
 
     @classmethod
-    def of(cls, weights: Weights, name: str, edge_dtype: torch.dtype) -> Self:
+    def of(cls, weights: OrbCheckpoint, name: str, edge_dtype: torch.dtype) -> Self:
         (whole, bias), dtype = weights.affine(f"{name}._edge_mlp.mlp.NN-0"), weights.dtype
         if edge_dtype is torch.float16:
             first, to_edges = Layer.of(edge_dtype, whole, bias), None
@@ -73,9 +137,9 @@ class Tape(NamedTuple):
 
 
 class MessagePassing:
-    def __init__(self, weights: Weights, products: Products, compiled: bool) -> None:
+    def __init__(self, weights: OrbCheckpoint, products: Products, compiled: bool) -> None:
         """Compiling fuses the elementwise work between the edges' products."""
-        count = weights.checkpoint.sizes["num_message_passing_steps"]
+        count = weights.sizes["num_message_passing_steps"]
         name = "model._encoder._edge_fn"
         dtype = torch.float16 if products is Products.FLOAT16 else weights.dtype
         self._from_geometry = Layer.of(weights.dtype, *weights.affine(f"{name}.mlp.NN-0"))

@@ -17,10 +17,10 @@ from autobatch.potentials.entry import Model
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import calculator_source
 from autobatch.reports import json_report
-from autobatch.workflows.doctor.rows import Failed, Row, Verdict, row_of
+from autobatch.workflows.doctor.rows import Failed, Row, row_of
 
-_MODEL_SETTINGS = ("model", "weights", "calculator", "d3", "solvent", "precision", "fmax")
-_MACHINE_SETTINGS = ("device", "memory_limit", "scales_with")
+_OF_THE_MODEL = ("model", "weights", "calculator", "d3", "solvent", "precision", "fmax")
+_SETTINGS = (*_OF_THE_MODEL, "device", "memory_limit", "scales_with")
 """A config's other settings, such as frozen atoms, are about its own structures."""
 
 
@@ -28,9 +28,7 @@ def examine(
     settings: Settings, path: Path | None = None, overwrite: bool = False
 ) -> Iterator[Event]:
     """Run the checks, and end with the report, which goes to `path` too."""
-    settings = Settings(
-        **{name: getattr(settings, name) for name in _MODEL_SETTINGS + _MACHINE_SETTINGS}
-    )
+    settings = Settings(**{name: getattr(settings, name) for name in _SETTINGS})
     model = choose_model(settings)
     if path is not None:
         others = [settings.weights, calculator_source(settings.calculator)]
@@ -39,7 +37,7 @@ def examine(
     counts = Counter(row.verdict for row in rows)
     outline = json_report.outline([], model.label, settings)
     whole = {key: outline[key] for key in ("format", "model", "settings", "versions")} | facts
-    whole["counts"] = {verdict.value: counts[verdict] for verdict in Verdict}
+    whole["counts"] = {verdict: counts[verdict] for verdict in ("passed", "failed", "skipped")}
     whole["checks"] = [asdict(row) for row in rows]
     if path is not None:
         json_report.write_report(path, whole)
@@ -47,14 +45,14 @@ def examine(
 
 
 def _rows(model: Model, settings: Settings) -> Stage[tuple[list[Row], dict[str, Any]]]:
-    first = yield from row_of("versions", _versions, "reinstall relax")
+    first = row_of("versions", _versions, "reinstall relax")
     yield Waiting("Starting torch")
     checks = "autobatch.workflows.doctor.checks"
-    started = yield from row_of(
+    started = row_of(
         "torch", lambda: importlib.import_module(checks).__name__, "reinstall torch, and then relax"
     )
-    if started.verdict is Verdict.FAILED:
-        return [first, started, Row("all others", Verdict.SKIPPED, "torch failed")], {}
+    if started.verdict == "failed":
+        return [first, started, Row("all others", "skipped", "torch failed")], {}
     from autobatch.workflows.doctor.checks import Subject, run_checks
 
     subject = Subject(model, settings)
