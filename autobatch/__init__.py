@@ -1,6 +1,6 @@
 """Relax molecular conformers in batches.
 
-`relax`, `search` and `RelaxError` are the public interface. The modules are the command's own.
+`relax`, `search`, `ts` and `RelaxError` are the public interface. The modules are the command's.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 from autobatch.core.errors import RelaxError
 
 if TYPE_CHECKING:
-    from autobatch.api import relax, search
+    from autobatch.api import relax, search, ts
 
-__all__ = ["RelaxError", "relax", "search"]
+__all__ = ["RelaxError", "relax", "search", "ts"]
 
 
 def __getattr__(name: str) -> Any:
     # On demand, because `relax --help` imports this package and must not wait for torch.
-    if name in ("relax", "search"):
+    if name in ("relax", "search", "ts"):
         from autobatch import api
 
         return getattr(api, name)

@@ -1,4 +1,4 @@
-"""`autobatch.relax` and `autobatch.search`: the same jobs, with `Atoms` for files."""
+"""`autobatch.relax`, `search` and `ts`: the same jobs, with `Atoms` for files."""
 
 import tempfile
 import warnings
@@ -59,8 +59,6 @@ def search(
     that command writes: `relax_parent` says which molecule a conformer is of, and `relax_group`
     which stereoisomer. A molecule that cannot be searched has one entry, with its `relax_reason`.
     """
-    from autobatch.workflows.job.request import Pair, Request
-    from autobatch.workflows.job.run import Job
     from autobatch.workflows.search import Search
 
     def taken(*names: str) -> dict[str, Any]:
@@ -71,19 +69,44 @@ def search(
     ranking = taken("by", "window", "top", "temperature")
     method = Search.of(_settings(model, settings), options, **ranking)
     method = replace(method, pool_from=1)  # in the caller's process, RDKit would swallow Ctrl-C
-    source = _Molecules([molecules] if isinstance(molecules, str | Atoms) else list(molecules))
+    return _studied(_Molecules(molecules), settings=method.settings, method=method)
+
+
+def ts(
+    structures: Iterable[Atoms] | Atoms,
+    model: str | None = None,
+    to: Iterable[Atoms] | Atoms | None = None,
+    **settings: Any,
+) -> list[Atoms]:
+    """Return a transition state for each guess, or for each reactant and its product in `to`.
+
+    `model` and `settings` are the options of `relax ts`, with underscores. The list has what that
+    command writes, such as `relax_barrier` in the `info` of each.
+    """
+    from autobatch.workflows.ts import TransitionStates
+
+    products = None if to is None else _Molecules(to)
+    method = TransitionStates(_settings(model, settings), products, pool_from=1)
+    job = {"settings": method.settings, "method": method, "subjects": method.subjects}
+    return _studied(_Molecules(structures), **job)
+
+
+def _studied(source: "_Molecules", **request: Any) -> list[Atoms]:
+    from autobatch.workflows.job.request import Pair, Request
+    from autobatch.workflows.job.run import Job
+
     if not source.structures:
         return []
     with tempfile.TemporaryDirectory() as folder:
-        pair = Pair(source, Path(folder, "conformers.db"))
-        drained(Job(Request(inputs=pair, settings=method.settings, method=method)).run(), _warn)
+        pair = Pair(source, Path(folder, "results.db"))
+        drained(Job(Request(inputs=pair, **request)).run(), _warn)
         return [to_atoms(record, ANY_JOB) for record in read_results(pair.output)]
 
 
 class _Molecules:
     path, digest = PYTHON, "python"
 
-    def __init__(self, molecules: list[str | Atoms]) -> None:
+    def __init__(self, molecules: Iterable[str | Atoms] | str | Atoms) -> None:
         from autobatch.io.formats.smiles.file import typed_structure
 
         self.metadata: dict[str, Any] = {}
@@ -91,7 +114,9 @@ class _Molecules:
             typed_structure(index, each, "in the list")
             if isinstance(each, str)
             else _structure(index, each)
-            for index, each in enumerate(molecules)
+            for index, each in enumerate(
+                [molecules] if isinstance(molecules, str | Atoms) else molecules
+            )
         ]
 
     def __iter__(self) -> Iterator[Structure]:

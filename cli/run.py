@@ -49,9 +49,9 @@ class JobOptions:
         settings: Settings,
         method: "Method | None" = None,
         smiles: bool = False,
-        plot: Path | None = None,
+        **own: Any,
     ) -> dict[str, Any]:
-        """Show the job's progress, and return its report."""
+        """Show the job's progress, and return its report. `own` goes into its `Request`."""
         from autobatch.engine.cluster.spec import WorkerSpec
         from autobatch.workflows.job.request import Request
         from autobatch.workflows.job.run import Job
@@ -69,7 +69,7 @@ class JobOptions:
             overwrite=bool(self.overwrite),
             report=self.report,
             summary=self.summary,
-            plot=plot,
+            **own,
         )
         job = Job(request)
         interruptions.journals = job.journals

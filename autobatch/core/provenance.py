@@ -23,9 +23,13 @@ CLOCK_TICK_NS = 2 * 10**9
 COMPANIONS = "+"
 """Parts an input's digest from that of the files that go with it, if there are any."""
 
+ENDS_METHOD = "ts-ends"
+"""The method of the minima that `relax ts --ends` writes."""
+
 MODULE_CHANGED = "the calculator's module changed"
 _FILE_CHANGES = {
     "input": "the input changed",
+    "to": "--to changed, or its file",
     "weights": "the checkpoint changed",
     "module": MODULE_CHANGED,
 }
@@ -121,7 +125,8 @@ class Provenance:
 
     def of_any_input(self) -> "Provenance":
         """Leave out which structures it has. Jobs that agree in the rest can share results."""
-        facts = {k: v for k, v in self.facts.items() if k not in ("input", "select", "shard")}
+        which = "input", "to", "select", "shard"
+        facts = {name: value for name, value in self.facts.items() if name not in which}
         return Provenance(facts, revision=self.revision)
 
     def changes_since(self, earlier: "Provenance") -> list[str]:

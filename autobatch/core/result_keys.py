@@ -35,11 +35,21 @@ WEIGHT, DEGENERACY, COPIES = "relax_weight", "relax_degeneracy", "relax_copies"
 ENSEMBLE_GIBBS, CONFORMATIONAL_ENTROPY = "relax_ensemble_gibbs", "relax_conformational_entropy"
 """eV and eV/K, of its whole group."""
 
+# Of a transition state.
+REACTANT_SMILES, PRODUCT_SMILES = "relax_reactant_smiles", "relax_product_smiles"
+BARRIER, REVERSE_BARRIER = "relax_barrier", "relax_reverse_barrier"
+GIBBS_BARRIER, REVERSE_GIBBS_BARRIER = "relax_gibbs_barrier", "relax_reverse_gibbs_barrier"
+"""kcal/mol above those two minima."""
+RATE, REVERSE_RATE = "relax_rate", "relax_reverse_rate"
+"""1/s, by Eyring's equation."""
+ENDS = "relax_ends"
+"""The two minima, each with its geometry, energy, forces and keys."""
+
 # Of a search or a scan.
 PARENT = "relax_parent"
 """The index of the input structure that it came from."""
 TOTAL_EVALUATIONS = "relax_total_evaluations"
-"""All that its search or scan spent."""
+"""All that its study spent."""
 COMPLETENESS, DISCARDED = "relax_completeness", "relax_discarded"
 """The estimated share of the population that was found, and the starts that ended as another
 molecule."""

@@ -17,6 +17,8 @@ MASSES = "masses"
 """The name of ASE's array of them, which is how a structure carries its isotopes."""
 MOLBLOCK = "sdf_molblock"
 """The name in `data` of an SDF record's own text, which has its bonds and formal charges."""
+TRANSITION_STATE = {"stated_job": "transition_state"}
+"""It marks a saddle among a structure's own keys, which last through single points and formats."""
 
 
 class FixedInternal(NamedTuple):
@@ -79,6 +81,8 @@ class Structure:
     """For the checks, if its format often lacks hydrogens or charges."""
     smiles: str | None = None
     """What a SMILES or a 2D drawing shows. It is then rejected only for having no geometry."""
+    partners: tuple["Structure", ...] = ()
+    """Other inputs that its study needs: a reactant's product, or a point's neighbours."""
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -28,6 +28,7 @@ from autobatch.core.processes import QuickPickler
 from autobatch.core.provenance import ANY_JOB
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import Floats, Ints, Structure
+from autobatch.ensemble.barriers import SMILES_KEYS, is_transition_state
 from autobatch.ensemble.conformers import Conformer, LevelOfTheory
 from autobatch.ensemble.criteria import EVERY_FLAG, RankingCriteria
 from autobatch.ensemble.duplicates import DuplicateFilter, comparison_for, superposition_for
@@ -70,7 +71,7 @@ class Ranking:
         """The results that are not ranked, by cause."""
         self.conventions = Conventions()
         self.kept_flags: Counter[str] = Counter()
-        self.periodic = self.constrained = self.single_points = 0
+        self.periodic = self.constrained = self.single_points = self.transition_states = 0
         self._groups: dict[object, Ensemble] = {}
         self._waiting: list[tuple[Path, Record]] = []
         self._waiting_atoms = 0
@@ -116,6 +117,7 @@ class Ranking:
         group.mixed_spins |= (record.structure.spin or 1) != group.spin
         self.kept_flags.update(record.flags)
         self.single_points += record.outcome.status is Status.EVALUATED
+        self.transition_states += is_transition_state(record)
         self.periodic += record.structure.periodic
         if _is_slightly_imaginary(record):
             self._imaginary.add(len(self._offsets))
@@ -164,10 +166,15 @@ class Ranking:
         formula, charge, spin = formula_of(structure), structure.charge or 0, structure.spin or 1
         if by is not None:
             kind: object = (label := str(_value_of(record, by)))
+        elif is_transition_state(record):  # whose own bonds may or may not count as made
+            ends = [str(record.outcome.keys.get(name, "")) for name in SMILES_KEYS]
+            label = ">>".join(ends) if all(ends) else "transition state"
+            kind = label if all(ends) else conformer.identity
         else:
             label = conformer.smiles or ("periodic" if structure.periodic else formula)
             kind = (spin, _labels(structure)) if structure.periodic else conformer.identity
-        if (which := (level, formula, charge, structure.pbc.tobytes(), kind)) not in self._groups:
+        which = level, formula, charge, structure.pbc.tobytes(), kind, is_transition_state(record)
+        if which not in self._groups:
             number = len(self._groups) + 1
             self._groups[which] = Ensemble(number, label, formula, charge, spin, level)
         return self._groups[which]
@@ -312,7 +319,8 @@ def _labels(structure: Structure) -> bytes:
 
 
 def _is_slightly_imaginary(record: Record) -> bool:
-    if key.ROTORS in record.outcome.keys:  # the sign of a free rotor's frequency means nothing
+    # The sign of a free rotor's frequency means nothing, and a saddle must have its own.
+    if key.ROTORS in record.outcome.keys or is_transition_state(record):
         return IMAGINARY in record.flags
     frequency = record.outcome.keys.get(key.LOWEST_FREQUENCY)
     return isinstance(frequency, Real) and frequency < 0 and SADDLE not in record.flags

@@ -41,8 +41,8 @@ def export(
 ) -> Iterator[Event]:
     """Every input is made, and every name is checked, before the first file is written."""
     template = _template(format, template_file)
-    keywords = yield from _keywords(keywords, template, None if template_file else format)
-    job = ExportedJob(template, format, keywords, with_solvent)
+    chosen = yield from _keywords(keywords, template, None if template_file else format)
+    job = ExportedJob(template, format, chosen, with_solvent, chosen != (keywords or "").strip())
     sources = yield from find_results(sources)
     # A folder that appeared before a failure would pass for made in a Makefile.
     home = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
@@ -84,7 +84,7 @@ def _keywords(given: str | None, template: InputTemplate, ours: ExportFormat | N
             yield Notice("all inputs get the same checkpoint file; a bare %chk gives each its own")
         return keywords
     if ours in USUAL_KEYWORDS:
-        yield Notice(f"Without --keywords, these are single points with {USUAL_KEYWORDS[ours]}")
+        yield Notice(f"Without --keywords, minima get single points with {USUAL_KEYWORDS[ours]}")
         return USUAL_KEYWORDS[ours]
     if template.uses("keywords"):
         yield Notice(f"{template.origin} uses keywords, which are empty without --keywords")

@@ -113,6 +113,8 @@ def cautions(ranking: Ranking) -> Iterator[str]:
             f"the free energies of an earlier release, as in {ranking.conventions.earlier}, are "
             "not written, since they cannot be compared with the others, which have rotors"
         )
+    if ranking.transition_states:
+        yield "transition states are ranked by their reactions, apart from any minima"
     if ranking.constrained:
         yield (
             f"{ranking.constrained:,} relaxed under constraints: these need not be minima, "

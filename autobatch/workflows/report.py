@@ -5,13 +5,14 @@ from pathlib import Path
 
 from autobatch.core.errors import OutputError
 from autobatch.core.events import Event, Notice, Waiting
-from autobatch.core.result_keys import RANK, SCAN
+from autobatch.core.result_keys import MODE, RANK, SCAN
 from autobatch.core.results import Record
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.io.files.atomic import claimed, replacing
 from autobatch.reports.html_page import RunReport, template
 from autobatch.reports.molecule_cards import MoleculeCards
 from autobatch.reports.profiles import Profiles
+from autobatch.reports.saddle_cards import SaddleCards
 from autobatch.reports.statistics import ResultStatistics
 from autobatch.workflows.job.inputs import find_results
 from autobatch.workflows.rank import cautions, ranking_beside, read, remove_duplicates
@@ -30,11 +31,14 @@ def write_page(
         raise OutputError(f"{output}: the page's name must end in .html")
     sources = yield from find_results(sources)
     statistics, cards, profiles = ResultStatistics(), MoleculeCards(molecules), Profiles(molecules)
+    saddles = SaddleCards(molecules)
 
     def take(source: Path, record: Record) -> None:
         statistics.add(source, record)
         if SCAN in record.outcome.keys:
             profiles.add(source, record)
+        elif MODE in record.outcome.keys:
+            saddles.add(record)
         else:
             (cards if RANK in record.outcome.keys else ranking).add(source, record)
 
@@ -58,6 +62,7 @@ def write_page(
             notes=notes,
             molecules=cards.shown,
             profiles=profiles,
+            saddles=saddles,
             groups=ready + len(ranking.groups),
             temperature=None if ready else criteria.temperature,
         )

@@ -245,6 +245,18 @@ def test_a_long_page_builds_its_tables_as_they_come_into_view(opened, browser):
         )
 
 
+def test_a_transition_state_has_its_diagram_and_its_mode_moves(opened, relax):
+    Path("guess.xyz").write_text("3\nname=shift\nC 0 0 0\nN 0 0 1.19\nH 1.13 0 0.35\n")
+    assert relax("ts", "guess.xyz", "--model", "gfn2-xtb", "--thermo").returncode == 0
+    page = opened("guess.ts.xyz")
+    expect(page.locator("#saddles svg.drawing")).to_have_count(2)
+    expect(page.get_by_label("Energy diagram")).to_contain_text("73.")
+    page.get_by_role("button", name="Transition state").click()
+    expect(page.locator("#viewer p")).to_contain_text("The imaginary mode", timeout=60_000)
+    picture = "document.querySelector('#viewer canvas').toDataURL()"
+    page.wait_for_function(f"before => {picture} != before", arg=page.evaluate(picture))
+
+
 def test_the_page_does_not_grow_with_the_results(relax, monkeypatch):
     monkeypatch.setattr(molecule_cards, "MAX_LISTED_CONFORMERS", 40)
 

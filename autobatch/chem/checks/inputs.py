@@ -45,7 +45,7 @@ from autobatch.core.flags import (
 )
 from autobatch.core.result_keys import PREVIOUS_MODEL
 from autobatch.core.settings import Settings
-from autobatch.core.structures import Structure, in_passes
+from autobatch.core.structures import TRANSITION_STATE, Structure, in_passes
 from autobatch.core.validators import ROTATABLE
 
 SIZE_STEP = 8
@@ -57,6 +57,8 @@ FLAT = 0.01
 _REACH = reach_of(np.arange(len(METAL)), slack=SLACK).clip(min=geometry.SHORTEST_IN_BOHR / 2)
 
 ATOMS_AT_ONCE = 8000
+OPEN_AT_A_SADDLE = 4
+"""The valences that two breaking bonds leave open."""
 MAX_HESSIAN_ATOMS = 1000
 """Atoms. Its memory grows with their square, to about 2 GB."""
 
@@ -212,7 +214,10 @@ def _open_valences(structure: Structure, screening: Screening, settings: Setting
     if PREVIOUS_MODEL in structure.info and not all(map(fixes_cartesians, structure.constraints)):
         return None
     complete_state(settled := replace(structure), settings)
-    if not lacks_hydrogens(structure, settled.charge or 0, settled.spin or 1):
+    spin = settled.spin or 1
+    if structure.info.items() >= TRANSITION_STATE.items():
+        spin += OPEN_AT_A_SADDLE
+    if not lacks_hydrogens(structure, settled.charge or 0, spin):
         return None
     if states_full_valences(structure):
         return None

@@ -1,11 +1,11 @@
 """The job that an exported input is for. It decides the solvent and which constraints belong."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autobatch.core.errors import SettingsError
-from autobatch.core.result_keys import SCAN
+from autobatch.core.result_keys import MODE, SCAN
 from autobatch.core.results import Record
 from autobatch.io.export import ExportFormat
 from autobatch.io.export.template import ExportedInternal, InputTemplate, TemplateVariables
@@ -40,10 +40,38 @@ class ExportedJob:
     format: ExportFormat | None
     keywords: str
     with_solvent: bool
+    has_usual_keywords: bool = False
 
     def variables(self, record: Record, title: str) -> tuple[TemplateVariables, list[str]]:
         """Return the variables for a result, and remarks on how its input departs from it."""
         variables = TemplateVariables.of(record, title, self.keywords, self.with_solvent)
+        if variables.transition_state and not self._leaves_the_minimum:
+            job, remark = self._at_a_saddle
+            variables, remarks = job._adapted(record, variables._replace(keywords=job.keywords))
+            return variables, [remark, *remarks]
+        return self._adapted(record, variables)
+
+    @cached_property
+    def _at_a_saddle(self) -> tuple["ExportedJob", str]:
+        """Turn an optimisation into that of a saddle, since it would run down to a minimum."""
+        keywords = f"{self.keywords} Opt Freq" if self.has_usual_keywords else self.keywords
+        if self.format is _GAUSSIAN and (found := Route(keywords).find(OPT)):
+            own = (found[2] or "").strip(" =()")
+            hessian = "" if re.search("(?i)fc|calcall", own) else "CalcFC"
+            options = ",".join(filter(None, ["TS", hessian, "NoEigenTest", own]))
+            keywords = f"{keywords[: found.start()]}Opt=({options}){keywords[found.end() :]}"
+        elif self.format is _ORCA:
+            keywords = re.sub(
+                rf"(?i)(?<![^\s!]){ORCA_OPT}(?!\S)", r"OptTS \g<0>", keywords, count=1
+            )
+            keywords = re.sub(r"(?i)(?<=OptTS) opt(?!\S)", "", keywords)
+        if (job := replace(self, keywords=keywords))._leaves_the_minimum:
+            return job, "written as a search for a transition state"
+        return job, "written for a transition state, which its keywords do not refine"
+
+    def _adapted(
+        self, record: Record, variables: TemplateVariables
+    ) -> tuple[TemplateVariables, list[str]]:
         keywords, remarks = self.keywords, []
         if is_atom := len(variables.atoms) == 1 and not variables.cell:
             keywords = self._without_optimisation()
@@ -54,15 +82,15 @@ class ExportedJob:
         variables = variables._replace(keywords=keywords)
         if self._is_single_point or is_atom:
             return variables._replace(frozen_atoms=[], frozen_axes=[], frozen_internals=[]), remarks
-        if self._leaves_the_minimum:
+        if self._leaves_the_minimum and MODE not in record.outcome.keys:
             kept = self._held_at_a_saddle(variables.frozen_internals, record.outcome.keys.get(SCAN))
             if kept != variables.frozen_internals:
                 remarks.append("written with the reaction coordinate free, as its job needs")
             variables = variables._replace(frozen_internals=kept)
         if variables.frozen_axes and self.template.is_ours and self.format is _GAUSSIAN:
             raise SettingsError(
-                f"{title} has atoms that are frozen along only some axes, which a Gaussian job "
-                "would set free; use --format orca, or a --template"
+                f"{variables.title} has atoms that are frozen along only some axes, which a "
+                "Gaussian job would set free; use --format orca, or a --template"
             )
         return variables, remarks
 

@@ -24,7 +24,7 @@ from autobatch.io.export import SUFFIXES, ExportFormat
 from autobatch.io.files.text import read_lines
 from autobatch.io.inputs import reading, regular
 from autobatch.io.keys.conventions import portable_data
-from autobatch.io.keys.stated_job import StatedJob
+from autobatch.io.keys.stated_job import JobType, StatedJob
 
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tpl", ".tmpl", ".template")
 
@@ -66,6 +66,7 @@ class TemplateVariables(NamedTuple):
     multiplicity: int
     keywords: str
     solvent: str
+    transition_state: bool
     atoms: list[ExportedAtom]
     frozen_atoms: list[int]
     frozen_axes: list[tuple[int, str]]
@@ -93,6 +94,7 @@ class TemplateVariables(NamedTuple):
             multiplicity=structure.spin or lowest_spin(structure),
             keywords=keywords,
             solvent=on_one_line(solvent) if solvent and with_solvent else "",
+            transition_state=StatedJob.from_keys(keys).type is JobType.TRANSITION_STATE,
             atoms=[
                 ExportedAtom(chemical_symbols[n], n, x, y, z, m, i) for n, (x, y, z), m, i in rows
             ],

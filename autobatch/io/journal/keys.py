@@ -9,13 +9,14 @@ from autobatch.chem.names import NAME_KEYS
 from autobatch.core.result_keys import PARENT, RESULT_KEYS
 from autobatch.core.structures import MASSES, MOLBLOCK, Structure
 from autobatch.io.keys.conventions import NO_ORDERS
+from autobatch.io.keys.stated_job import REACTION_COORDINATE
 from autobatch.io.keys.values import as_json
 
 RESULTS = -1
 """The round under which a finished study's results are kept."""
 FREEZE = "freeze"
 DECISIVE_KEYS = RESULT_KEYS - {PARENT} | {MASSES, MOLBLOCK, NO_ORDERS}
-DECISIVE_KEYS |= {FREEZE, "unsupported_constraint", "hydrogens", "length_unit"}
+DECISIVE_KEYS |= {FREEZE, REACTION_COORDINATE, "unsupported_constraint", "hydrogens", "length_unit"}
 """The keys and arrays of an input that can change its result on one of our own models."""
 
 
@@ -49,6 +50,7 @@ def input_digest(structure: Structure, every_key: bool) -> str:
         described += [(name, _as_text(name, keys[name])) for name in sorted(names, key=str)]
     if structure.constraints or structure.fixed is not None or structure.table:
         described.append(as_json([structure.constraints, structure.fixed, structure.table]))
+    described += [input_digest(partner, every_key) for partner in structure.partners]
     if structure.earlier:
         described.append(as_json(structure.earlier))
     arrays = structure.numbers, structure.positions, structure.cell, structure.pbc

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple, Self
 
 STATED_KEYS = ("stated_job", "stated_solvent", "unsupported_setting")
 """Of the fields of a `StatedJob`. As keys they last through any journal and output."""
+REACTION_COORDINATE = "reaction_coordinate"
+"""The key for what changes at a saddle, as in `1,2;2,3`, with atoms from 1."""
+ROLE = "stated_role"
+"""The key that is `reactant` or `product` where a job for a saddle starts from its ends."""
 
 
 class JobType(StrEnum):

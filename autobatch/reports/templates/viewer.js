@@ -21,20 +21,24 @@ async function start() {
   return $3Dmol.createViewer(scene, options);
 }
 
-// The positions are little-endian 16-bit integers, in hundredths of an ångström.
+// The positions are little-endian 16-bit integers, in hundredths of an ångström, and so is a mode.
 function xyzOf(row) {
   const elements = row.closest("[data-elements]").dataset.elements.split(" ");
-  const values = new DataView(bytesOf(row.dataset.positions).buffer);
+  const columns = [row.dataset.positions, row.dataset.mode].filter(Boolean);
+  const views = columns.map((packed) => new DataView(bytesOf(packed).buffer));
+  const vector = (view, atom) => [0, 2, 4].map((axis) => view.getInt16(6 * atom + axis, true) / 100);
   const lines = elements.map((element, atom) =>
-    [element, ...[0, 2, 4].map((axis) => values.getInt16(6 * atom + axis, true) / 100)].join(" "),
+    [element, ...views.flatMap((view) => vector(view, atom))].join(" "),
   );
   return [elements.length, "", ...lines].join("\n");
 }
 
 function draw(viewer, row) {
-  const hint = `Rank ${row.cells[0].textContent}. Drag to turn, scroll to zoom.`;
+  const hint = `${row.dataset.label ?? `Rank ${row.cells[0].textContent}`}. Drag to turn, scroll to zoom.`;
+  viewer.stopAnimate();
   viewer.removeAllModels();
-  viewer.addModel(xyzOf(row), "xyz");
+  const model = viewer.addModel(xyzOf(row), "xyz");
+  if (row.dataset.mode) model.vibrate(8, 1, true);
   const colorscheme = "Jmol";
   viewer.setStyle({}, { stick: { radius: 0.13, colorscheme }, sphere: { scale: 0.22, colorscheme } });
   viewer.setHoverDuration(50);
@@ -52,6 +56,7 @@ function draw(viewer, row) {
     viewer.zoomTo();
   }
   viewer.render();
+  if (row.dataset.mode) viewer.animate({ loop: "backAndForth", interval: 50 });
   caption.textContent = hint;
 }
 

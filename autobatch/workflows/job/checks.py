@@ -18,7 +18,7 @@ from autobatch.core.structures import Floats, Structure
 from autobatch.core.study import Method, Study, Unsuitable
 from autobatch.device.meter import Meter
 from autobatch.ensemble.thermochemistry import add_free_energies, carry_over
-from autobatch.io.keys.stated_job import STATED_KEYS, StatedJob
+from autobatch.io.keys.stated_job import STATED_KEYS, JobType, StatedJob
 from autobatch.potentials.solvents import solvent_named
 
 REACTING = Goal.SADDLE, Goal.DESCENT
@@ -49,10 +49,11 @@ def _obstacle(job: StatedJob, settings: Settings, is_result: bool) -> str | None
             "remove it there, or go without it by --ignore-job"
         )
     if job.type and moves:
+        saddle = "refine it with `relax ts`, " if job.type is JobType.TRANSITION_STATE else ""
         return (
-            f"its input is for a {job.type.replace('_', ' ')}, which relaxing would lose; keep "
-            "the geometry with --single-point, or for frequencies with --max-steps 0 --thermo and "
-            "an --fmax above its forces, or go down to a minimum with --ignore-job"
+            f"its input is for a {job.type.replace('_', ' ')}, which relaxing would lose; "
+            f"{saddle}keep the geometry with --single-point, or for frequencies with --max-steps 0 "
+            "--thermo and an --fmax above its forces, or go down to a minimum with --ignore-job"
         )
     # A result's energy in the gas phase, at the same geometry, gives its solvation energy.
     if job.solvent and (moves or settings.thermo or not is_result):

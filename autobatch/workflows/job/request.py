@@ -2,14 +2,16 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from autobatch.core.errors import OutputError, some
+from autobatch.core.errors import InputError, OutputError, some
 from autobatch.core.events import Stage
+from autobatch.core.provenance import ENDS_METHOD, Provenance
+from autobatch.core.result_keys import JOB
 from autobatch.core.settings import Settings
 from autobatch.core.structures import Source
 from autobatch.core.study import Method
@@ -24,7 +26,7 @@ from autobatch.io.files.atomic import (
 from autobatch.io.formats import registry as formats
 from autobatch.io.inputs import Input, TypedSmiles
 from autobatch.io.journal import journal_path
-from autobatch.io.outputs import check_format
+from autobatch.io.outputs import check_format, first_keys, is_output
 from autobatch.reports.csv_summary import is_summary
 from autobatch.reports.json_report import is_report
 from autobatch.reports.profiles import check_plot_format, is_plot
@@ -56,6 +58,11 @@ class Request:
     summary: Path | None = None
     plot: Path | None = None
     """The figure that a scan draws once the job is done."""
+    subjects: Callable[[Source], Source] = lambda source: source
+    """It makes of each input the structures that the method studies."""
+    products: Path | None = None
+    ends: Path | None = None
+    """What `ts` reads beside its one input, and what it writes once the job is done."""
 
     @property
     def folder(self) -> Path | None:
@@ -73,6 +80,8 @@ class Request:
             return [self.inputs], None
         own = OwnOutputs(self.folder, self._name, self.settings.trajectory)
         sources = yield from find_inputs(self.inputs, self.select, own, self.smiles)
+        if self.products is not None and len(sources) > 1:
+            raise InputError(f"--to goes with one file of reactants, and there are {len(sources)}")
         if self.output is not None and self.folder is None:
             return [Pair(sources[0], Path(self.output))], self.shard
         if self.shard is None:
@@ -99,7 +108,9 @@ class Request:
         """Refuse every file that must not or cannot be written, and make the folders. Returns all
         the files that the job uses."""
         outputs = [output for _, output in pairs]
-        taken = identities([self.settings.weights, *(source.path for source, _ in pairs)])
+        taken = identities(
+            [self.settings.weights, self.products, *(source.path for source, _ in pairs)]
+        )
         if writes:
             for output in outputs:
                 check_format(output)
@@ -112,12 +123,19 @@ class Request:
     def check_reports(self, taken: Identities) -> Identities:
         if self.plot is not None:
             check_plot_format(self.plot)
+        if self.ends is not None:
+            check_format(self.ends)
         reports = (self.report, is_report), (self.summary, is_summary), (self.plot, is_plot)
-        for path, is_ours in reports:
+        for path, is_ours in (*reports, (self.ends, _holds_ends)):
             if path is not None:
                 check_destination(path, taken, self.overwrite, is_ours)
                 taken = taken | identities([path])
         return taken
+
+
+def _holds_ends(path: Path) -> bool:
+    job = Provenance.parse(first_keys(path).get(JOB), path)
+    return job is not None and job.method == ENDS_METHOD and is_output(path)
 
 
 def _size(source: Source) -> int:

@@ -102,6 +102,7 @@ class Job:
         pairs, shard = yield from request.pairs()
         if not pairs:
             yield Notice(f"shard {request.shard} gets none of these few files", warning=False)
+        pairs = [each._replace(source=request.subjects(each.source)) for each in pairs]
         self._peeked = len(list(islice(chain.from_iterable(s for s, _ in pairs), PEEK)))
         self._used = request.check(pairs, writes)
         self.model = model = yield from locate(self.model, self.settings)

@@ -16,6 +16,7 @@ from autobatch.io.formats.programs import modredundant
 from autobatch.io.formats.programs.keywords import OPT, Route
 from autobatch.io.formats.programs.molecule import DUMMY, StatedMolecule
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
+from autobatch.io.keys.stated_job import ROLE
 
 type Section = list[Line]
 
@@ -74,6 +75,8 @@ def _structures(job: GaussianJob) -> Iterator[Structure]:
         molecule.stated = [("charge", charge), ("spin", spin)]
         if first > 1 and not row:
             molecule.info["title"] = " ".join(line.text.strip() for line in sections[first - 1])
+        if role := dict(zip(starts, ("reactant", "product"), strict=False)).get((first, row)):
+            molecule.info |= {ROLE: role} if len(starts) > 1 else {}
         for sequel in job.sequels:
             molecule.job = molecule.job.completed_by(sequel.job)
             if sequel.asks_for_constraints and not route.moves_atoms:
@@ -172,8 +175,8 @@ def _molecule(route: Route, atoms: Section, later: list[Section]) -> StatedMolec
     molecule.unsupported += variables.scanned
     if route.find("freq(?:uency)?", "readiso"):
         _read_isotopes(molecule, later)
-    modredundant.read(molecule, later, route)
     molecule.job = route.job
+    modredundant.read(molecule, later, route)
     return molecule
 
 

@@ -17,6 +17,7 @@ _GENERALISED = re.compile(
     r"(\w+ ?(?:\(FREEZE\))? ?= ?)?(?:R|B|BOND|STRETCH|A|ANGLE|BEND|D|DIHEDRAL|TORSION)"
     r"\((?P<atoms>\d+(?: \d+){1,3}) ?\)(?: FREEZE)?"
 )
+_NAMED_BOND = re.compile(r"(?i)(?:B[\s,]+)?(\d+)[\s,]+(\d+)(?:[\s,]+[ABDF])?")
 _ATOM_LIST = re.compile(r"\b(NOATOMS|NOTATOMS|ATOMS)\b ?=?")
 _BARE_ATOMS = re.compile(r"\d+(?:[\s,-]+\d+)*[\s,]*")
 _OTHER_LISTS = re.compile(r"\b(?:NOT)?(?:BLOCK|LAYER|RESIDUE)S? ?=")
@@ -30,6 +31,8 @@ def read(molecule: StatedMolecule, sections: list[list[Line]], route: Route) -> 
     values: dict[Pattern, tuple[float, str]] = {}
     asked_for, any_found = route.asks_for_constraints, False
     lines = [line for section in sections for line in _with_keywords(section, route)]
+    bonds = (_NAMED_BOND.fullmatch(text.strip()) for _, text in lines if asked_for)
+    molecule.name_reacting(((bond[1], bond[2]) for bond in bonds if bond), first=1)
     for line in lines:
         before = set(molecule.fixed), dict(molecule.held)
         with line.blamed():

@@ -20,7 +20,7 @@ from autobatch.chem.graph.bonds import find_bonds
 from autobatch.core.flags import CONVERTED
 from autobatch.core.structures import Floats, Structure
 from autobatch.io.atoms import as_read
-from autobatch.io.keys.stated_job import StatedJob
+from autobatch.io.keys.stated_job import REACTION_COORDINATE, JobType, StatedJob
 
 DUMMY, GHOST = -1, 0
 """These stand in place of an atomic number. A dummy atom only helps to place others, and is left
@@ -105,6 +105,12 @@ class StatedMolecule:
         for chain in self._matching(pattern):
             self.held.pop(chain, None)
             self.fixed -= {(*chain, axis) for axis in range(3)}
+
+    def name_reacting(self, bonds: Iterable[tuple[str, str]], first: int) -> None:
+        """Note the bonds that a job for a saddle names, with atoms that count from `first`."""
+        named = dict.fromkeys(f"{int(a) + 1 - first},{int(b) + 1 - first}" for a, b in bonds)
+        if named and self.job.type is JobType.TRANSITION_STATE and DUMMY not in self.numbers:
+            self.info[REACTION_COORDINATE] = ";".join(named)
 
     def listed(self, text: str) -> set[int]:
         """Return the atoms of a list such as `1-3,7,H`, which counts from 1."""

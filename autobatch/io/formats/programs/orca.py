@@ -14,7 +14,7 @@ from autobatch.io.formats import registry as formats
 from autobatch.io.formats.programs.keywords import OrcaKeywords
 from autobatch.io.formats.programs.molecule import GHOST, StatedMolecule
 from autobatch.io.formats.structure_file import Damaged, StructureFile, each_read
-from autobatch.io.keys.stated_job import StatedJob
+from autobatch.io.keys.stated_job import ROLE, StatedJob
 
 _NEW_JOB = re.compile(r"(?i)\s*\$new_job")
 _OPENING = re.compile(r"(?i)\*\s*([a-z]+)\s+([-+]?\d+)\s+([-+]?\d+)\s*(.*)")
@@ -212,6 +212,9 @@ def mark_atom(molecule: StatedMolecule, atom: int, text: str, references: list[i
 def constrain(molecule: StatedMolecule, job: OrcaJob, at_scan_point: bool = False) -> None:
     """Read `%geom`. A geometry `at_scan_point` is held there, and a scan to come is refused."""
     settings, keywords = job.settings, OrcaKeywords(job.settings)
+    molecule.name_reacting(re.findall(r"\{\s*b\s+(\d+)\s+(\d+)(?![^}]*r)", settings), first=0)
+    if keywords.find(r"(?:\w+-)?neb-(?:mmf)?ts"):
+        molecule.info[ROLE] = "reactant"
     for listed in re.findall(r"(?s)\bconstraints\b(.*?)(?:\bend\b|\Z)", settings):
         for entry in filter(None, map(str.strip, re.split("[{}]", listed))):
             if not _hold(molecule, entry):
