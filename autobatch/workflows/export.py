@@ -1,9 +1,12 @@
 """`relax export`: from files of results to a folder with another program's input for each."""
 
+import pickle
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
 from autobatch.chem.names import mention
 from autobatch.core.errors import InputError, SettingsError, some
@@ -46,24 +49,25 @@ def export(
     sources = yield from find_results(sources)
     # A folder that appeared before a failure would pass for made in a Makefile.
     home = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
-    with writing(folder), ranking_beside(home / folder.name, criteria) as ranking:
-        inputs = PendingInputs(job, FileNames(len(sources) > 1), criteria, ranking)
-        yield from read(sources, inputs.offer)
-        if ranking.groups:
-            yield from remove_duplicates(ranking, ranking.groups)
-            yield from map(Notice, cautions(ranking))
-        for group in ranking.groups:
-            for _, record in ranking.records(group):
-                inputs.add(None, record)
-    if not inputs.texts:
-        causes = "; ".join(_counted(inputs.left_out)) or "there are no results"
-        raise InputError(f"nothing is left to export: {causes}")
-    yield from (Notice(f"left out {line}") for line in _counted(inputs.left_out))
-    yield from map(Notice, _counted(inputs.cautions))
-    yield Waiting(f"Writing {folder}")
-    written = yield from _write(inputs.texts, folder, [*sources, template_file], overwrite)
+    with writing(folder), tempfile.TemporaryFile(dir=home) as scratch:
+        with ranking_beside(home / folder.name, criteria) as ranking:
+            inputs = PendingInputs(job, FileNames(len(sources) > 1), criteria, ranking, scratch)
+            yield from read(sources, inputs.offer)
+            if ranking.groups:
+                yield from remove_duplicates(ranking, ranking.groups)
+                yield from map(Notice, cautions(ranking))
+            for group in ranking.groups:
+                for _, record in ranking.records(group):
+                    inputs.add(None, record)
+        if not inputs.names:
+            causes = "; ".join(_counted(inputs.left_out)) or "there are no results"
+            raise InputError(f"nothing is left to export: {causes}")
+        yield from (Notice(f"left out {line}") for line in _counted(inputs.left_out))
+        yield from map(Notice, _counted(inputs.cautions))
+        yield Waiting(f"Writing {folder}")
+        written = yield from _write(inputs, folder, [*sources, template_file], overwrite)
     left_out = sum(map(len, inputs.left_out.values()))
-    yield Done({"files": list(inputs.texts), "written": written, "left_out": left_out})
+    yield Done({"files": inputs.names, "written": written, "left_out": left_out})
 
 
 def _template(format: ExportFormat | None, file: Path | None) -> InputTemplate:
@@ -97,13 +101,14 @@ def _counted(names: dict[str, list[str]]) -> list[str]:
 
 @dataclass
 class PendingInputs:
-    """The text of each file, and the structures that each remark applies to."""
+    """Each file's text, which waits in `scratch`, and the structures that each remark is about."""
 
     job: ExportedJob
     file_names: FileNames
     criteria: RankingCriteria
     ranking: Ranking
-    texts: dict[str, bytes] = field(default_factory=dict)
+    scratch: IO[bytes]
+    names: list[str] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     cautions: dict[str, list[str]] = field(default_factory=dict)
     offered: Counter[Path] = field(default_factory=Counter)
@@ -111,14 +116,18 @@ class PendingInputs:
     def add(self, source: Path | None, record: Record) -> None:
         template, title = self.job.template, self.file_names.title_for(source, record)
         variables, remarks = self.job.variables(record, title)
-        name = title + template.suffix
-        self.texts[name] = template.render(variables).encode(errors="backslashreplace")
+        self.names.append(name := title + template.suffix)
+        pickle.dump(template.render(variables).encode(errors="backslashreplace"), self.scratch)
         for what in template.leaves_out(variables):
             remarks.append(f"written without the {what}, for which {template.origin} has no place")
         for flag in RankingCriteria().barred(record.flags) if source else ():
             remarks.append(f"written in spite of the flag {flag}")
         for remark in remarks:
             self.cautions.setdefault(remark, []).append(name)
+
+    def texts(self) -> Iterator[tuple[str, bytes]]:
+        self.scratch.seek(0)
+        return ((name, pickle.load(self.scratch)) for name in self.names)
 
     def offer(self, source: Path, record: Record) -> None:
         keys, top = record.outcome.keys, self.criteria.top
@@ -150,20 +159,22 @@ class PendingInputs:
 
 
 def _write(
-    texts: dict[str, bytes], folder: Path, used: list[Path | None], overwrite: bool
+    inputs: PendingInputs, folder: Path, used: list[Path | None], overwrite: bool
 ) -> Stage[int]:
     """Return how many files it wrote. One that is already right is left as it is."""
     make_folder(folder)
-    files, taken = {folder / name: text for name, text in texts.items()}, identities(used)
-    suffix = next(iter(files)).suffix
-    with writing(folder), locked(folder / "export"):
-        changed = [path for path in files if not path.is_file() or path.read_bytes() != files[path]]
-        for path in changed:
-            check_destination(path, taken, overwrite)
-        for path in changed:
-            with replacing(path) as partial:
-                partial.write_bytes(files[path])
-        alike = [p for p in folder.iterdir() if p.suffix == suffix and p not in files]
+    taken, changed = identities(used), set[str]()
+    with locked(folder / "export"):
+        for name, text in inputs.texts():
+            if not (path := folder / name).is_file() or path.read_bytes() != text:
+                check_destination(path, taken, overwrite)
+                changed.add(name)
+        for name, text in inputs.texts():
+            if name in changed:
+                with replacing(folder / name) as partial:
+                    partial.write_bytes(text)
+    names, suffix = set(inputs.names), inputs.job.template.suffix
+    alike = (path for path in folder.iterdir() if path.suffix == suffix and path.name not in names)
     if stale := sorted(p.name for p in alike if taken.keys().isdisjoint(identities([p]))):
         yield Notice(f"{folder} holds other files, maybe of an earlier export: {some(stale, 5)}")
     return len(changed)

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rdkit import Chem
-from round_trips import through_journal
+from round_trips import WATER, read, through_journal
 
 from autobatch.core.provenance import Provenance
 from autobatch.core.results import Frame, Outcome, Record, Status
@@ -64,10 +64,11 @@ def test_an_old_energy_does_not_overwrite_an_older_one():
 
 
 _SPECIAL = """
-name title comment id uid label tags masses momenta user data keys species pos
+name title comment id uid label tags masses momenta initial_charges user data keys species pos pos0
 Z numbers positions symbols move_mask Lattice pbc Properties H ase_cell ase_pbc atoms.forces
-atoms.x x input_x input_pbc bond_orders _Name __computedProps __array__ relax_escaped
-external_tables sdf_molblock 7
+atoms.x x x0 input_x input_pbc bond_orders _Name __ndarray__ __complex__ __datetime__
+__ase_objtype__ __computedProps __array__ relax_escaped external_tables sdf_molblock
+born_effective_charges 7 007 1_0 -0
 """
 SPECIAL = _SPECIAL.split()
 SCRAPS = [
@@ -80,7 +81,7 @@ TEXT = TEXT.filter(lambda text: not re.search("[\ud800-\udbff][\udc00-\udfff]", 
 NAMES = TEXT | st.sampled_from(SPECIAL) | st.sampled_from(["name", "comment"])
 NOT_TEXT = st.sampled_from([7, 0.5, None, True, (1, "a"), b"x"])
 SCALARS = TEXT | st.integers() | st.floats(allow_nan=False) | st.booleans() | st.none()
-TABLES = st.dictionaries(st.sampled_from(["a", "", "\n"]), SCALARS)
+TABLES = st.dictionaries(st.sampled_from(["a", "", "\n", "__ndarray__", "__complex__"]), SCALARS)
 VALUES = TEXT | SCALARS | TABLES | st.lists(TEXT, min_size=1, max_size=3)
 ARRAYS = st.one_of(
     st.lists(TEXT, min_size=3, max_size=3).map(np.array),
@@ -149,8 +150,8 @@ def test_any_names_and_values_read_back(suffix):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_awkward_keys_keep_their_very_names(suffix):
-    names = ["a\nb", "", "\udc80", "relax_status\n", "a\u2212b", "7", "tags", "ase_cell"]
-    names += ["relax_escaped", "x>\n\n$$$$\n", "a b", '"', "bond_orders"]
+    names = ["a\nb", "", "\udc80", "relax_status\n", "a\u2212b", "007", "7", "tags", "ase_cell"]
+    names += ["__ndarray__", "relax_escaped", "x>\n\n$$$$\n", "a b", '"', "bond_orders"]
     texts = ["123", "T", "\udc80", "\u22121", "", "x\n$$$$\n", "_JSON 1"]
     info = dict(zip(names, cycle(texts))) | {"atoms.x": ["a", "b", "c"], "name": "mol 1 V2000"}
     found = carried(assert_reads_back(evaluated(info), suffix))
@@ -191,7 +192,7 @@ def test_a_trajectory_takes_any_keys_from_python():
     ] * 2
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES[1:])
+@pytest.mark.parametrize("suffix", SUFFIXES)
 def test_initial_charges_that_ase_cannot_use_do_not_cost_the_energy(suffix):
     for charges in (np.array(["a", "b", "c"]), np.eye(3), np.array([np.nan, 0, 0])):
         assert_reads_back(evaluated(arrays={"initial_charges": charges}), suffix)
@@ -229,3 +230,18 @@ def test_a_charge_or_spin_for_each_atom_is_kept_beside_the_total(suffix):
     assert (after.charge, after.spin) == (0, 1)
     for name, values in info.items():
         assert list(found.get(f"input_{name}", found.get(name))) == list(values)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_ragged_arrays_and_a_column_named_like_a_coordinate_read_back(suffix):
+    assert_reads_back(evaluated(arrays={"pos0": np.arange(3.0)}), suffix)
+    rows = [[1], [2, 3], [4, 5, 6]]
+    after = written(evaluated(arrays={"ragged": np.fromiter(rows, object)}), suffix).structure
+    assert list((after.info | after.data | after.arrays)["ragged"]) == rows
+
+
+def test_an_isotope_needs_no_tag_in_an_sdf():
+    (heavy,) = read("3\ncharge=0 spin=1\n" + WATER.replace("H", "D"))
+    write_output(Path("heavy.sdf"), [Record(heavy, evaluated().outcome)], JOB, {})
+    assert "atoms.masses" not in Path("heavy.sdf").read_text()
+    assert next(iter(Input(Path("heavy.sdf")))).masses[1] == pytest.approx(2.014, abs=1e-3)

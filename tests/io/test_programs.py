@@ -47,7 +47,8 @@ def test_a_frozen_bond_keeps_its_length(relax):
     for route in ("opt(modred)", "opt=modredundant"):
         job = (FAULTS / "frozen_bond.gjf").read_text().replace("opt(modred)", route)
         Path("in.gjf").write_text(job)
-        done = relax("run", "in.gjf", "--model", "gfn2-xtb", "--overwrite")
+        Path("in.relaxed.xyz").unlink(missing_ok=True)  # or its result would be reused
+        done = relax("run", "in.gjf", "--model", "gfn2-xtb")
         assert done.returncode == 0 and "Keeping the constraints" in done.stderr
         water = ase.io.read("in.relaxed.xyz")
         assert water.get_distances(0, [1, 2]) == pytest.approx([1.2, 0.96], abs=0.01)

@@ -128,7 +128,7 @@ def test_reading_starts_no_thread_or_process():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("chunk", [1, 2, 3, 7])
 def test_lines_are_pythons_wherever_a_chunk_ends(monkeypatch, encoding, chunk):
-    monkeypatch.setattr(text, "CHUNK", chunk)
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
     for ending in ("", "\r", "\r\n"):
         content = f"Å\r\n\r\n\U0001d6fc b\rc\x0c\u2028d\n\nlast{ending}".encode(encoding)
         Path("in.txt").write_bytes(content)

@@ -343,7 +343,7 @@ def test_a_template_gets_names_and_keys_on_one_line(export):
         ("\n{{ keys.pKa }}", "t.j2:2: 'dict object' has no attribute 'pKa', for CH4_index1"),
         ("\n{{ 1 / charge }}", "t.j2:2: ZeroDivisionError"),
         ("{{ name.__class__ }}", "unsafe"),
-        ("{% include 'r.xyz' %}", "no loader"),
+        ("{% include 'r.xyz' %}", "cannot read other files"),
     ],
 )
 def test_a_fault_in_a_template_is_named_and_nothing_is_written(text, complaint, export):

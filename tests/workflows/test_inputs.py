@@ -30,10 +30,12 @@ def test_the_same_command_again_does_not_relax_its_own_trajectories(pattern, opt
     assert listings[0] == listings[1]
 
 
-def test_results_of_another_command_are_named_when_they_are_relaxed_again(relax):
-    relax("run", "a.xyz", "-o", "first/", *EMT)
-    again = relax("run", "a.xyz", "first", "-o", "second", *EMT)
-    assert "Relaxing these results again: first/a.relaxed.xyz" in again.stderr
+def test_a_pattern_does_not_relax_an_earlier_output_folder(relax):
+    for folder in ("first/", "second/"):
+        relax("run", *os.listdir(), "-o", folder, *EMT)
+    assert os.listdir("second") == ["a.relaxed.xyz"]
+    named = relax("run", "a.xyz", "first/a.relaxed.xyz", "-o", "third", *EMT)
+    assert "Relaxing these results again: first/a.relaxed.xyz" in named.stderr
 
 
 def test_shards_share_a_folder_of_trajectories_and_count_once_beside_their_merge(relax):

@@ -12,6 +12,8 @@ from autobatch.core.results import Record
 
 MAX_NAME_BYTES = 60
 """ORCA and Gaussian make longer names of it for their scratch files."""
+_JOINERS = re.compile("[\u00ad\u200c\u200d\ufe00-\ufe0f]")
+"""These characters stand inside a word, and cannot be seen."""
 
 
 class FileNames:
@@ -58,9 +60,15 @@ def _place(record: Record) -> str:
 
 
 def _safe(name: str) -> str:
-    """Keep letters, digits and vowel signs, with one `-` or `_` for what stands between them."""
+    """Keep letters and digits of any script, with one `-` or `_` for what stands between them."""
     # NFKC turns H₂O into H2O, but would respell a vowel of Thai and Lao.
     plain = re.sub("[^\u0e00-\u0eff]+", lambda run: unicodedata.normalize("NFKC", run[0]), name)
-    kept = (c if c == "-" or unicodedata.category(c)[0] in "LNM" else "_" for c in plain)
+    kept: list[str] = []
+    for character in _JOINERS.sub("", plain):
+        is_mark = unicodedata.category(character) in ("Mn", "Mc")
+        if character.isalnum() or character == "-" or (is_mark and kept and kept[-1] not in "-_"):
+            kept.append(character)
+        else:
+            kept.append("_")
     words = re.sub("[-_]+", lambda gap: "-" if "-" in gap[0] else "_", "".join(kept)).lstrip("-_")
     return words.encode()[:MAX_NAME_BYTES].decode(errors="ignore").rstrip("-_")

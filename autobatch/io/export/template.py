@@ -21,11 +21,13 @@ from autobatch.core.result_keys import MODEL
 from autobatch.core.results import Record
 from autobatch.core.structures import FixedInternal
 from autobatch.io.export import SUFFIXES, ExportFormat
-from autobatch.io.files.text import read_lines
+from autobatch.io.files.text import read_text
 from autobatch.io.inputs import reading, regular
 from autobatch.io.keys.conventions import portable_data
 from autobatch.io.keys.stated_job import JobType, StatedJob
 
+MAX_TEMPLATE_BYTES = 10**7
+"""This leaves room for a basis set."""
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tpl", ".tmpl", ".template")
 
 
@@ -137,6 +139,8 @@ class InputTemplate:
         if unknown := sorted(self._names - own - set(TemplateVariables._fields)):
             known = ", ".join(TemplateVariables._fields)
             raise InputError(f"{origin}: {unknown[0]} is no variable; there are {known}")
+        if any(tree.find_all((nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport))):
+            raise InputError(f"{origin}: a template cannot read other files; paste them in")
         if not self.uses("atoms"):
             raise InputError(f"{origin}: this template never uses the variable atoms")
         self._names |= {node.attr for node in tree.find_all(nodes.Getattr)}
@@ -151,8 +155,10 @@ class InputTemplate:
         """Without a format, `psi4.in.j2` and `psi4.in` both give files that end in `.in`."""
         own = Path(path.stem).suffix if path.suffix.lower() in _JINJA_SUFFIXES else path.suffix
         with reading(path):
-            regular(path)
-            text = "".join(read_lines(path))
+            if regular(path).st_size > MAX_TEMPLATE_BYTES:
+                limit = f"{MAX_TEMPLATE_BYTES // 10**6} MB"
+                raise InputError(f"{path}: a template may have {limit} at most")
+            text = "".join(read_text(path))
         return cls(text, str(path), SUFFIXES[format] if format else own or ".inp")
 
     def uses(self, *names: str) -> bool:

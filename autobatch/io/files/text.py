@@ -3,14 +3,14 @@ r"""A text file's lines, gzipped or not. A byte that is not valid text shows as,
 import io
 import os
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
+import webencodings  # type: ignore[import-untyped]
 from xopen import xopen
 
 from autobatch.core.errors import InputError, OutputError
@@ -18,7 +18,7 @@ from autobatch.core.structures import MAX_STRUCTURE_ATOMS
 
 MAX_LINE_LENGTH = 250 * MAX_STRUCTURE_ATOMS
 """One line may hold a value for each atom, even a 3 × 3 tensor."""
-CHUNK = 2**16
+CHUNK_BYTES = 2**16
 BYTE = r"\\x[89a-f][0-9a-f]"
 BLANK_BYTE = r"(?<!\\)\\x(?:a0|85)"
 """These match a byte that was not decoded, and one that separates words as a space does."""
@@ -46,53 +46,60 @@ class Line(NamedTuple):
             raise BadLine(getattr(error, "number", self.number), str(error)) from None
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
+def read_text(path: Path) -> Iterator[str]:
+    """Yield the text in pieces, with every kind of line end as a newline."""
     # Given no name, xopen goes by the content. Two bytes of it tell gzip, and a third would
     # let it take a title that begins with BZh for bzip2. The rarer kinds need their suffix.
-    peeked = CHUNK if path.suffix in (".bz2", ".xz") else 2
+    peeked = CHUNK_BYTES if path.suffix in (".bz2", ".xz") else 2
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
     with (
         open(os.open(path, os.O_RDONLY), "rb", buffering=peeked) as nameless,  # noqa: PTH123
         xopen(nameless, "rb", threads=0) as content,
     ):
         try:
-            is_wide = content.peek(2)[:2] in (BOM_UTF16_LE, BOM_UTF16_BE)  # type: ignore[attr-defined]
-            yield io.TextIOWrapper(
-                content, "utf-16" if is_wide else "utf-8-sig", "backslashreplace"
-            )
+            chunks = iter(partial(content.read, CHUNK_BYTES), b"")
+            pieces, _ = webencodings.iter_decode(chunks, "utf-8", "backslashreplace")
+            yield from map(newlines.decode, pieces)
         except Exception as error:  # each of xopen's decompressors has errors of its own
-            if isinstance(error, InputError) or getattr(error, "errno", None):
+            if isinstance(error, OSError) and error.errno:
                 raise
             raise InputError(f"{path}: the compressed data is damaged ({error})") from None
+    yield newlines.decode("", final=True)
 
 
 def read_start(path: Path) -> str:
-    with _opened(path) as file:
-        return file.read(CHUNK)
+    """Return enough of the text to tell its format by."""
+    return "".join(islice(read_text(path), 2))[:CHUNK_BYTES]
 
 
 def read_json_text(path: Path) -> str:
     """Double the backslash that shows an undecoded byte, as JSON demands."""
-    with _opened(path) as file:
-        text = file.read()
+    text = "".join(read_text(path))
     return re.sub(rf"\\\\|({BYTE})", lambda m: f"\\{m[1]}" if m[1] else m[0], text)
 
 
 def read_lines(path: Path) -> Iterator[str]:
     """Yield the lines as they are. One beyond the limit is refused before it fills the memory."""
-    return chain.from_iterable(_chunks_of_lines(path))
+    return chain.from_iterable(_lines_of_each_piece(path))
 
 
-def _chunks_of_lines(path: Path) -> Iterator[list[str]]:
-    count = 0
-    with _opened(path) as file:
-        while text := file.read(CHUNK) + file.readline(MAX_LINE_LENGTH + 1):
-            lines = io.StringIO(text).readlines()
+def _lines_of_each_piece(path: Path) -> Iterator[list[str]]:
+    count, unfinished = 0, io.StringIO()
+    for piece in filter(None, read_text(path)):
+        first, *lines = io.StringIO(piece).readlines()
+        unfinished.write(first)
+        if unfinished.tell() > MAX_LINE_LENGTH:
+            raise InputError(
+                f"{path}:{count + 1}: the line is longer than the limit of "
+                f"{MAX_LINE_LENGTH:,} characters"
+            )
+        if first.endswith("\n"):
+            lines, unfinished = [unfinished.getvalue(), *lines], io.StringIO()
+            if not piece.endswith("\n"):
+                unfinished.write(lines.pop())
             count += len(lines)
-            if len(lines[-1]) > MAX_LINE_LENGTH:
-                limit = f"the limit of {MAX_LINE_LENGTH:,} characters"
-                raise InputError(f"{path}:{count}: the line is longer than {limit}")
             yield lines
+    yield [unfinished.getvalue()] if unfinished.tell() else []
 
 
 def numbered(path: Path) -> Iterator[Line]:
@@ -100,6 +107,7 @@ def numbered(path: Path) -> Iterator[Line]:
 
 
 def split_at(lines: Iterable[Line], is_separator: Callable[[str], object]) -> Iterator[list[Line]]:
+    """Yield the runs of lines between the separators."""
     runs = groupby(lines, lambda line: not is_separator(line.text))
     return (list(run) for between, run in runs if between)
 
@@ -135,6 +143,7 @@ def as_laid_out(text: str) -> str:
 
 
 def spaced(text: str) -> str:
+    """Put a space in place of each `BLANK_BYTE`."""
     return re.sub(BLANK_BYTE, " ", text) if "\\x" in text else text
 
 

@@ -34,7 +34,14 @@ from autobatch.io.atoms import STORED_ARRAYS, as_read, take_unstored, to_atoms
 from autobatch.io.files.text import read_json_text
 from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import interpret
-from autobatch.io.keys.values import is_unicode, joined, plain, take_unfit, unescape
+from autobatch.io.keys.values import (
+    escaped_for_ase,
+    is_unicode,
+    joined,
+    plain,
+    take_unfit,
+    unescape,
+)
 
 PAGE = 1000
 """SQLite is read in pages of rows, as ASE's `select` would load them all before it yields one."""
@@ -236,7 +243,7 @@ def _row(record: Record, job: Provenance) -> tuple[Atoms, Keys, Keys]:
     refused = take_unfit(keys, lambda name, value: _can_be_key(name) and _can_be_value(value))
     add_keys(data, refused, lambda name, _: name == MOLBLOCK)
     add_keys(data, plain(take_unstored(atoms)))
-    return atoms, keys, data
+    return atoms, keys | escaped_for_ase(data), data
 
 
 @lru_cache(maxsize=1024)

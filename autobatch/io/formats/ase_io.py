@@ -22,7 +22,7 @@ from autobatch.io.files.text import as_laid_out, numbered, read_start
 from autobatch.io.formats.structure_file import Keys, StructureFile
 from autobatch.io.keys.conventions import DISORDERED, portable_data
 from autobatch.io.keys.stated_job import JobType, StatedJob
-from autobatch.io.keys.values import joined, plain
+from autobatch.io.keys.values import escaped_for_ase, joined, plain
 
 _STATEMENTS = {
     "nwchem-in": r"(?:^|;)\s*(?:charge +(?P<charge>[-+]?\d+)"
@@ -47,9 +47,10 @@ _REMEDIES = {
         "a macromolecular mmCIF file; use `gemmi convert FILE out.pdb`, and add any hydrogens"
     ),
     r"^_chem_comp(?:_atom)?\.": "a chemical component of the wwPDB; download it as SDF instead",
-    r"(?i)^\s*\$molecule\b|^molecule\b[ \w]*\{|^ \$contrl .*=|\| +x T B +\|": (
+    r"(?i:^\s*\$molecule\b|^ \$contrl .*=)|^molecule\b[ \w]*\{|\| +x T B +\|": (
         "of Q-Chem, Psi4, GAMESS or xtb; give its atoms as XYZ, with charge= and spin="
     ),
+    r"\A[T\0]{4}CORD": "a trajectory without elements; save its frames as XYZ",
 }
 """ASE would take these files for others by their suffixes."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
@@ -88,7 +89,8 @@ class AseFile(StructureFile):
         if name not in ioformats or not ioformats[name].can_read or "xyz" in name:
             raise InputError(
                 f"{self.path}: this is not XYZ, SDF, PDB, MOL2, a file of Gaussian or ORCA, "
-                "or a format that ASE reads; convert it, as `obabel FILE -O out.sdf` does"
+                "or a format that ASE reads; convert it, as `obabel FILE -O out.sdf` does, "
+                "or give the job's log in place of a checkpoint"
             )
         return name
 
@@ -103,6 +105,7 @@ class TrajFile(AseFile):
                 atoms, structure = to_atoms(record, job), record.structure
                 tables = atoms.info, take_unstored(atoms), portable_data(structure)
                 atoms.info = joined(*map(plain, tables))
+                atoms.info |= escaped_for_ase(atoms.info)
                 trajectory.write(atoms)
 
 

@@ -49,8 +49,8 @@ def elements_from(
     originals, _, points = images_within(_SEARCH_RADIUS, positions, lattice)
     tree, radii = KDTree(points), covalent_radii[numbers[originals]]
     for atom in doubtful:
-        near = [k for k in tree.query_ball_point(points[atom], _SEARCH_RADIUS) if k != atom]
-        distances = np.linalg.norm(points[near] - points[atom], axis=1)
+        distances, near = tree.query(points[atom], range(2, 8), distance_upper_bound=_SEARCH_RADIUS)
+        near = near.clip(max=len(points) - 1)  # a missing neighbour is infinitely far
         fits = {
             z: (distances / (radii[near] + covalent_radii[z])).min(initial=np.inf)
             for z in (short[atom], long[atom])

@@ -69,8 +69,7 @@ def _joined(lines: Iterator[Line]) -> Iterator[Line]:
 def _structure(sections: Sections) -> Structure:
     atoms = _atoms(sections)
     positions = np.array([atom.position for atom in atoms]).reshape(-1, 3)
-    with sections["MOLECULE"][0].blamed():
-        structure = Structure(0, _numbers(atoms, positions), positions, arrays=_arrays(atoms))
+    structure = Structure(0, _numbers(atoms, positions), positions, arrays=_arrays(atoms))
     set_isotopes(structure, np.array([HYDROGEN_ISOTOPES.get(atom.type, 0) for atom in atoms]))
     if (name := sections["MOLECULE"][1].text.strip()).strip("*"):
         structure.info["name"] = name
@@ -131,7 +130,9 @@ def _arrays(atoms: list[Mol2Atom]) -> dict[str, Any]:
     given = zip(*(atom.rest for atom in atoms), strict=False)
     for (name, convert), words in zip(_OPTIONAL.items(), given, strict=False):
         if EMPTY not in words:
-            columns[name] = list(map(convert, words))
+            for atom, word in zip(atoms, words, strict=True):
+                with atom.line.blamed():
+                    columns.setdefault(name, []).append(convert(word))
     return {name: np.array(values) for name, values in columns.items()}
 
 

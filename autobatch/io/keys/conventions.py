@@ -146,11 +146,14 @@ def keep_rejected(structure: Structure, judged: bool) -> Structure:
     return structure
 
 
-def results_as_keys(record: Record) -> dict[str, Any]:
-    """Return the energy, stress and constraints, for a format that has no place for them."""
-    constraints = [constraint.todict() for constraint in record.structure.constraints] or None
-    keys = {"energy": record.outcome.energy, "stress": record.outcome.stress}
-    return {k: v for k, v in (keys | {CONSTRAINTS: constraints}).items() if v is not None}
+def results_as_keys(record: Record, forces_as: str | None = None) -> dict[str, Any]:
+    """Return the results and constraints as keys. The forces are among them if given a name."""
+    structure, outcome = record
+    keys: dict[str, Any] = {"energy": outcome.energy, "stress": outcome.stress}
+    if forces_as and outcome.forces is not None:
+        keys[forces_as] = outcome.forces.round(8)
+    keys[CONSTRAINTS] = [constraint.todict() for constraint in structure.constraints] or None
+    return {name: value for name, value in keys.items() if value is not None}
 
 
 def portable_data(structure: Structure) -> dict[str, Any]:

@@ -19,6 +19,10 @@ _TRUTH = {"T": True, "F": False, "True": True, "False": False, "true": True, "fa
 _TRUTH |= {"TRUE": True, "FALSE": False}
 ESCAPED = "relax_escaped"
 """This key holds, as JSON, the keys that would not read back under their own names."""
+_ASE_MARKS = frozenset(
+    f"__{name}__" for name in ("ndarray", "complex", "complex_ndarray", "datetime", "ase_objtype")
+)
+"""ASE's JSON takes a table with one of these names for an encoded object."""
 
 
 def unquoted(text: str) -> str:
@@ -159,6 +163,27 @@ def fits_a_line(name: str) -> bool:
 def is_unicode(text: str) -> bool:
     """JSON and Python allow half a surrogate pair, which no encoding can write."""
     return text.isascii() or re.search("[\ud800-\udfff]", text) is None
+
+
+def _fits_ase_json(name: str, value: Any) -> bool:
+    """ASE reads any name that is a whole number as that number, so `007` would come back as 7."""
+    try:
+        same = str(int(name)) == name
+    except ValueError:
+        same = True
+    return same and name not in _ASE_MARKS and not _is_marked(value)
+
+
+def _is_marked(value: Any) -> bool:
+    if isinstance(value, dict):
+        return not _ASE_MARKS.isdisjoint(value) or any(map(_is_marked, value.values()))
+    return isinstance(value, list) and any(map(_is_marked, value))
+
+
+def escaped_for_ase(keys: dict[str, Any]) -> dict[str, str]:
+    """Take out the keys that ASE's JSON would change, and return them as text, which it keeps."""
+    unfit = take_unfit(keys, _fits_ase_json)
+    return {ESCAPED: as_json(unfit)} if unfit else {}
 
 
 def unescape(info: dict[str, Any]) -> None:

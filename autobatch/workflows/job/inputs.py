@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from autobatch.core.errors import InputError, some
 from autobatch.core.events import Notice, Stage
-from autobatch.core.provenance import Provenance
+from autobatch.core.provenance import COMPANIONS, Provenance, digest
 from autobatch.core.result_keys import JOB, RANK, STATUS
 from autobatch.io.files.atomic import real_path
 from autobatch.io.formats import registry as formats
@@ -64,8 +64,8 @@ def _files(
     skipped: set[Path] = set()
     for path in paths:
         files = (yield from _structure_files(path, smiles)) if path.is_dir() else [path]
-        # A pattern such as * catches the folders that this command writes to.
-        is_own = len(paths) > 1 and (_is_same(path, own.folder) or _is_same(path, own.trajectories))
+        # A pattern such as * catches the output folder, which may be empty or hold only outputs.
+        is_own = len(paths) > 1 and _is_same(path, own.folder)
         if not files and not is_own:
             has_smiles = formats.SMILES in map(formats.by_name, _entries(path))
             hint = f"; for its SMILES, {_SEARCH}" if has_smiles else ""
@@ -79,6 +79,7 @@ def _files(
     skipped -= {found.get(real_path(path)) for path in paths}
     if len(found) > 1:
         skipped |= _by_products(list(found.values()), own)
+        skipped |= _made_from_the_others(list(found.values()), set(paths), own.trajectories)
     if skipped:
         yield Notice(f"Skipping what relax wrote earlier: {some(sorted(skipped))}", warning=False)
     if not (sources := [Input(path, select) for path in found.values() if path not in skipped]):
@@ -141,7 +142,7 @@ def _by_products(paths: list[Path], own: OwnOutputs) -> set[Path]:
 
     def is_own(path: Path) -> bool:
         if not (match := _OUTPUT_NAME.fullmatch(path.name)):
-            return _is_same(path.parent, own.trajectories) and STATUS not in first_keys(path)
+            return False
         words = match[1].split("-")  # in a common folder, their own may have gone in front
         stems = ("-".join(words[first:]) for first in range(len(words) if own.folder else 1))
         return any(
@@ -152,6 +153,22 @@ def _by_products(paths: list[Path], own: OwnOutputs) -> set[Path]:
         )
 
     return {p for p in paths if p.suffix == ".journal" or (is_own(p) and is_output(p))}
+
+
+def _made_from_the_others(
+    paths: list[Path], named: set[Path], trajectories: Path | None
+) -> set[Path]:
+    """Find the outputs in folders, and this command's trajectories, whose input is given too."""
+    keys = {path: first_keys(path) for path in paths}
+    inputs = {
+        path: job.facts.get("input", "").partition(COMPANIONS)[0]
+        for path, first in keys.items()
+        if (job := Provenance.parse(first.get(JOB), path))
+        and (path not in named or (STATUS not in first and _is_same(path.parent, trajectories)))
+        and _written_by_run(path)
+    }
+    digests = {digest(path) for path in keys if inputs and keys[path]}
+    return {path for path in inputs if inputs[path] in digests}
 
 
 def find_results(paths: Sequence[Path]) -> Stage[list[Path]]:

@@ -154,7 +154,10 @@ def with_remarks(structure: Structure, lines: list[str]) -> Structure:
     for name, values in arrays.items():
         if not isinstance(values, list | np.ndarray) or len(values) != len(structure):
             raise ValueError(f"the remark on {name} is for other atoms; delete the remarks")
-        structure.arrays[name] = np.array(values)
+        try:
+            structure.arrays[name] = np.array(values)
+        except ValueError:  # the rows differ in length
+            structure.arrays[name] = np.fromiter(values, object)
     if cell:
         structure.cell = np.array(cell.get("vectors"), float).reshape(3, 3)
         structure.pbc = np.array(cell.get("pbc"), bool).reshape(3)

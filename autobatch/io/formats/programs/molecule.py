@@ -134,7 +134,8 @@ class StatedMolecule:
         atoms = Atoms([self.numbers[k] for k in kept], positions, cell=cell, pbc=cell.any(axis=1))
         atoms.constraints = [*self._cartesians(place), *self._internals(place)]
         atoms.info = self.info | self.job.as_keys()
-        on_dummies = ["one on a dummy atom" for chain in self.held if set(chain) - place.keys()]
+        chains = ([str(k + 1) for k in chain] for chain in self.held if set(chain) - place.keys())
+        on_dummies = [f"{'-'.join(chain)}, with a dummy atom" for chain in chains]
         if unsupported := self.unsupported + on_dummies:
             atoms.info[UNSUPPORTED] = " ".join(unsupported[0].split())
         if self.isotopes:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from rdkit import Chem
 
-from autobatch.chem.graph.rdkit_atoms import numbers_of
+from autobatch.chem.elements import isotope_masses
+from autobatch.chem.graph.rdkit_atoms import isotopes_of, numbers_of
 from autobatch.chem.names import formula_of, name_of, ranked_title, title_of
 from autobatch.core.keys import add_keys
 from autobatch.core.provenance import Provenance
 from autobatch.core.result_keys import GROUP, RANK
 from autobatch.core.results import Record
-from autobatch.core.structures import MOLBLOCK, Structure
+from autobatch.core.structures import MASSES, MOLBLOCK, Structure
 from autobatch.io.files.text import BLANK_BYTE
 from autobatch.io.formats.sdf import tables
 from autobatch.io.keys.conventions import NO_ORDERS, arrays_as_keys, portable_data, results_as_keys
@@ -73,16 +74,16 @@ def has_no_orders(tags: dict[str, Any]) -> bool:
 def format_record(record: Record, job: Provenance) -> str:
     structure, outcome = record
     arrays = dict(structure.arrays)
-    unfit = take_unfit(arrays, lambda name, _: isinstance(name, str) and name.isprintable())
+    unfit = take_unfit(arrays, _fits_an_array)
     tags = joined(*map(plain, (record.info(job), portable_data(structure), arrays_as_keys(unfit))))
     block = _block(record, tags)
     if RANK in outcome.keys:  # viewers and docking programs tell conformers apart by their titles
         name = name_of(structure) or formula_of(structure)
         title = ranked_title(name, outcome.keys.get(GROUP), outcome.keys[RANK])
         block = title + block[block.index("\n") :]
-    ours = results_as_keys(record)
-    if outcome.forces is not None:
-        ours[f"{ARRAY_PREFIX}forces"] = outcome.forces.round(8)
+    if MASSES in arrays and _states_masses(block, structure):
+        del arrays[MASSES]
+    ours = results_as_keys(record, f"{ARRAY_PREFIX}forces")
     if record.cell.any() or structure.periodic:
         ours |= {"ase_cell": record.cell, "ase_pbc": structure.pbc}
     ours |= {ARRAY_PREFIX + name: plain(values) for name, values in arrays.items()}
@@ -124,6 +125,18 @@ def _table_of(block: Any, structure: Structure) -> Chem.Mol | None:
     except ValueError:
         return None
     return table if np.array_equal(numbers_of(table), structure.numbers) else None
+
+
+def _states_masses(block: str, structure: Structure) -> bool:
+    isotopes = isotopes_of(tables.parse(block))
+    masses = isotope_masses(structure.numbers, isotopes)
+    return bool(isotopes.any()) and np.array_equal(masses, structure.arrays[MASSES])
+
+
+def _fits_an_array(name: Any, values: np.ndarray) -> bool:
+    """The rows of an array of objects may differ in length."""
+    regular = values.dtype.kind != "O" or all(np.isscalar(item) for item in values.flat)
+    return isinstance(name, str) and name.isprintable() and regular
 
 
 def _fits(name: str, value: Any, atoms: int) -> bool:

@@ -23,7 +23,6 @@ LOOSE_AT_METAL = 1.2
 """A drawn bond to a metal stands up to so many Å beyond covalent radii: 3.5 Å for Na–O."""
 CONTACT = 0.15
 """From so many Å beyond covalent radii, two atoms need not be drawn as bonded."""
-MAX_V2000_COORDINATE = 9999
 PYRAMID = 0.5
 """The bonds of a tetrahedral atom span about 2.5 Å³, and those of a flat one nothing."""
 
@@ -52,8 +51,7 @@ def describes(table: Chem.Mol, record: Record) -> bool:
     else:  # the marks speak of the table's own coordinates
         turned = _inverted(bonds, table.GetConformer().GetPositions(), record.positions)
     return not (
-        np.abs(record.positions).max() >= MAX_V2000_COORDINATE
-        or record.structure.charge not in (None, Chem.GetFormalCharge(table))
+        record.structure.charge not in (None, Chem.GetFormalCharge(table))
         or _other_bonds(bonds, orders, record)
         or any(_is_marked(table.GetAtomWithIdx(atom)) for atom in turned)
     )
@@ -97,6 +95,10 @@ def moved(block: str, positions: Floats) -> str:
     RDKit would change its wedges, aliases and singlet marks."""
     lines = block.split("\n")
     if "V3000" not in lines[3].upper():
+        if len(positions) and not -9999 < positions.min() <= positions.max() < 99999:
+            molecule = parse(block)
+            molecule.GetConformer().SetPositions(positions)
+            return str(Chem.MolToMolBlock(molecule, kekulize=False, forceV3000=True))
         for row, position in enumerate(positions.tolist(), start=4):
             lines[row] = "{:10.4f}{:10.4f}{:10.4f}".format(*position) + lines[row][30:]
         return "\n".join(lines)
@@ -119,12 +121,13 @@ def perceived(record: Record, title: str) -> tuple[str, bool]:
     if not (ordered := molecule is not None):
         molecule = placed(skeleton(numbers, bonds, mass_numbers(structure)), positions)
     molecule.SetProp("_Name", title)
-    wide = bool(len(positions)) and not np.abs(positions).max() < MAX_V2000_COORDINATE
+    wide = bool(len(positions)) and not np.abs(positions).max() < 9999
     with rdBase.BlockLogs():
         return Chem.MolToMolBlock(molecule, forceV3000=wide), ordered
 
 
 def closed_shell(record: Record) -> Chem.Mol | None:
+    """Return the Lewis structure of a result, unless it is in doubt."""
     structure = record.structure
     if structure.spin != 1 or structure.charge is None or MISSING_HYDROGENS in record.flags:
         return None

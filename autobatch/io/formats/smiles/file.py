@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -31,8 +32,6 @@ DELIMITERS = ("\t", ";", ",", BLANKS, "|")
 """Of two that find as many SMILES, the earlier is taken."""
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+(?:\s+\|[^|]*\|(?!\S))?)')
 """A word may be in quotes, or have the extension of a CXSMILES."""
-_EXTENSION = re.compile(r'(?<![^\t,;])([^\s,;"|]+)[ \t,;](\|[^|"]+\|)(?![^\t,;])')
-"""The extension of a CXSMILES has commas and semicolons, and often no quotes."""
 _COMMENT = re.compile(r"\s*(#(?!N/A|NAME\?|REF!|VALUE!|\d+[,;\t])|//|sep=.$|[\s,;\x1a]*$)")
 """An empty row counts as one. A spreadsheet's failed formula does not, nor a label like #12."""
 _LABEL = re.compile(r"\s*#[^\s#]")
@@ -80,11 +79,8 @@ class Columns(NamedTuple):
 
 class SmilesFile(StructureFile):
     def read(self) -> Iterator[Structure]:
-        try:
-            for index, row in enumerate(_rows(self.path)):
-                yield _structure(index, row, f"on line {row.line}")
-        except csv.Error as error:
-            raise self._unreadable("the table", error) from error
+        for index, row in enumerate(_rows(self.path)):
+            yield _structure(index, row, f"on line {row.line}")
 
     def read_keys(self) -> Iterator[Keys]:
         """It is never a result, whatever its columns are called."""
@@ -139,7 +135,8 @@ def _rows(path: Path) -> Iterator[SmilesRow]:
     lines = (line for line in numbered(path) if line.number > columns.header_line)
     titles = [title.strip("#") for title in columns.titles]
     for line in (line for line in lines if _is_row(line, columns)):
-        is_plain = not columns.header_line and not re.search(f'[{columns.delimiter}"]', line.text)
+        opens_a_name = columns.smiles and re.fullmatch('"[^"]*', line.text)
+        is_plain = not (columns.header_line or columns.delimiter in line.text or opens_a_name)
         delimiter = BLANKS if is_plain else columns.delimiter
         cells = _cells(line.text, delimiter, _continuation(path, line, lines, columns))
         is_header_again = [cell.strip("# \t") for cell in cells] == titles
@@ -182,11 +179,25 @@ def _continuation(path: Path, first: Line, rest: Iterator[Line], columns: Column
 def _cells(text: str, delimiter: str, more: Iterable[str] = ()) -> list[str]:
     if delimiter == BLANKS:
         return [quoted or word for quoted, word in _WORD.findall(text)]
-    text = _EXTENSION.sub(r'"\1 \2"', text)
-    cells = next(csv.reader(chain([text], more), delimiter=delimiter, skipinitialspace=True))
+    cells = text.split(delimiter)
+    with suppress(csv.Error):  # a cell beyond its limit of length, which is no SMILES either
+        cells = next(csv.reader(chain([text], more), delimiter=delimiter, skipinitialspace=True))
     while cells and not cells[-1].strip():
         cells.pop()
-    return cells
+    return _with_extensions(cells, delimiter)
+
+
+def _with_extensions(cells: list[str], delimiter: str) -> list[str]:
+    """Rejoin the extension of a CXSMILES, which has commas and semicolons, and often no quotes."""
+    joined: list[str] = []
+    for cell in cells:
+        if joined and re.fullmatch(r"\S+ \|[^|]+", joined[-1]) and looks_like_smiles(joined[-1]):
+            joined[-1] += delimiter + cell
+        elif joined and re.fullmatch(r"\|.+\|", cell) and is_smiles(f"{joined[-1]} {cell}"):
+            joined[-1] += f" {cell}"
+        else:
+            joined.append(cell)
+    return joined
 
 
 def _columns(path: Path, start: list[Line]) -> Columns:

@@ -32,6 +32,9 @@ _NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
 """Its index is a symbol's bytes, read as one integer. What is no element has 0."""
 _NUMBER_OF_CODE[np.array(chemical_symbols, "S4").view("<u4")] = range(len(chemical_symbols))
 _COLUMN_NAME = re.compile(r"(?!(?:Z|numbers|positions|symbols|move_mask)$)[\w.-]+")
+_NUMERIC = ("charge", "initial_charges", "born_effective_charges")
+"""ASE refuses these columns as text."""
+MAX_COLUMNS = 9999
 
 
 class Column(NamedTuple):
@@ -158,21 +161,34 @@ def _element(line: int, word: str) -> int:
 
 
 def add_columns(arrays: Arrays, added: Keys) -> Keys:
+    """Add the arrays that both this reader and ASE's would read back, and return the others."""
     unfit: Keys = {}
     for name, values in added.items():
-        is_free = isinstance(name, str) and _COLUMN_NAME.fullmatch(name) and name not in arrays
-        (arrays if is_free and _fits_a_column(values, len(arrays["pos"])) else unfit)[name] = values
+        taken = {field for column in arrays.items() for field in _fields(*column)}
+        fits = _fits_a_column(name, values, len(arrays["pos"]))
+        (arrays if fits and taken.isdisjoint(_fields(name, values)) else unfit)[name] = values
     return unfit
 
 
-def _fits_a_column(values: Any, atoms: int) -> bool:
+def _fields(name: str, values: NDArray[Any]) -> list[str]:
+    """ASE reads `pos` as `pos0`, `pos1` and `pos2`, and refuses a name that comes twice."""
+    return [name, *(f"{name}{k}" for width in values.shape[1:] for k in range(width))]
+
+
+def _fits_a_column(name: Any, values: Any, atoms: int) -> bool:
+    if not isinstance(name, str) or not _COLUMN_NAME.fullmatch(name):
+        return False
     if not isinstance(values, np.ndarray) or values.ndim not in (1, 2) or len(values) != atoms:
         return False
-    if not all(0 < width < 10_000 for width in values.shape[1:]):
+    widest, kind = 1 if name == "initial_charges" else MAX_COLUMNS, values.dtype.kind
+    if not all(0 < width <= widest for width in values.shape[1:]):
         return False
-    if values.dtype.kind == "U":
-        return all(word.isprintable() and word.split() == [word] for word in values.flat)
-    return fits_32_bits(values) if values.dtype.kind in "iu" else values.dtype.kind in "bf"
+    if kind == "U":
+        words = all(word.isprintable() and word.split() == [word] for word in values.flat)
+        return words and name not in _NUMERIC
+    if kind == "f" and name.startswith("initial_") and np.isnan(values).any():
+        return False  # ASE would drop the energy, as that of other atoms
+    return fits_32_bits(values) if kind in "iu" else kind in "bf"
 
 
 def format_atoms(arrays: Arrays) -> tuple[str, str]:
