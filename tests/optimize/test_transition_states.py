@@ -107,6 +107,16 @@ def test_an_amine_inverts_through_a_flat_geometry():
     assert found.status is Status.CONVERGED and np.ptp(found.positions[:, 2]) < 0.01
 
 
+def test_stated_bonds_lead_to_a_cycloaddition():
+    """N₂O over ethylene has no angle or torsion between its two molecules without them."""
+    nitrous_oxide = [[2.1, 1.1, 0.1], [2.5, 0, 0], [2.0, -1.1, 0]]
+    hydrogens = [[-0.1, y, z] for y in (1.24, -1.24) for z in (0.92, -0.92)]
+    atoms = Atoms("C2ON2H4", [[0, 0.68, 0], [0, -0.68, 0], *nitrous_oxide, *hydrogens])
+    found = saddle_of(atoms, hints={"bonds": ((0, 2), (4, 1))})
+    assert found.status is Status.CONVERGED and found.keys[SEARCH_EVALUATIONS] < 20
+    assert found.energy == pytest.approx(-437.9422, abs=1e-3)
+
+
 def test_a_symmetric_guess_keeps_no_mode_from_the_search():
     atoms = twisted_ethane(0)
     found = saddle_of(atoms)

@@ -93,7 +93,11 @@ def fitted_weights() -> Weights:
 
 
 def corrected(
-    primitives: Primitives, environments: Environments, weights: Weights, xp: ModuleType = np
+    primitives: Primitives,
+    environments: Environments,
+    weights: Weights,
+    xp: ModuleType = np,
+    reacts: bool = False,
 ) -> Primitives:
     """Apply the network to the force constants. `xp` is the library of the arrays.
 
@@ -110,6 +114,8 @@ def corrected(
         raw = outputs(atoms, chains, kind, weights, name)
         known = environments.known.take(chains.atoms.T).all(0)
         factors.append(xp.tanh(raw * known[:, None]) * bounds)
+        if reacts:  # Far from the fitted lengths, a steeper decay makes absurd constants.
+            factors[-1][:, 1] = factors[-1][:, 1].clip(max=0)
         lists.append(scaled(chains, factors[-1], xp.asarray(USUAL_STRETCH[name]).take(kind), xp))
     pairs, bends, torsions = lists
     # The components of a linear bend are no angles.

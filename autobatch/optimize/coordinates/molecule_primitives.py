@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from ase.data import covalent_radii
 
+from autobatch.chem.graph.bonds import BONDED
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.optimize.coordinates.environments import Environments, corrected, fitted_weights
 from autobatch.optimize.coordinates.model_hessian import (
@@ -32,9 +33,11 @@ from autobatch.optimize.layout import Layout, crowding_for
 NEAR, TOUCHING = 2.8, 1.6
 """Å beyond the covalent radii. There must be room for all pairs that are near, and the coordinates
 are rebuilt when any other pair touches."""
+LONGEST_PARTIAL = 1.8
+"""The multiple of its covalent length up to which a reacting pair counts as bonded."""
 FOLD = 0.25
-"""eV/rad². The constant of every improper on the way to a saddle. The model leaves an amine's fold
-to its angles, which cannot describe the flat geometry at the top of an inversion."""
+"""eV/rad². The constant of every improper near a saddle. The model leaves an amine's fold to its
+angles, which cannot describe the flat geometry at the top of an inversion."""
 
 
 class MoleculePrimitives(NamedTuple):
@@ -48,20 +51,25 @@ class MoleculePrimitives(NamedTuple):
     """(G, N, N) The distances beyond those; infinite except once for each two real atoms."""
     bends: PrimitiveList
     torsions: PrimitiveList
-    for_saddles: bool = False
+    reacts: bool
 
     @classmethod
-    def of(cls, numbers: Ints, positions: Floats, real: Bools) -> Self:
-        topology, n = Topology.of(numbers, positions, real), real.shape[1]
-        relations, radii = relations_of(topology), covalent_radii[numbers]
+    def of(
+        cls, numbers: Ints, positions: Floats, real: Bools, reacting: Bools | None = None
+    ) -> Self:
+        """Near a saddle, the `reacting` pairs, (G, N, N), get angles and torsions as bonds do."""
+        radii, n, reacts = covalent_radii[numbers], real.shape[1], reacting is not None
         covalent, distances = radii[..., None] + radii[:, None], distances_within(positions, real)
+        partial = None if reacting is None else reacting & (distances < LONGEST_PARTIAL * covalent)
+        topology = Topology.of(numbers, positions, real, partial)
+        relations = relations_of(topology)
         close = (relations == HYDROGEN_BOND) & (distances.ravel() < MAX_HYDROGEN_BOND_LENGTH)
         bends = list_bends(topology)
         if close.any():
             hydrogen = list_hydrogen_bends(topology, positions.reshape(-1, 3), pairs_at(close, n).T)
             bends = PrimitiveList.join([bends, hydrogen])
         gaps = distances - covalent
-        return cls(topology, relations, covalent, gaps, bends, list_torsions(topology))
+        return cls(topology, relations, covalent, gaps, bends, list_torsions(topology), reacts)
 
     def crowding(self) -> Ints:
         """(G,) The crowding of the layout that each molecule needs."""
@@ -78,11 +86,13 @@ class MoleculePrimitives(NamedTuple):
         environments = Environments.of(self.topology, self.relations, primitives)
         gaps = np.where(listed | np.isinf(self.gaps), -np.inf, self.gaps - 0.5)
         clearance = self.covalent + gaps.clip(max=TOUCHING)
-        primitives = corrected(primitives, environments, fitted_weights())
-        if self.for_saddles:
+        primitives = corrected(primitives, environments, fitted_weights(), reacts=self.reacts)
+        if self.reacts:
             folds = primitives.torsions
             chosen = folds.kind == IMPROPER_FOLD
             folds.prefactor[chosen], folds.decay[chosen], folds.harmonics[chosen] = FOLD, 0, 0
+            partial = self.gaps[listed] > (BONDED - 1) * self.covalent[listed]
+            primitives.pairs.limits[partial, 1] *= LONGEST_PARTIAL / BONDED
         return Tables.of(primitives, layout, clearance, hinges=self.hinges(layout))
 
     def hinges(self, layout: Layout) -> list[Ints]:

@@ -50,9 +50,11 @@ class Topology:
     """(·, 4) Three at each three-coordinate atom, which comes second."""
 
     @classmethod
-    def of(cls, numbers: Ints, positions: Floats, real: Bools) -> Self:
-        """Take numbers (G, N) and positions (G, N, 3)."""
+    def of(cls, numbers: Ints, positions: Floats, real: Bools, more: Bools | None = None) -> Self:
+        """Take numbers (G, N), positions (G, N, 3), and any `more` bonds (G, N, N)."""
         bonded = lower_bond_matrix(reach_of(numbers, scale=BONDED, among=real), positions)
+        if more is not None:
+            bonded |= more | more.mT
         bonded = bonded | bonded.mT
         whole = BondGraph.of_matrices(bonded)
         numbers, positions, degree = numbers.ravel(), positions.reshape(-1, 3), whole.degree

@@ -19,10 +19,12 @@ from autobatch.optimize.phases.minimisation import Minimisation
 from autobatch.optimize.steps.adaptive import Adaptive
 from autobatch.optimize.steps.iterate import Iterate
 
-FIRST_STEP, MAX_STEP = 0.15, 0.3
+FIRST_STEP = 0.15
 """Å or rad."""
-ARC = 0.5
-"""√u Å. The length of a step along a path that does not curve."""
+ARC = 1.0
+"""√u Å. The length of a step down a constant slope. Any curvature shortens it."""
+GENTLE = 0.3
+"""eV/√u Å. On a gentler slope the springs fade faster, or a loose complex would creep."""
 
 
 @dataclass
@@ -35,14 +37,10 @@ class PathFollowing(Adaptive):
         local = super().linearised(iterate)
         forces = self.system.dof.projected_forces(iterate.positions, iterate.forces).flatten(1)
         slope = vector_norm(forces / self.masses.sqrt(), dim=1, keepdim=True)
-        self.springs = self.masses * slope / ARC
+        self.springs = self.masses * slope * (slope / GENTLE).clamp(max=1.0) / ARC
         cartesians = pad(self.springs, (sum(self.system.chains.counts), 0))
         local.force_constants = local.force_constants + cartesians
         return local
-
-    def dogleg(self, local: Linearisation, slope: Slope) -> tuple[Tensor, Tensor]:
-        self.radius = self.radius.clamp(max=MAX_STEP)
-        return super().dogleg(local, slope)
 
     def newton_step(self, local: Linearisation, slope: Slope) -> Tensor:
         """The springs resist along the earlier steps too."""

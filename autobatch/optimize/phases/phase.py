@@ -111,7 +111,12 @@ def _internals(tables: Tables, dof: DegreesOfFreedom, host: HostState) -> Intern
 
 def _primitives(host: HostState, chosen: Bools) -> MoleculePrimitives | CrystalPrimitives:
     geometry = host.numbers[chosen], host.positions[chosen], host.real[chosen]
-    if not host.layout.lattice:
-        for_saddles = host.objective.way is Way.TO_SADDLE
-        return MoleculePrimitives.of(*geometry)._replace(for_saddles=for_saddles)
-    return CrystalPrimitives.of(*geometry, host.pbc[chosen])
+    if host.layout.lattice:
+        return CrystalPrimitives.of(*geometry, host.pbc[chosen])
+    if host.objective.way is Way.DOWN:
+        return MoleculePrimitives.of(*geometry)
+    reacting = np.zeros((chosen.sum(), host.layout.rows, host.layout.rows), bool)
+    for own, start in zip(reacting, host.starts[chosen], strict=True):
+        for i, j in start.bonds:
+            own[i, j] = own[j, i] = True
+    return MoleculePrimitives.of(*geometry, reacting)
