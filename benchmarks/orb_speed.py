@@ -27,7 +27,7 @@ from autobatch.device.memory import HostMemory
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import count_edges
 from autobatch.engine.local import LocalEngine
-from autobatch.engine.plan import Plan
+from autobatch.engine.protocol import Plan
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.geometry import CUTOFF

@@ -29,7 +29,7 @@ from autobatch.device.batch import Batch, Prediction, Rounding
 from autobatch.device.memory import memory_of
 from autobatch.device.meter import Meter
 from autobatch.engine.local import LocalEngine
-from autobatch.engine.plan import Plan
+from autobatch.engine.protocol import Plan
 from autobatch.io.atoms import from_atoms
 from autobatch.potentials.loading import Loaded, load
 from autobatch.potentials.models import choose_model

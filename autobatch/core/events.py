@@ -19,8 +19,6 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Notice:
-    """Something the user should know."""
-
     text: str
     warning: bool = True
 

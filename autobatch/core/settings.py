@@ -65,7 +65,7 @@ def _setting(panel: str, default: Any, *option: Any, **more: Any) -> Any:
 
 
 _potential = partial(_setting, "Potential")
-_relaxation = partial(_setting, "Relaxation")
+_relaxation = partial(_setting, "Relaxation", changes=RESULTS)
 _batches = partial(_setting, "Batches")
 
 
@@ -104,22 +104,15 @@ class Settings:
         Precision.AUTO, valid.member(Precision), f"Of ORB: {', '.join(Precision)}.", "KIND"
     )
 
-    fmax: float = _relaxation(
-        0.01, valid.positive, "Largest force on a free atom, eV/Å.", "F", changes=RESULTS
-    )
+    fmax: float = _relaxation(0.01, valid.positive, "Largest force on a free atom, eV/Å.", "F")
     max_energy_change: float | None = _relaxation(
-        None, valid.positive, "Also bound the last step's energy, eV.", "E", changes=RESULTS
+        None, valid.positive, "Also bound the last step's energy, eV.", "E"
     )
     max_displacement: float | None = _relaxation(
-        None, valid.positive, "Also bound the last step, Å.", "D", changes=RESULTS
+        None, valid.positive, "Also bound the last step, Å.", "D"
     )
     max_steps: int | None = _relaxation(
-        None,
-        valid.whole(0),
-        "Per structure.",
-        "N",
-        usual="250; 1000 in Cartesians or if periodic",
-        changes=RESULTS,
+        None, valid.whole(0), "Per structure.", "N", usual="250; 1000 in Cartesians or if periodic"
     )
     single_point: bool = _relaxation(
         False, valid.switch, "Evaluate, and move nothing.", changes=RESULTS | MEMORY
@@ -153,12 +146,12 @@ class Settings:
         changes=RESULTS | MEMORY,
     )
     ignore_job: bool = _relaxation(
-        False, valid.switch, "Relax even a transition state's input to a minimum.", changes=RESULTS
+        False, valid.switch, "Relax even a transition state's input to a minimum."
     )
     relax_cell: bool = _relaxation(
         False, valid.switch, "Relax the cells of crystals too.", changes=RESULTS | MEMORY
     )
-    pressure: float = _relaxation(0.0, valid.finite, "On those cells, GPa.", "P", changes=RESULTS)
+    pressure: float = _relaxation(0.0, valid.finite, "On those cells, GPa.", "P")
     ensure_minimum: bool | None = _relaxation(
         None,
         valid.switch,
@@ -173,7 +166,7 @@ class Settings:
         changes=RESULTS | MEMORY,
     )
     temperature: float = _relaxation(
-        ROOM_TEMPERATURE, valid.positive, "Of those free energies, K.", "T", changes=RESULTS
+        ROOM_TEMPERATURE, valid.positive, "Of those free energies, K.", "T"
     )
     trajectory: Path | None = _relaxation(
         None, valid.path, "Write each structure's path there.", "DIR", changes=MEMORY

@@ -1,7 +1,8 @@
 """Work in rounds of starts, such as a conformer search, and the commands that are made of it."""
 
-from collections.abc import Callable, Generator
-from typing import Protocol
+from collections.abc import Callable, Generator, Sequence
+from itertools import islice
+from typing import Any, Protocol
 
 from autobatch.core.results import Record
 from autobatch.core.start import Start
@@ -65,3 +66,19 @@ def run_rounds[T](rounds: Rounds[T], relax: Callable[[list[Start]], list[Record]
             starts = rounds.send(relax(starts))
     except StopIteration as end:
         return end.value
+
+
+def together[T](studies: Sequence[Rounds[T]]) -> Rounds[list[T]]:
+    """Join a round of each unfinished study into one, and return what each of them returns."""
+    returned: dict[int, T] = {}
+    answers: dict[int, Any] = dict.fromkeys(range(len(studies)))
+    while answers:
+        asked = {}
+        for number, answer in answers.items():
+            try:
+                asked[number] = studies[number].send(answer)
+            except StopIteration as end:
+                returned[number] = end.value
+        results = iter((yield [start for starts in asked.values() for start in starts]))
+        answers = {number: list(islice(results, len(starts))) for number, starts in asked.items()}
+    return [returned[number] for number in range(len(studies))]

@@ -36,8 +36,7 @@ class Fault:
         outcome.out_of_memory = self.out_of_memory
 
 
-_NOT_FINITE = Fault("the potential gave an energy or force that is not finite")
-_STRESS_NOT_FINITE = Fault("the potential gave an energy, force or stress that is not finite")
+_NOT_FINITE = Fault("the potential gave an energy, force or stress that is not finite")
 
 
 class Evaluator:
@@ -91,8 +90,7 @@ class Evaluator:
                 pending += [(row, True) for row in failed[::-1, None]]
             elif len(failed):
                 whole.energies[int(rows[0])] = torch.nan
-                fault = fault or (_STRESS_NOT_FINITE if batch.strained[rows[0]] else _NOT_FINITE)
-                self._blame(int(batch.tickets[rows[0]]), fault, batch.device)
+                self._blame(int(batch.tickets[rows[0]]), fault or _NOT_FINITE, batch.device)
 
     def _fill(
         self, batch: Batch, rows: Ints, whole: Prediction, rough: Bools

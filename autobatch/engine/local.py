@@ -31,8 +31,7 @@ from autobatch.device.threads import Load
 from autobatch.device.torch_settings import TorchSettings
 from autobatch.engine.evaluator import Evaluator
 from autobatch.engine.footprint import footprint
-from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import PASS_ORDER, WAIT, Work
+from autobatch.engine.protocol import PASS_ORDER, WAIT, Plan, Work
 from autobatch.engine.scheduler import Scheduler, Steps
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.potentials.entry import Model

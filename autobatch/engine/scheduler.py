@@ -32,10 +32,6 @@ MAX_POSTPONED = 20
 """Structures in a row that may find the device too full before the job stops."""
 MAX_BACKLOG = 1000
 """Results that need no evaluation and may pile up before a step hands them on."""
-OPTIMISER_RAISED = (
-    "the optimiser raised {} on it, so it keeps its input geometry; "
-    "check it and its constraints, or try --coordinates cartesian"
-)
 
 type Queue = Iterator[Candidate | Result | Wait]
 type Steps[T] = Generator[Step, None, T]
@@ -241,7 +237,10 @@ class Scheduler:
         else:
             self._require_working_task()
             self._suspects.clear()
-            reason = OPTIMISER_RAISED.format(error)
+            reason = (
+                f"the optimiser raised {error} on it, so it keeps its input geometry; "
+                "check it and its constraints, or try --coordinates cartesian"
+            )
             self._finish(Result(suspects[0].start, Outcome(Status.FAILED, reason)))
 
     def _require_working_task(self) -> None:
@@ -293,9 +292,8 @@ class Scheduler:
             raise ModelError(NO_MEMORY_LEFT)
         else:
             reason = "the optimiser ran out of memory on it alone; try --coordinates cartesian"
-            self._finish(
-                Result(dropped[0].start, Outcome(Status.FAILED, reason, out_of_memory=True))
-            )
+            outcome = Outcome(Status.FAILED, reason, out_of_memory=True)
+            self._finish(Result(dropped[0].start, outcome))
 
 
 def _is_device_fault(error: Exception) -> bool:

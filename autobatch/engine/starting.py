@@ -14,7 +14,12 @@ def start_engine(
     """Return one that is ready to size structures. `model` has been located."""
     if address := Address.inherited():
         try:
-            return (yield from _join_warm(model, settings, workers, address))
+            # A calculator's code may depend on the call's folder and environment.
+            if workers is not None or settings.calculator:
+                raise EngineLost("the warm engine has no workers, and runs no --calculator")
+            from autobatch.engine.warm.client import WarmEngine
+
+            return (yield from WarmEngine(model, settings, address).started())
         except EngineLost as obstacle:
             yield Notice(f"{obstacle}, so this call runs by itself")
     yield Waiting("Starting torch")
@@ -25,15 +30,3 @@ def start_engine(
     from autobatch.engine.cluster.client import ClusterEngine
 
     return (yield from ClusterEngine(model, settings, workers).started())
-
-
-def _join_warm(
-    model: Model, settings: Settings, workers: WorkerSpec | None, address: Address
-) -> Stage[Engine]:
-    if workers is not None:
-        raise EngineLost("the warm engine has no workers")
-    if settings.calculator:  # its code may depend on the call's folder and environment
-        raise EngineLost("the warm engine runs no --calculator")
-    from autobatch.engine.warm.client import WarmEngine
-
-    return (yield from WarmEngine(model, settings, address).started())

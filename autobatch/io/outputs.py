@@ -12,22 +12,9 @@ from typing import Any
 import numpy as np
 
 from autobatch.chem.names import mention
+from autobatch.core import result_keys as key
 from autobatch.core.errors import InputError, OutputError, one_line
 from autobatch.core.provenance import Provenance
-from autobatch.core.result_keys import (
-    CHECKSUM,
-    EVALUATIONS,
-    FLAGS,
-    FMAX,
-    GROUP,
-    INDEX,
-    JOB,
-    PARENT,
-    REASON,
-    RESULT_KEYS,
-    STATUS,
-    TOTAL_EVALUATIONS,
-)
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.structures import Structure
 from autobatch.io.files.atomic import replacing
@@ -59,12 +46,12 @@ def as_written(studies: Iterable[tuple[int, list[Record]]], job: Provenance) -> 
     for position, records in studies:
         last = None
         for structure, outcome in records if job.method else ():
-            structure.index, outcome.keys[PARENT] = index, position
+            structure.index, outcome.keys[key.PARENT] = index, position
             index += 1
-            if GROUP in outcome.keys:
-                if outcome.keys[GROUP] != last:
+            if key.GROUP in outcome.keys:
+                if outcome.keys[key.GROUP] != last:
                     groups += 1
-                last, outcome.keys[GROUP] = outcome.keys[GROUP], groups
+                last, outcome.keys[key.GROUP] = outcome.keys[key.GROUP], groups
         yield from records
 
 
@@ -79,7 +66,7 @@ def read_results(path: Path, ahead: bool = False, checksums: bool = False) -> It
         for item in read_ahead(read, path) if ahead else read():
             if isinstance(item, Damaged):
                 raise item.error(path)
-            if job_in(str(item.info.get(JOB)), path) is None:
+            if job_in(str(item.info.get(key.JOB)), path) is None:
                 raise InputError(
                     f"{mention(item, path)} is not a result of relax; give it to `relax run` first"
                 )
@@ -89,20 +76,19 @@ def read_results(path: Path, ahead: bool = False, checksums: bool = False) -> It
                 place = mention(item, path)
                 raise InputError(f"{place} has lost a result key ({one_line(error)})") from None
             if not checksums:
-                record.outcome.keys.pop(CHECKSUM, None)
+                record.outcome.keys.pop(key.CHECKSUM, None)
             yield record
 
 
 def result_in(structure: Structure) -> Record:
-    info = structure.info
-    keys = {name: info.pop(name) for name in list(info) if name in RESULT_KEYS}
-    # A database has no place for a list among its keys.
-    keys |= {name: structure.data.pop(name) for name in list(structure.data) if name in RESULT_KEYS}
-    index = int(keys.pop(INDEX))
-    structure.flags = _flags(keys.pop(FLAGS, ""))
-    status, evaluations = Status(keys.pop(STATUS)), int(keys.pop(EVALUATIONS))
-    outcome = Outcome(status, keys.pop(REASON, None), evaluations, keys=keys)
-    fmax = keys.pop(FMAX, math.nan)
+    info, keys = structure.info, {}
+    for held in (info, structure.data):  # a database has no place for a list among its keys
+        keys |= {name: held.pop(name) for name in list(held) if name in key.RESULT_KEYS}
+    index = int(keys.pop(key.INDEX))
+    structure.flags = _flags(keys.pop(key.FLAGS, ""))
+    status, evaluations = Status(keys.pop(key.STATUS)), int(keys.pop(key.EVALUATIONS))
+    outcome = Outcome(status, keys.pop(key.REASON, None), evaluations, keys=keys)
+    fmax = keys.pop(key.FMAX, math.nan)
     if "energy" in info or status.is_success:
         outcome.energy, outcome.fmax = float(info.pop("energy")), float(fmax)
         outcome.positions, outcome.forces = structure.positions, structure.arrays.pop("forces")
@@ -135,13 +121,13 @@ class Totals:
         self.counts[status] += 1
         for flag in flags:
             self.flags[flag] += 1
-        parent, group = keys.get(PARENT) if self.job.method else None, keys.get(GROUP)
+        parent, group = keys.get(key.PARENT) if self.job.method else None, keys.get(key.GROUP)
         if parent is None or parent != self._last[0]:
             self.parents += 1
-        if TOTAL_EVALUATIONS not in keys:
+        if key.TOTAL_EVALUATIONS not in keys:
             self.evaluations += evaluations
         elif group is None or self._last != (parent, group):  # all results of a group repeat it
-            self.evaluations += keys[TOTAL_EVALUATIONS]
+            self.evaluations += keys[key.TOTAL_EVALUATIONS]
         self._last = parent, group
 
     def counting(self, records: Iterable[Record]) -> Iterator[Record]:
@@ -157,13 +143,13 @@ def read_totals(path: Path) -> Totals | None:
     try:
         for keys in _keys(path):
             if totals is None:
-                if (job := Provenance.parse(name := keys[JOB], path)) is None:
+                if (job := Provenance.parse(name := keys[key.JOB], path)) is None:
                     return None
                 totals = Totals(job)
-            if keys[JOB] != name or keys[INDEX] <= last:
+            if keys[key.JOB] != name or keys[key.INDEX] <= last:
                 return None
-            last, flags = keys[INDEX], _flags(keys.get(FLAGS, ""))
-            totals.add(Status(keys[STATUS]), flags, keys[EVALUATIONS], keys)
+            last, flags = keys[key.INDEX], _flags(keys.get(key.FLAGS, ""))
+            totals.add(Status(keys[key.STATUS]), flags, keys[key.EVALUATIONS], keys)
     except NOT_OURS:
         return None
     return totals if totals and totals.job.count == totals.counts.total() else None
@@ -172,7 +158,7 @@ def read_totals(path: Path) -> Totals | None:
 def is_output(path: Path) -> bool:
     """Whether the file holds results of relax and nothing else."""
     try:
-        ours = (JOB in keys for keys in _keys(path))
+        ours = (key.JOB in keys for keys in _keys(path))
         return next(ours, False) and all(ours)
     except NOT_OURS:
         return False

@@ -22,13 +22,7 @@ from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.geometry.periodic import lattice_of, minimum_image
 from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.units import KCAL
-from autobatch.core.flags import (
-    BONDS_CHANGED,
-    CHANGES_UNKNOWN,
-    IMAGE_CHANGED,
-    SEPARATED,
-    STEREO_CHANGED,
-)
+from autobatch.core import flags
 from autobatch.core.result_keys import CHANGES
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.start import Goal, Start, StopRule
@@ -42,7 +36,8 @@ IMPROVEMENT = 0.01 * KCAL
 MARGIN, MAX_EVALUATIONS = 2 * KCAL, 200
 """A further start is given up if it is unlikely to come this near, or after so many."""
 
-_OF_COMPARISON = {BONDS_CHANGED, CHANGES_UNKNOWN, IMAGE_CHANGED, SEPARATED, STEREO_CHANGED}
+_OF_COMPARISON = {flags.BONDS_CHANGED, flags.SEPARATED, flags.STEREO_CHANGED}
+_OF_COMPARISON |= {flags.CHANGES_UNKNOWN, flags.IMAGE_CHANGED}
 
 type End = tuple[int, int, int, int]
 """The held substituent, the bond's other atom, its own, and the free substituent."""

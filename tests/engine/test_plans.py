@@ -9,7 +9,7 @@ from autobatch.core.events import Step
 from autobatch.core.results import Status
 from autobatch.core.settings import Settings
 from autobatch.engine import local
-from autobatch.engine.plan import Plan
+from autobatch.engine.protocol import Plan
 from autobatch.potentials.models import choose_model
 from autobatch.workflows.job.checks import input_starts
 

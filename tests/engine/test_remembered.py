@@ -17,7 +17,7 @@ from autobatch.core.events import Notice, drained
 from autobatch.core.settings import Settings
 from autobatch.device.cards import identity
 from autobatch.engine import local
-from autobatch.engine.plan import Plan
+from autobatch.engine.protocol import Plan
 from autobatch.potentials.models import choose_model
 from autobatch.workflows.job.checks import input_starts
 

@@ -7,7 +7,7 @@ from surfaces import Operations
 
 from autobatch.core.settings import Settings
 from autobatch.engine.local import LocalEngine
-from autobatch.engine.plan import Plan
+from autobatch.engine.protocol import Plan
 from autobatch.potentials import terms
 from autobatch.potentials.models import choose_model
 from autobatch.workflows.job.checks import input_starts

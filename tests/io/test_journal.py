@@ -18,8 +18,7 @@ from autobatch.core.provenance import Provenance
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.io.inputs import Input
-from autobatch.io.journal import Journal
-from autobatch.io.journal.database import PAGE_SIZE, format_of
+from autobatch.io.journal import PAGE_SIZE, Journal, format_of
 from autobatch.io.journal.keys import StudyKey
 from autobatch.potentials.models import choose_model
 from autobatch.workflows import status

@@ -27,8 +27,7 @@ from autobatch.engine.cluster import connection
 from autobatch.engine.cluster.spec import WorkerSpec
 from autobatch.engine.cluster.worker import JobSpec, Reply, forget, relax_chunk
 from autobatch.engine.local import LocalEngine
-from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import PASS_ORDER, WAIT, Wait, Work
+from autobatch.engine.protocol import PASS_ORDER, WAIT, Plan, Wait, Work
 from autobatch.engine.versions import software
 from autobatch.potentials.entry import Model
 

@@ -15,7 +15,7 @@ from autobatch.core.provenance import file_facts
 from autobatch.core.results import Outcome
 from autobatch.core.start import Start
 from autobatch.engine.local import LocalEngine
-from autobatch.engine.plan import Plan
+from autobatch.engine.protocol import Plan
 from autobatch.engine.versions import require_same, software
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import locate

@@ -19,8 +19,7 @@ from autobatch.core.start import Start
 from autobatch.core.structures import Floats
 from autobatch.device.meter import Pass
 from autobatch.engine.local import LocalEngine
-from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import WAIT, Work
+from autobatch.engine.protocol import WAIT, Plan, Work
 from autobatch.engine.warm.connection import Returned
 from autobatch.potentials.entry import Model
 from autobatch.potentials.models import FLOAT32_FMAX

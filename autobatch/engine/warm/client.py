@@ -15,8 +15,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.start import Result, Start
 from autobatch.core.structures import Floats
 from autobatch.device.meter import Meter
-from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import PASS_ORDER, WAIT, Work
+from autobatch.engine.protocol import PASS_ORDER, WAIT, Plan, Work
 from autobatch.engine.versions import software
 from autobatch.engine.warm.connection import CARDS, Address, EngineLost, Returned, variables
 from autobatch.potentials.entry import Model

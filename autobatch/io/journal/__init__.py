@@ -4,23 +4,16 @@ Each row is a whole record, so finished work can be exported whatever becomes of
 Whatever is read is checked first: a journal gives what was written, or raises `DamagedJournal`.
 """
 
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from autobatch.core.errors import OutputError
-from autobatch.core.provenance import Provenance
+from autobatch.core.provenance import Provenance, require_known_format
 from autobatch.core.results import Record
-from autobatch.io.journal.database import (
-    APPLICATION_ID,
-    FORMAT,
-    PAGE_SIZE,
-    DamagedJournal,
-    connect,
-    guarded,
-    require_whole_file,
-)
+from autobatch.io.files.atomic import writing
 from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey
 from autobatch.io.journal.rows import (
     Finished,
@@ -30,11 +23,17 @@ from autobatch.io.journal.rows import (
     encode,
     finished_in,
     is_intact,
+    result_rows,
     to_record,
     to_row,
     with_checksum,
 )
 
+FORMAT = 2
+APPLICATION_ID = int.from_bytes(b"RLAX")
+PAGE_SIZE = 16384
+_HEADER = b"SQLite format 3\0" + PAGE_SIZE.to_bytes(2) + b"\1\1\0"
+"""The last three say: writable, not WAL, no reserved bytes. SQLite trusts other values there."""
 _TABLES = """
 CREATE TABLE job (name TEXT PRIMARY KEY, value TEXT NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE records (
@@ -55,6 +54,12 @@ _ADD_FACT = f"REPLACE INTO job VALUES ({_TEXT}, {_TEXT}, ?)"
 _ADD_ROW = f"INSERT INTO records VALUES (?, ?, ?, ?, ?, {_TEXT}, {_TEXT}, ?, {_TEXT}, ?, ?, ?, ?)"
 _KEY = "position, study, round, start"
 _OF_STUDY = "position = ? AND study = ?"
+
+
+class DamagedJournal(OutputError):
+    def __str__(self) -> str:
+        path, cause = self.args
+        return f"{path} is damaged ({cause}); run the job's command again to mend it"
 
 
 class Journal:
@@ -219,9 +224,49 @@ class Journal:
             raise DamagedJournal(self.path, fault)
 
 
-def result_rows(study: StudyKey, results: list[Record]) -> Iterator[Row]:
-    for number, record in enumerate(results):
-        yield to_row(StartKey(study, RESULTS, number, len(results)), record)
+def connect(path: Path, create: bool = False) -> sqlite3.Connection:
+    """SQLite's default rollback mode works on the network file systems where WAL does not."""
+    address = f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+    with writing(path):
+        database = sqlite3.connect(address, timeout=60, uri=True)
+    database.text_factory = bytes
+    return database
+
+
+def format_of(path: Path) -> int | None:
+    """The version that a journal's header states; None if it has none. A newer one is refused."""
+    with writing(path), path.open("rb") as file:
+        header = file.read(72)
+    if int.from_bytes(header[68:]) != APPLICATION_ID:
+        return None
+    require_known_format(version := int.from_bytes(header[60:64]), FORMAT, path)
+    return version
+
+
+def require_whole_file(database: sqlite3.Connection, path: Path) -> None:
+    """SQLite takes the missing part of a last page for zeros."""
+    with path.open("rb") as file:
+        if file.read(len(_HEADER)) != _HEADER:
+            raise DamagedJournal(path, "its header is broken")
+    with database:  # so that a running job cannot commit in between
+        database.execute("BEGIN")
+        [(pages,)] = database.execute("PRAGMA page_count")
+        if pages * PAGE_SIZE > path.stat().st_size:
+            raise DamagedJournal(path, "it is cut short")
+
+
+@contextmanager
+def guarded(path: Path) -> Iterator[None]:
+    """Raise `DamagedJournal` for what is wrong inside the file, and `OutputError` for the disk."""
+    with writing(path):
+        try:
+            yield
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            # The second comes of SQLite quoting a broken schema in its message.
+            code = getattr(error, "sqlite_errorcode", None)
+            if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+                raise  # the disk, a lock or a permission
+            raise DamagedJournal(path, "SQLite cannot read it") from None
 
 
 def journal_path(output: Path) -> Path:

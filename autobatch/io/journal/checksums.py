@@ -7,7 +7,7 @@ those two with the job's settings and with all the study's results as the file h
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, starmap
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def with_checksums(studies: Iterable[Finished], job: Provenance, path: Path) -> 
             outcome.keys[key.CHECKSUM] = checksum
         return study.position, records
 
-    return as_written((marked(*each) for each in studies), job)
+    return as_written(starmap(marked, studies), job)
 
 
 def intact_studies(path: Path, job: Provenance) -> Iterator[Finished]:

@@ -87,6 +87,11 @@ def to_row(key: StartKey, record: Record) -> Row:
     )
 
 
+def result_rows(study: StudyKey, results: list[Record]) -> Iterator[Row]:
+    for number, record in enumerate(results):
+        yield to_row(StartKey(study, RESULTS, number, len(results)), record)
+
+
 def to_record(row: Row) -> Record:
     details = decode(row.details)
     outcome = Outcome(status_in(row), evaluations=row.evaluations)

@@ -7,8 +7,7 @@ from typing import Any
 
 from autobatch.core.provenance import Provenance
 from autobatch.io.files.atomic import replacing
-from autobatch.io.journal import Journal, rollback_path
-from autobatch.io.journal.database import DamagedJournal, connect, guarded
+from autobatch.io.journal import DamagedJournal, Journal, connect, guarded, rollback_path
 from autobatch.io.journal.rows import Row, SqlRow, decode, is_intact
 
 

@@ -10,14 +10,13 @@ from autobatch.core.result_keys import GROUP, SMILES
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.structures import MOLBLOCK, Structure
-from autobatch.core.study import Rounds, Study, Unsuitable
+from autobatch.core.study import Rounds, Study, Unsuitable, together
 from autobatch.core.validators import AtomList
 from autobatch.ensemble.criteria import RankingCriteria
 from autobatch.studies.scan.options import ScanOptions
 from autobatch.studies.scan.study import profiles_of
 from autobatch.studies.search.options import WINDOW, SearchOptions
 from autobatch.studies.search.study import ConformerSearch
-from autobatch.studies.together import together
 
 
 @dataclass

@@ -17,7 +17,7 @@ from autobatch.core.structures import Structure
 from autobatch.device import cards, kernels
 from autobatch.device.batch import Batch
 from autobatch.engine.local import LocalEngine
-from autobatch.engine.plan import Plan
+from autobatch.engine.protocol import Plan
 from autobatch.potentials.entry import Download, Model
 from autobatch.potentials.models import MODELS
 from autobatch.potentials.weights import locate

@@ -15,8 +15,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.start import Result, Start
 from autobatch.core.structures import Structure, in_passes
 from autobatch.core.study import Rounds
-from autobatch.engine.plan import Plan
-from autobatch.engine.protocol import WAIT, Engine, Wait
+from autobatch.engine.protocol import WAIT, Engine, Plan, Wait
 from autobatch.studies.held_twists import holds_a_twist, lowest_minimum
 from autobatch.workflows.job.checks import assess, input_starts
 from autobatch.workflows.job.findings import Findings

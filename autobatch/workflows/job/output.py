@@ -26,10 +26,10 @@ from autobatch.io.files.atomic import (
 )
 from autobatch.io.files.draft import Draft
 from autobatch.io.formats.xyz.file import write_trajectory
-from autobatch.io.journal import Journal, journal_path, remove_journal, result_rows
+from autobatch.io.journal import Journal, journal_path, remove_journal
 from autobatch.io.journal.checksums import with_checksums
 from autobatch.io.journal.keys import RESULTS, StartKey, StudyKey, input_digest
-from autobatch.io.journal.rows import Finished, finished_in, status_in, to_record
+from autobatch.io.journal.rows import Finished, finished_in, result_rows, status_in, to_record
 from autobatch.io.journal.salvage import fresh_journal
 from autobatch.io.keys.conventions import drop_results
 from autobatch.io.outputs import Totals, write_output
@@ -149,9 +149,9 @@ class Output:
     def finished(self) -> Iterator[Record]:
         return map(to_record, self._journal.rows() if self._journal is not None else ())
 
-    def study_key(self, subject: Structure, number: int = 0) -> StudyKey:
+    def study_key(self, subject: Structure) -> StudyKey:
         digest = input_digest(subject, every_key=bool(self.preparation.settings.calculator))
-        return StudyKey(subject.index, digest, number)
+        return StudyKey(subject.index, digest)
 
     def pending(self) -> Iterator[Structure]:
         done, indices = np.bincount(np.array(self.earlier, int)).astype(bool), array("q")
@@ -182,14 +182,15 @@ class Output:
         keyed = [(self.study_key(record.structure), record) for record in records]
         if self.job.count == 1 and self._noted is None:
             # This is as safe as a journal, for a fifth of the waits on the disk.
-            self._write((study, [record]) for study, record in keyed)
+            self._claim()
+            self._complete(self._write((study, [record]) for study, record in keyed))
         else:
             self.journal().add((StartKey(study), record) for study, record in keyed)
 
     def write_ahead(self, newly_finished: int) -> None:
         """Add to a large output's hidden draft, up to the first structure that has not finished."""
         if len(self._indices) >= WRITE_AHEAD_FROM:
-            self._draft = draft = self._draft or Draft(self._write_file)
+            self._draft = draft = self._draft or Draft(self._write)
             due = self._indices[draft.count : draft.count + CATCH_UP * newly_finished]
             draft.add(self.journal().results_at(due))
 
@@ -205,7 +206,7 @@ class Output:
                 self._complete(totals)
         # If what stopped a draft is still in the way, such as a full disk, this says so.
         if self.totals is None and (self.job.count or self.shard):
-            self._write(finished_in(self.journal().rows()))
+            self._complete(self._write(finished_in(self.journal().rows())))
 
     def structures(self) -> Iterator[Structure]:
         structures: Iterable[Structure] = self.source
@@ -220,29 +221,24 @@ class Output:
     def _facts(self) -> dict[str, Any]:
         return {"input": str(real_path(self.source.path)), "metadata": self.source.metadata}
 
-    def _write(self, studies: Iterator[Finished]) -> None:
-        self._claim()
-        self._complete(self._write_file(studies))
-
-    def _write_file(self, studies: Iterator[Finished]) -> Totals:
+    def _write(self, studies: Iterator[Finished]) -> Totals:
         totals = Totals(self.job)
-        records = with_checksums(studies, self.job, self.path)
-        write_output(self.path, self._all_of(records, totals), self.job, self.source.metadata)
+
+        def all_records() -> Iterator[Record]:
+            yield from totals.counting(with_checksums(studies, self.job, self.path))
+            if (found := totals.counts.total()) != self.job.count:  # before the output appears
+                raise OutputError(
+                    f"{self.path} is not written: its journal holds {found:,} records, "
+                    f"and the job has {self.job.count or 'more'}"
+                )
+
+        write_output(self.path, all_records(), self.job, self.source.metadata)
         return totals
 
     def _complete(self, totals: Totals) -> None:
         self._drop_journal()
         self.totals = totals
         self.release()
-
-    def _all_of(self, records: Iterator[Record], totals: Totals) -> Iterator[Record]:
-        """Raises before the output appears, if it would lack a record."""
-        yield from totals.counting(records)
-        if (found := totals.counts.total()) != self.job.count:
-            raise OutputError(
-                f"{self.path} is not written: its journal holds {found:,} records, "
-                f"and the job has {self.job.count or 'more'}"
-            )
 
     def _close_journal(self) -> None:
         if self._journal is not None:

@@ -15,8 +15,7 @@ from autobatch.core.events import Notice, Stage
 from autobatch.core.provenance import MODULE_CHANGED, Provenance
 from autobatch.core.result_keys import JOB, STATUS
 from autobatch.io.files.atomic import Identities, check_destination, writing
-from autobatch.io.journal import Journal, journal_path, remove_journal
-from autobatch.io.journal.database import DamagedJournal
+from autobatch.io.journal import DamagedJournal, Journal, journal_path, remove_journal
 from autobatch.io.journal.salvage import Salvage
 from autobatch.io.outputs import Totals, first_keys, holds_nothing, read_totals
 from autobatch.workflows.job.resume.earlier_release import Format1Journal, job_changes

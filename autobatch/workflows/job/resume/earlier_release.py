@@ -20,9 +20,9 @@ from autobatch.core.result_keys import SCAN
 from autobatch.core.results import Record, Status
 from autobatch.core.structures import MOLBLOCK, Structure
 from autobatch.core.study import Study
-from autobatch.io.journal import Journal
-from autobatch.io.journal.database import (
+from autobatch.io.journal import (
     DamagedJournal,
+    Journal,
     connect,
     format_of,
     guarded,

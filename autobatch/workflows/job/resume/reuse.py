@@ -61,10 +61,10 @@ def reusable(
             query = "SELECT study, results FROM known WHERE digest = ? ORDER BY study"
             found = known.execute(query, (key.digest,)).fetchall()
             stored = {number: pickle.loads(results) for number, results in found}
-            if stored and preparation.method is None:
+            if preparation.method is None and stored:
                 yield key, [_on(given, stored[0][0])]
-            elif stored:
-                for number, results in _on_studies(given, stored, preparation):
+            for number, study in enumerate(preparation.studies(given) if stored else ()):
+                if results := _on_study(study, stored.get(number), preparation):
                     yield key._replace(number=number), results
 
 
@@ -74,16 +74,12 @@ def _on(structure: Structure, stored: Record) -> Record:
     return Record(moved, replace(stored.outcome, flags=()))
 
 
-def _on_studies(
-    subject: Structure, stored: dict[int, list[Record]], preparation: Preparation
-) -> Iterator[tuple[int, list[Record]]]:
-    for number, study in enumerate(preparation.studies(subject)):
-        results = stored.get(number)
-        if not results or not np.array_equal(results[0].structure.numbers, study.molecule.numbers):
-            continue
-        start = preparation.start(study, results[0].positions)
-        if not start.rejection:
-            yield number, [_on(_structure_of(result, study, start), result) for result in results]
+def _on_study(study: Study, stored: list[Record] | None, preparation: Preparation) -> list[Record]:
+    if not stored or not np.array_equal(stored[0].structure.numbers, study.molecule.numbers):
+        return []
+    if (start := preparation.start(study, stored[0].positions)).rejection:
+        return []
+    return [_on(_structure_of(result, study, start), result) for result in stored]
 
 
 def _structure_of(result: Record, study: Study, start: Structure) -> Structure:
