@@ -29,6 +29,7 @@ CELL_FIXED = "cell_fixed"
 BONDS_CHANGED, SEPARATED, STEREO_CHANGED = "bonds_changed", "separated", "stereo_changed"
 CHANGES_UNKNOWN = "changes_unknown"
 """The comparison itself failed."""
+CHANGED = frozenset((BONDS_CHANGED, SEPARATED, STEREO_CHANGED, CHANGES_UNKNOWN))
 DIHEDRAL_UNDEFINED, IMAGE_CHANGED = "dihedral_undefined", "nearest_image_changed"
 """A constrained coordinate no longer means what it meant at the start."""
 

@@ -22,7 +22,7 @@ from autobatch.chem.geometry.dihedrals import dihedrals
 from autobatch.chem.geometry.periodic import lattice_of, minimum_image
 from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.units import KCAL
-from autobatch.core import flags
+from autobatch.core.flags import CHANGED, IMAGE_CHANGED
 from autobatch.core.result_keys import CHANGES
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.start import Goal, Start, StopRule
@@ -35,9 +35,6 @@ IMPROVEMENT = 0.01 * KCAL
 """The least by which a minimum must be lower to take another's place."""
 MARGIN, MAX_EVALUATIONS = 2 * KCAL, 200
 """A further start is given up if it is unlikely to come this near, or after so many."""
-
-_OF_COMPARISON = {flags.BONDS_CHANGED, flags.SEPARATED, flags.STEREO_CHANGED}
-_OF_COMPARISON |= {flags.CHANGES_UNKNOWN, flags.IMAGE_CHANGED}
 
 type End = tuple[int, int, int, int]
 """The held substituent, the bond's other atom, its own, and the free substituent."""
@@ -85,7 +82,7 @@ def lowest_minimum(first: Record, is_input: bool = False) -> Rounds[Record]:
 
 def _compared_with(structure: Structure, outcome: Outcome) -> Outcome:
     """Flag how a further start's result differs from this structure, and not from that start."""
-    outcome.flags = tuple(flag for flag in outcome.flags if flag not in _OF_COMPARISON)
+    outcome.flags = tuple(flag for flag in outcome.flags if flag not in {*CHANGED, IMAGE_CHANGED})
     outcome.keys.pop(CHANGES, None)
     flag_changes([Record(structure, outcome)])
     flag_lost_constraints([Record(structure, outcome)])

@@ -42,10 +42,6 @@ class Scan:
         return f"{stem}.scan{mark}{suffix}"
 
     def studies(self, structure: Structure) -> list[Study]:
-        if structure.smiles:
-            from autobatch.studies.scan.drawn import scans_of_drawn
-
-            return scans_of_drawn(structure, self.options, self.settings)
         from autobatch.studies.scan.study import scans_of
 
         return scans_of(structure, self.options, self.settings)

@@ -12,8 +12,8 @@ from autobatch.chem.graph.perception import rotatable_dihedrals
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Settings
 from autobatch.studies.scan.coordinate import ScannedCoordinate
+from autobatch.studies.scan.envelope import ScanSymmetry
 from autobatch.studies.scan.options import ScanOptions
-from autobatch.studies.scan.symmetry import ScanSymmetry
 
 
 @pytest.mark.parametrize(

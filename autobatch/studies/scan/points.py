@@ -6,23 +6,8 @@ from typing import Any
 from autobatch.chem.checks import changes
 from autobatch.chem.constraints.internal_coordinates import MET
 from autobatch.chem.units import KCAL
-from autobatch.core.flags import (
-    BONDS_CHANGED,
-    CHANGES_UNKNOWN,
-    OUT_OF_REACH,
-    SCAN_JUMP,
-    SEPARATED,
-    STEREO_CHANGED,
-)
-from autobatch.core.result_keys import (
-    CHANGES,
-    GROUP,
-    LOWER_BOUND,
-    RELATIVE_ENERGY,
-    SCAN,
-    SCAN_VALUE,
-    TOTAL_EVALUATIONS,
-)
+from autobatch.core import flags
+from autobatch.core import result_keys as key
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.validators import AtomList
 from autobatch.studies.scan.coordinate import ScanPoint
@@ -45,13 +30,9 @@ PUCKERS_UNKNOWN = (
     "conformers, as from `relax search`, and take the lowest at each value"
 )
 
-_REACTIONS = {BONDS_CHANGED, STEREO_CHANGED}
-_OF_ONE_STEP = _REACTIONS | {SEPARATED, CHANGES_UNKNOWN}
-"""The flags that compare a result with its start, where the input is what matters."""
-
 
 def profile_keys(atoms: AtomList) -> dict[str, Any]:
-    return {GROUP: 1, SCAN: ",".join(str(atom + 1) for atom in atoms)}
+    return {key.GROUP: 1, key.SCAN: ",".join(str(atom + 1) for atom in atoms)}
 
 
 class Points:
@@ -63,7 +44,6 @@ class Points:
         self._failures: dict[int, Record] = {}
 
     def add(self, results: dict[Restart, Record]) -> None:
-        """Take in a whole round."""
         found: dict[Restart, ScanPoint | None] = dict.fromkeys(results)
         for restart, result in results.items():
             place, (record, faults) = restart.place, self._compared_with_input(result)
@@ -80,10 +60,10 @@ class Points:
         self._restarts.take(found)
 
     def _compared_with_input(self, record: Record) -> tuple[Record, int]:
-        """Flag how it differs from the input, and return it with the number of those changes."""
+        """Flag how it differs from the input, not from its start, and count those changes."""
         (structure, ended), coordinate = record, self._coordinate
-        kept = tuple(flag for flag in ended.flags if flag not in _OF_ONE_STEP)
-        keys = {name: value for name, value in ended.keys.items() if name != CHANGES}
+        kept = tuple(flag for flag in ended.flags if flag not in flags.CHANGED)
+        keys = {name: value for name, value in ended.keys.items() if name != key.CHANGES}
         outcome, faults = replace(ended, flags=kept, keys=keys), 0
         if outcome.energy is not None:
             outcome.positions = record.positions
@@ -97,7 +77,7 @@ class Points:
         if not self._coordinate.in_ring or not is_driven or energy is None:
             return False
         is_strained = energy > min(point.energy for point in known) + MAX_STRAIN
-        return is_strained or not _REACTIONS.isdisjoint(record.flags)
+        return is_strained or bool({flags.BONDS_CHANGED, flags.STEREO_CHANGED} & {*record.flags})
 
     def _point(self, place: int, record: Record, faults: int) -> ScanPoint | None:
         coordinate, positions, outcome = self._coordinate, record.positions, record.outcome
@@ -117,27 +97,27 @@ class Points:
 
     def records(self) -> list[Record]:
         envelope, places = self._envelope, range(len(self._envelope.values))
-        shared = profile_keys(self._coordinate.atoms) | {TOTAL_EVALUATIONS: self._evaluations}
+        shared = profile_keys(self._coordinate.atoms) | {key.TOTAL_EVALUATIONS: self._evaluations}
         failures = list(self._failures.values())
         if not envelope.lowest and all(f.outcome.energy is None for f in failures):
             subject = replace(failures[0].structure, positions=self._coordinate.subject.positions)
             return [Record(subject, replace(failures[0].outcome, keys=shared))]
         jumps, unsettled = self._restarts.jumps(), {each.place for each in self._restarts.due()}
         if envelope.lowest and (jumps or envelope.misses_its_top()):
-            shared[LOWER_BOUND] = True
+            shared[key.LOWER_BOUND] = True
+        of_all = PUCKERS_UNKNOWN if self._restarts.puckers is None else None
         records = [self._record_at(place) for place in places]
         energies = {k: records[k].outcome.energy for k in places if envelope.at(k)}
         lowest = min((energy for energy in energies.values() if energy is not None), default=0.0)
         for place, (_, outcome) in enumerate(records):
-            outcome.keys |= shared | {SCAN_VALUE: float(envelope.grid.values[place])}
+            outcome.keys |= shared | {key.SCAN_VALUE: float(envelope.grid.values[place])}
             if envelope.original(place) in jumps:
-                outcome.flags += (SCAN_JUMP,)
-            if envelope.original(place) in unsettled and outcome.status.is_success:
-                outcome.status, outcome.reason = Status.UNCONVERGED, UNSETTLED
-            if self._restarts.puckers is None and outcome.status.is_success:
-                outcome.status, outcome.reason = Status.UNCONVERGED, PUCKERS_UNKNOWN
+                outcome.flags += (flags.SCAN_JUMP,)
+            doubt = UNSETTLED if envelope.original(place) in unsettled else of_all
+            if doubt and outcome.status.is_success:
+                outcome.status, outcome.reason = Status.UNCONVERGED, doubt
             if (energy := energies.get(place)) is not None:
-                outcome.keys[RELATIVE_ENERGY] = round((energy - lowest) / KCAL, 6)
+                outcome.keys[key.RELATIVE_ENERGY] = round((energy - lowest) / KCAL, 6)
         return records
 
     def _record_at(self, place: int) -> Record:
@@ -148,4 +128,4 @@ class Points:
         unmoved = coordinate.start(coordinate.subject.positions, envelope.values[place]).structure
         if failure := self._failures.get(original):
             return Record(unmoved, Outcome(Status.FAILED, failure.outcome.reason))
-        return Record(unmoved, Outcome(Status.REJECTED, BEYOND_RING, flags=(OUT_OF_REACH,)))
+        return Record(unmoved, Outcome(Status.REJECTED, BEYOND_RING, flags=(flags.OUT_OF_REACH,)))

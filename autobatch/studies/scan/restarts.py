@@ -1,14 +1,26 @@
-"""Which starts may still lower a profile. Each kind is tried once those before it are exhausted."""
+"""The starts that may still lower a profile. Each kind is tried when those before it are spent."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from autobatch.chem.constraints.internal_coordinates import KINDS
+import numpy as np
+
+from autobatch.chem.constraints.internal_coordinates import (
+    KINDS,
+    MET,
+    axis_of,
+    rotated_to_targets,
+    turned_about,
+)
+from autobatch.chem.geometry.dihedrals import dihedrals
+from autobatch.chem.geometry.superposition import kabsch
 from autobatch.chem.units import KCAL
-from autobatch.core.structures import Floats
-from autobatch.studies.scan import starts
+from autobatch.core.structures import FixedInternal, Floats
+from autobatch.studies.held_twists import inverted, pyramidal_ends
 from autobatch.studies.scan.coordinate import ScannedCoordinate, ScanPoint
 from autobatch.studies.scan.envelope import Envelope
 from autobatch.studies.scan.options import Grid
@@ -18,6 +30,10 @@ ASYMMETRY = 0.05 * KCAL
 """A profile may lie this far above an image of one of its own points."""
 JUMP = 0.5 * KCAL
 """A neighbour's valley that passes this far above a point is another, at the usual step."""
+NOISE = 0.01
+"""Å."""
+ECLIPSED, TWIST = math.radians(3), math.radians(15)
+"""A bond with a dihedral this near to 0° is twisted by the second."""
 
 
 class Alteration(Enum):
@@ -59,7 +75,10 @@ class Restarts:
         """The energy at which each has ended, or is known to end without being tried."""
 
     def due(self) -> dict[Restart, Floats]:
-        kinds = self._first, self._from_neighbours, self._from_afar
+        if not self.ends:
+            own = self.coordinate.value_in(self.coordinate.subject.positions)
+            return dict([self._from_input(self.envelope.nearest(own))])
+        kinds = self._from_neighbours, self._from_afar
         for kind in (*kinds, self._from_other_valleys, self._from_puckers, self._from_images):
             if untried := {restart: start for restart, start in kind() if restart not in self.ends}:
                 return untried
@@ -103,17 +122,12 @@ class Restarts:
         for place, value in enumerate(self.envelope.values):
             point = self.envelope.at(place)
             if point and point.mirrored and Restart.of(place, point) not in self.ends:
-                pose = starts.turned(coordinate, coordinate.subject.positions, value)
-                found[Restart.of(place, point)] = starts.superposed(point.positions, pose)
+                pose = turned(coordinate, coordinate.subject.positions, value)
+                found[Restart.of(place, point)] = superposed(point.positions, pose)
         return found
 
-    def _first(self) -> Starts:
-        if not self.ends:
-            own = self.coordinate.value_in(self.coordinate.subject.positions)
-            yield self._from_input(self.envelope.nearest(own))
-
     def _from_input(self, place: int) -> tuple[Restart, Floats]:
-        positions = starts.unsymmetric(self.coordinate, self.coordinate.subject.positions)
+        positions = unsymmetric(self.coordinate, self.coordinate.subject.positions)
         original, positions = self.envelope.at_original(place, positions)
         return Restart(original), positions
 
@@ -126,7 +140,7 @@ class Restarts:
                 has_reacted = held and envelope.faults_at(place, source) > held.faults
                 if restart not in self.ends and not has_reacted:
                     value = envelope.values[place]
-                    yield restart, starts.extrapolated(self.coordinate, trail, value)
+                    yield restart, extrapolated(self.coordinate, trail, value)
 
     def _from_afar(self) -> Starts:
         """Go past a point that has failed or reacted, but not past the limit of a ring."""
@@ -139,7 +153,7 @@ class Restarts:
             sounder = [k for k, p in known.items() if not held or p.faults < held.faults]
             source = known[envelope.nearest(value, sounder)] if sounder else None
             if source and Restart.of(place, source) not in self.ends:
-                yield Restart.of(place, source), starts.extrapolated(coordinate, [source], value)
+                yield Restart.of(place, source), extrapolated(coordinate, [source], value)
             elif not held and Restart(place) not in self.ends:
                 yield self._from_input(place)
 
@@ -169,11 +183,13 @@ class Restarts:
         ends = [] if envelope.grid.closed else [0, len(envelope.values) - 1]
         for place in sorted({order[-1], *map(envelope.original, ends)}.intersection(order)):
             point = envelope.lowest[place]
-            if (positions := starts.inverted(coordinate, point.positions)) is not None:
+            bent = replace(coordinate.subject, positions=point.positions)
+            pyramids = pyramidal_ends(bent, coordinate.atoms, coordinate.bonds)
+            if (positions := inverted(bent, pyramids, coordinate.bonds)) is not None:
                 yield Restart(place, point.serial, Alteration.INVERSION), positions
         for place in sorted({order[0], order[-1]}):
             point = envelope.lowest[place]
-            rotamers = starts.with_hydrogens_turned(coordinate, point.positions)
+            rotamers = with_hydrogens_turned(coordinate, point.positions)
             for k, positions in enumerate(rotamers):
                 yield Restart(place, point.serial, Alteration.ROTAMER, k), positions
 
@@ -185,4 +201,67 @@ class Restarts:
     def _from_puckers(self) -> Starts:
         for k, (place, positions) in enumerate(self.puckers or ()):
             if (restart := Restart(place, None, Alteration.PUCKER, k)) not in self.ends:
-                yield restart, starts.unsymmetric(self.coordinate, positions)
+                yield restart, unsymmetric(self.coordinate, positions)
+
+
+def turned(coordinate: ScannedCoordinate, positions: Floats, value: float) -> Floats:
+    """Turn one side of the bond as far as it can. The optimiser drives whatever is left."""
+    held = *coordinate.subject.fixed_internals, FixedInternal(coordinate.atoms, value)
+    return rotated_to_targets(
+        replace(coordinate.subject, positions=positions, fixed_internals=held)
+    )
+
+
+def unsymmetric(coordinate: ScannedCoordinate, positions: Floats) -> Floats:
+    """No force breaks a symmetry, so a flat amine or an eclipsed methyl group would stay so."""
+    subject, rows = coordinate.subject, coordinate.torsions
+    angles, held = dihedrals(positions, rows), subject.fixed_internals
+    twists = {
+        axis_of(tuple(row)): FixedInternal(tuple(row), TWIST)
+        for row in rows[np.abs(angles) < ECLIPSED].tolist()
+    }
+    twists.pop(axis_of(coordinate.atoms), None)
+    for twist in twists.values():
+        start = replace(subject, positions=positions, fixed_internals=(*held, twist))
+        positions = rotated_to_targets(start)
+    return positions + coordinate.free * np.random.default_rng(0).normal(0, NOISE, positions.shape)
+
+
+def extrapolated(coordinate: ScannedCoordinate, trail: Sequence[ScanPoint], value: float) -> Floats:
+    """Go on from a point and those behind it, with the rest of the molecule yielding as it did."""
+    source, *_ = points = list(trail[:1])
+    if len(coordinate.atoms) == 3 and source.value > math.pi - ECLIPSED:
+        return unsymmetric(coordinate, source.positions)  # a straight angle has no plane to bend in
+    for earlier in trail[1:]:
+        if earlier.faults != source.faults or not coordinate.is_continuous(earlier, points[-1]):
+            break
+        points.append(earlier)
+    shapes = [turned(coordinate, point.positions, value) for point in points]
+    gaps = np.array([coordinate.between(value, point.value) for point in points])
+    lacking = np.array([coordinate.between(value, coordinate.value_in(x)) for x in shapes])
+    is_clear = np.abs(lacking).max() < MET or np.abs(lacking - gaps).max() < MET  # of clashes
+    if len(points) == 1 or not is_clear or np.abs(np.diff(gaps)).min() < abs(gaps[0]) / 2:
+        return shapes[0]
+    if coordinate.free.all() and not coordinate.subject.periodic:
+        shapes = [superposed(shape, shapes[0]) for shape in shapes]
+    weights = np.linalg.inv(np.vander(gaps))[-1]
+    change = np.tensordot(weights, shapes, 1) - shapes[0]
+    return turned(coordinate, shapes[0] + coordinate.free * change, value)
+
+
+def with_hydrogens_turned(coordinate: ScannedCoordinate, positions: Floats) -> Iterator[Floats]:
+    """Yield each other rotamer of each OH, SH and NH₂, since an input's own is often a guess."""
+    numbers, bonds = coordinate.subject.numbers, coordinate.bonds
+    for atom in np.flatnonzero(np.isin(numbers, (7, 8, 16))).tolist():
+        *hydrogens, base = sorted(bonds.neighbours[atom] or [atom], key=numbers.__getitem__)
+        is_rotor = numbers[hydrogens].tolist() == ([1, 1] if numbers[atom] == 7 else [1])
+        side = np.isin(np.arange(len(numbers)), hydrogens)
+        if is_rotor and coordinate.free[side].all() and not side[list(coordinate.atoms)].any():
+            on_flat_atom = [180] if len(hydrogens) == 1 else []
+            for degrees in (120, -120) if bonds.degree[base] > 3 else on_flat_atom:
+                yield turned_about(positions, side, base, atom, math.radians(degrees))
+
+
+def superposed(positions: Floats, onto: Floats) -> Floats:
+    centred, centre = positions - positions.mean(axis=0), onto.mean(axis=0)
+    return np.asarray(centred @ kabsch(centred.T @ (onto - centre)) + centre)

@@ -50,9 +50,9 @@ class Flexibility:
         every = axes.dihedrals(self.bonds)
         self.dihedrals = every[self.counted[every[:, ::3]].all(axis=1)]
         self.rotors = list(self._rotors(molecule, axes))
-        self.rings = [
-            ring for ring in molecule.GetRingInfo().AtomRings() if _puckers(molecule, ring)
-        ]
+        aromatic = {atom.GetIdx() for atom in molecule.GetAromaticAtoms()}
+        rings = molecule.GetRingInfo().AtomRings()
+        self.rings = [ring for ring in rings if len(ring) > 3 and not aromatic.issuperset(ring)]
         self.amines = list(self._amines(molecule))
         self.radicals = [atom for (atom,) in molecule.GetSubstructMatches(_PYRAMIDAL_RADICAL)]
         """The carbon radicals that a lone pair beside them bends, to either side."""
@@ -153,7 +153,3 @@ def with_flat_centres(molecule: Chem.Mol) -> Chem.Mol:
     for (index,) in molecule.GetSubstructMatches(_CONJUGATED):
         molecule.GetAtomWithIdx(index).SetHybridization(Chem.HybridizationType.SP2)
     return molecule
-
-
-def _puckers(molecule: Chem.Mol, ring: tuple[int, ...]) -> bool:
-    return len(ring) > 3 and not all(molecule.GetAtomWithIdx(a).GetIsAromatic() for a in ring)

@@ -54,11 +54,8 @@ class ForceField:
             self._rigid = [] if self._mmff else list(_beyond_uff(self._typed))
         if self._mmff:
             self._mmff.SetMMFFDielectricConstant(SCREENING if solvated else 1.0)
-
-    @property
-    def is_crude(self) -> bool:
+        self.is_crude = not self._mmff
         """UFF may leave a start on top of a barrier, with much to lose and little force."""
-        return not self._mmff
 
     def relaxed(
         self, positions: Floats, restraints: Sequence[Restraint] = (), iterations: int = ITERATIONS

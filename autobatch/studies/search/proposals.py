@@ -8,8 +8,7 @@ import numpy as np
 
 from autobatch.core.structures import Floats
 from autobatch.studies.search.force_field import PULLING_ITERATIONS, ForceField, Restraint
-from autobatch.studies.search.forecast import Forecast
-from autobatch.studies.search.landscape import AngleSets, Basin, Landscape, Origin
+from autobatch.studies.search.landscape import AngleSets, Basin, Forecast, Landscape, Origin
 from autobatch.studies.search.moves import Move, Mover, pyramids
 from autobatch.studies.search.seeds import Seeds
 
@@ -59,13 +58,7 @@ class Proposer:
 
     def _best(self, seeds: list[Origin], count: int) -> list[Origin]:
         landscape, degrees = self.landscape, self.landscape.flexibility.degrees_of_freedom
-        trials, lowest = landscape.trials, min(basin.energy for basin in landscape.basins)
-        forecast = Forecast.fitted(
-            np.array([trial.descriptors for trial in trials]),
-            np.array([trial.energy for trial in trials]) - lowest,
-            np.array([trial.settled for trial in trials]),
-            landscape.descriptors.spreads,
-        )
+        forecast = Forecast(landscape)
         scored = self._promising(seeds, forecast)
         from_seeds = landscape.starts < SEEDS_FOR_EACH_DEGREE * degrees
         for draw in range(0 if from_seeds else 1, min(1 + degrees, MAX_DRAWS) + 1):

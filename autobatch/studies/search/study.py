@@ -9,16 +9,9 @@ from rdkit import Chem
 from autobatch.chem.names import name_of, shortened
 from autobatch.chem.stereo.compounds import Compound
 from autobatch.chem.units import KCAL
+from autobatch.core import result_keys as key
 from autobatch.core.errors import plural
-from autobatch.core.flags import BONDS_CHANGED, SADDLE, SEARCH_INCOMPLETE
-from autobatch.core.result_keys import (
-    CHANGES,
-    COMPLETENESS,
-    COPIES,
-    DISCARDED,
-    GIBBS,
-    TOTAL_EVALUATIONS,
-)
+from autobatch.core.flags import CHANGED, SADDLE, SEARCH_INCOMPLETE
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.settings import Settings
 from autobatch.core.start import Goal, Start, StopRule
@@ -29,7 +22,7 @@ from autobatch.ensemble.ensembles import percent_found
 from autobatch.ensemble.ranking import ensembles_of
 from autobatch.studies.search.flexibility import Flexibility, with_flat_centres
 from autobatch.studies.search.force_field import ForceField
-from autobatch.studies.search.landscape import CHANGED, Landscape, Origin
+from autobatch.studies.search.landscape import Landscape
 from autobatch.studies.search.moves import Mover, random_move, with_methyls_turned
 from autobatch.studies.search.options import WINDOW, SearchOptions
 from autobatch.studies.search.proposals import Proposer
@@ -84,23 +77,21 @@ class ConformerSearch:
         minima, spent = landscape.minima, landscape.evaluations
         found = [minimum.record for minimum in minima if minimum.record]
         if self.settings.thermo or self.settings.ensure_minimum:
-            minima, progress = landscape.minima_within(self._window), self.progress
-            self.progress = f"frequencies of {plural(len(minima), 'conformer')}"
+            minima = landscape.minima_within(self._window)
             found = yield [Start(self._at(record.positions)) for record in found[: len(minima)]]
             spent += sum(outcome.evaluations for _, outcome in found)
-            self.progress = progress
         for minimum, (_, outcome) in zip(minima, found, strict=True):
-            outcome.keys[COPIES] = minimum.hits
+            outcome.keys[key.COPIES] = minimum.hits
 
         sound = list(filter(self._is_conformer, found))
         is_complete = completeness >= self.options.target.completeness and len(sound) == len(found)
         ranked = [record for each in ensembles_of(sound, self.criteria) for record in each.records]
         for _, outcome in ranked:
-            outcome.keys[COMPLETENESS] = round(completeness, 3)
+            outcome.keys[key.COMPLETENESS] = round(completeness, 3)
             outcome.flags += seeds.flags if is_complete else (SEARCH_INCOMPLETE, *seeds.flags)
         results = ranked or [self._failure(found[0] if found else landscape.best_attempt)]
         for _, outcome in results:
-            outcome.keys |= {TOTAL_EVALUATIONS: spent, DISCARDED: landscape.discarded}
+            outcome.keys |= {key.TOTAL_EVALUATIONS: spent, key.DISCARDED: landscape.discarded}
         return results
 
     def _explore(self, landscape: Landscape, field: ForceField, seeds: Seeds) -> Rounds[float]:
@@ -117,7 +108,10 @@ class ConformerSearch:
                 self._note_progress(landscape, 1.0)
                 return 1.0
             stop = _stop_rule(landscape, field, window, left // len(origins))
-            shaken = [_shaken(origin, landscape.flexibility, field, random) for origin in origins]
+            tidied = [origin.positions for origin in origins]
+            if field.is_crude:
+                tidied = [with_methyls_turned(landscape.flexibility, each) for each in tidied]
+            shaken = [each + random.normal(0, NOISE, each.shape) for each in tidied]
             results = yield [Start(self._at(each), Goal.MINIMUM, stop) for each in shaken]
             for origin, result in zip(origins, results, strict=True):
                 landscape.add(origin, result)
@@ -137,7 +131,7 @@ class ConformerSearch:
     def _is_conformer(self, record: Record) -> bool:
         outcome = record.outcome
         is_minimum = outcome.status.is_success and not {SADDLE, *CHANGED} & {*record.flags}
-        return is_minimum and (GIBBS in outcome.keys or not self.criteria.by_gibbs)
+        return is_minimum and (key.GIBBS in outcome.keys or not self.criteria.by_gibbs)
 
     def _note_progress(self, landscape: Landscape, completeness: float) -> None:
         count, spent = len(landscape.minima_within(self._window)), landscape.evaluations
@@ -153,10 +147,10 @@ class ConformerSearch:
         outcome = attempt.outcome
         if not CHANGED.isdisjoint(attempt.flags):
             outcome.status = Status.FAILED
-            remedy = "its protonation state, or give a --solvent"
-            remedy = remedy if BONDS_CHANGED in attempt.flags else "its configurations"
-            changes = outcome.keys.get(CHANGES)
-            outcome.reason = f"no start stayed this molecule ({changes}); check {remedy}"
+            outcome.reason = (
+                f"no start stayed this molecule ({outcome.keys.get(key.CHANGES)}); check its "
+                "configurations and its protonation state, or give a --solvent"
+            )
         elif outcome.status.is_success:
             outcome.status = Status.FAILED
             outcome.reason = "no conformer is a minimum with frequencies; leave out --thermo"
@@ -185,12 +179,3 @@ def _stop_rule(
     ceiling = minima[0].energy + window
     known = landscape.known_minima(ceiling + 1)
     return StopRule(evaluations, np.inf if field.is_crude else ceiling * KCAL, known)
-
-
-def _shaken(
-    origin: Origin, flexibility: Flexibility, field: ForceField, random: np.random.Generator
-) -> Floats:
-    positions = origin.positions
-    if field.is_crude:
-        positions = with_methyls_turned(flexibility, positions)
-    return positions + random.normal(0, NOISE, positions.shape)
