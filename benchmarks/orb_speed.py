@@ -30,7 +30,7 @@ from autobatch.engine.local import LocalEngine
 from autobatch.engine.protocol import Plan
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
-from autobatch.potentials.orb.geometry import CUTOFF
+from autobatch.potentials.orb.fast import CUTOFF
 from autobatch.workflows.job.checks import input_starts
 from benchmarks.conformers import DRUGS, conformers, drugs, finish, machine
 

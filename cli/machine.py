@@ -43,8 +43,8 @@ def models() -> None:
     from autobatch.potentials.weights import package_folder, weights_at_hand
 
     def weights(model: Model) -> str:
-        if model.extra and package_folder(model.extra.package) is None:
-            return f"{model.extra.package} extra"
+        if model.extra and package_folder(model.extra) is None:
+            return f"{model.extra} extra"
         if model.checkpoint is None:
             return "none"
         return "at hand" if weights_at_hand(model) else "download"

@@ -23,7 +23,7 @@ def _model_names() -> list[str]:
 
 
 def _solvent_names() -> list[str]:
-    from autobatch.potentials.solvents import SOLVENTS
+    from autobatch.potentials.models import SOLVENTS
 
     return list(SOLVENTS)
 

@@ -27,7 +27,6 @@ class Pass:
     parts: dict[str, "Pass"] = field(default_factory=dict)
 
     def reported(self) -> dict[str, Any]:
-        """Return it as the JSON report has it, with the parts in a list."""
         return vars(self) | {"parts": [part.reported() for part in self.parts.values()]}
 
 

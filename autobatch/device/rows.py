@@ -50,9 +50,6 @@ class Rows:
         """The atom indices of the structures at `rows`, in a class with `PER_ATOM` fields."""
         raise NotImplementedError
 
-    def uploaded(self, device: torch.device) -> Self:
-        return self.map(lambda column: upload(column, device))
-
     def map(self, change: Callable[[Any], Any]) -> Self:
         """Make a copy with every array and tensor changed."""
         return self._map(lambda column, _: change(column))

@@ -12,8 +12,7 @@ import numpy as np
 import torch
 
 from autobatch.batching.kinds import Candidate, Kind
-from autobatch.batching.limits import LimitSearch
-from autobatch.batching.probe import Probe
+from autobatch.batching.probe import LimitSearch, Probe
 from autobatch.batching.scalers import least_costs, scalers, units_per_edge
 from autobatch.core.errors import ModelError, one_line
 from autobatch.core.events import Event, Notice, Stage, Step, Waiting, drained

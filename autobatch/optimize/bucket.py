@@ -15,14 +15,16 @@ from autobatch.core.settings import Settings
 from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.device.rows import Rows, padded, upload
-from autobatch.optimize.constraints.equations import ConstraintEquations, Projector, dependent
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.lattice import Lattice
 from autobatch.optimize.curvature.suspicion import Suspicion
-from autobatch.optimize.layout import Dimensions, Layout
-from autobatch.optimize.objective import Check, Objective
-from autobatch.optimize.steps.giving_up import StopRules
-from autobatch.optimize.steps.iterate import Iterate, LowestPoint
+from autobatch.optimize.freedom import (
+    ConstraintEquations,
+    DegreesOfFreedom,
+    Projector,
+    dependent,
+)
+from autobatch.optimize.layout import Check, Dimensions, Layout, Objective
+from autobatch.optimize.steps.iterate import Iterate, LowestPoint, StopRules
 from autobatch.optimize.steps.precision_switch import PrecisionSwitch
 
 INTERNAL_STEPS, CARTESIAN_STEPS = 250, 1000
@@ -56,7 +58,6 @@ class HostState(Rows):
     spin: Ints
     wants_internal: Bools
     internal: Bools
-    """Whether it relaxes in internal coordinates."""
     evaluations: Ints
     displacements: Ints
     """How many of the evaluations went into finite differences. They count as no steps."""
@@ -71,7 +72,6 @@ class HostState(Rows):
     modes: NDArray[Any]
     """The `NormalModes` of each, once it has its Hessian."""
     paths: NDArray[Any]
-    """The list of each one's frames, for a trajectory."""
     outcomes: NDArray[Any]
     """The `Outcome` of each, once a phase has given it one. A later phase adds to it."""
     suspicion: Suspicion
@@ -146,7 +146,6 @@ class HostState(Rows):
 
     @property
     def rough(self) -> Bools:
-        """Whether the next evaluation may be rough."""
         switch = self.precision_switch
         return np.zeros(len(self.tickets), bool) if switch is None else switch.rough
 
@@ -208,7 +207,7 @@ class HostState(Rows):
             free[:, -3:] &= moves_cell
             columns = 1.0 * self.sizes, self.pressure, np.abs(np.linalg.det(self.full_cells()))
             lattice = Lattice(*(upload(column, device) for column in columns))
-        constraints = None if self.constraints is None else self.constraints.uploaded(device)
+        constraints = self.constraints and self.constraints.map(lambda x: upload(x, device))
         return DegreesOfFreedom(upload(free, device), lattice, constraints)
 
 

@@ -9,7 +9,7 @@ from autobatch.core.results import NOISE, Frame, Outcome, Record, Status
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.bucket import HostState
 from autobatch.optimize.coordinates.lattice import scale_for
-from autobatch.optimize.objective import Check, Way, leaves_saddles
+from autobatch.optimize.layout import Check, Way, leaves_saddles
 from autobatch.optimize.steps.iterate import Condition, LowestPoint, Point
 
 FAULTS = {

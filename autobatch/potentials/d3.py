@@ -43,14 +43,13 @@ class D3:
                 return self._over(all_pairs(batch))
             whole = Prediction.unknown(batch)
             for rows, near in edges_by_kind(batch, D3_CUTOFF):
-                if needs_search(near.batch).any():
-                    whole.fill(batch, rows, self._over(near, fade=(FADE_FROM, D3_CUTOFF)))
-                else:
-                    whole.fill(batch, rows, self._over(all_pairs(near.batch)))
+                pairs = near if needs_search(near.batch).any() else all_pairs(near.batch)
+                whole.fill(batch, rows, self._over(pairs))
             return whole
 
-    def _over(self, pairs: Edges, fade: tuple[float, float] = (0.0, 0.0)) -> Prediction:
+    def _over(self, pairs: Edges) -> Prediction:
         batch, view = pairs.batch, kernels.view
+        fade = (FADE_FROM, D3_CUTOFF) if needs_search(batch).any() else (0.0, 0.0)
 
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
             return torch.zeros(shape, dtype=dtype, device=batch.device)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from autobatch.chem.checks.scope import ModelScope, TermScope
 from autobatch.chem.elements import RADON
+from autobatch.core.errors import ModelError
 from autobatch.core.settings import Precision
 
 
@@ -28,13 +29,6 @@ class Download(NamedTuple):
     """A download that differs from this digest of the maker's is refused."""
 
 
-class Extra(NamedTuple):
-    """The maker's package, which is an extra of the same name."""
-
-    package: str
-    versions: str
-
-
 class Answer(NamedTuple):
     """What the maker's own code gives for one of `relax doctor`'s specimens, without D3."""
 
@@ -49,8 +43,6 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AddedTerm(TermScope):
-    """An energy that a job adds to its model's own."""
-
     name: str
     label: str
     """Its part of `relax_model`."""
@@ -101,7 +93,9 @@ class Model(ModelScope):
     """D3 is added with it. It is None if the model contains dispersion already."""
     batched: bool = False
     """Whether it evaluates many structures in one call. If so, it needs `edge_bytes`."""
-    extra: Extra | None = None
+    extra: str | None = None
+    """The maker's package, which is an extra of the same name."""
+    extra_versions: str = ""
     cutoff: float = 6.0
     """Å. A model without a neighbour list is sized at this default."""
     edge_bytes: int = 0
@@ -121,9 +115,19 @@ class Model(ModelScope):
     answers: tuple[Answer, ...] = ()
 
     weights: Path | None = None
-    """The job's checkpoint, once located."""
     module: Path | None = None
-    """The source file of the job's calculator, once located."""
+    """These two are the job's checkpoint and its calculator's source file, once located."""
+
+    def __post_init__(self) -> None:
+        needs = {
+            "a loader, written as MODULE:FUNCTION": ":" in self.loader,
+            "elements": self.elements,
+            "edge_bytes, since it is batched": self.edge_bytes > 0 or not self.batched,
+            "precisions, since it is batched": self.precisions or not self.batched,
+            "damping, since it adds D3": self.damping or not self.d3,
+        }
+        if lacking := [need for need, met in needs.items() if not met]:
+            raise ModelError(f"the registry's entry for {self.name} needs {'; '.join(lacking)}")
 
     @property
     def files(self) -> dict[str, Path | None]:
@@ -149,7 +153,6 @@ class Model(ModelScope):
 
     @property
     def packages(self) -> tuple[str, ...]:
-        """The distributions whose versions decide the job's results, its terms' included."""
         return (*self.libraries, *(term.library for term in self.terms if term.loader))
 
 

@@ -35,7 +35,6 @@ class Loaded:
     products: tuple[str, str] | None = None
     """In mixed precision, the names of the rough and the precise matrix products."""
     rounding: Rounding | None = None
-    """How far off the rough products leave the forces."""
 
     def compile_for(self, seconds: float) -> Iterator[Event]:
         """Spend time now on faster evaluations, if the model can and so much work repays it."""
@@ -48,7 +47,6 @@ def as_trained(model: Model) -> Model:
 
 
 def load(model: Model, settings: Settings, meter: Meter) -> Stage[Loaded]:
-    """Run the model's loader, and add the terms that the job asks for."""
     yield Waiting(f"Loading {model.label}")
     made = resolve_name(model.loader)(model, settings, meter)
     loaded: Loaded = made if isinstance(made, Loaded) else (yield from made)

@@ -1,12 +1,12 @@
-"""The registry of models, and which of them a job's settings ask for. Imports no torch."""
+"""The registry of models and solvents, and which of them a job asks for. Imports no torch."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Precision, Settings, suggestion
-from autobatch.potentials.entry import PBE, Answer, Damping, Download, Extra, Model, OrbModel
-from autobatch.potentials.solvents import solvent_named
+from autobatch.potentials.entry import PBE, Answer, Damping, Download, Model, OrbModel
 
 FLOAT32_FMAX = 1e-4
 """eV/Å. Below this, the rounding in a float32 network's forces could pass for convergence."""
@@ -34,6 +34,35 @@ _ORB_ANSWERS = {
         Answer("rattled copper", -10.578044),
     ),
 }
+
+SOLVENTS: dict[str, tuple[str, ...]] = {
+    "acetone": (),
+    "acetonitrile": ("mecn",),
+    "aniline": (),
+    "benzaldehyde": (),
+    "benzene": (),
+    "ch2cl2": ("dichloromethane", "methylenechloride", "dcm"),
+    "chcl3": ("chloroform",),
+    "cs2": ("carbondisulfide",),
+    "dioxane": (),
+    "dmf": ("dimethylformamide",),
+    "dmso": ("dimethylsulfoxide",),
+    "ethanol": ("etoh",),
+    "ether": ("diethylether",),
+    "ethylacetate": (),
+    "furane": ("furan",),
+    "hexadecane": (),
+    "hexane": ("nhexane",),
+    "methanol": ("meoh",),
+    "nitromethane": (),
+    "octanol": (),
+    "phenol": (),
+    "thf": ("tetrahydrofuran",),
+    "toluene": (),
+    "water": ("h2o",),
+    "woctanol": (),
+}
+"""Those that ALPB has parameters for, by xtb's name, each with its other names."""
 
 
 def _orb(name: str, file: str, data: str, electrostatics: bool = False) -> OrbModel:
@@ -79,7 +108,8 @@ def _aimnet(name: str, theory: str, damping: Damping, file: str) -> Model:
         theory=theory,
         loader="autobatch.potentials.aimnet:load",
         libraries=("aimnet",),
-        extra=Extra("aimnet", ">=0.2,<0.3"),
+        extra="aimnet",
+        extra_versions=">=0.2,<0.3",
         checkpoint=Download(
             f"{_AIMNET_STORAGE}{file}.pt", megabytes=10, sha256=_AIMNET_DIGESTS[name]
         ),
@@ -117,7 +147,8 @@ _ENTRIES = [
         theory="PBE, MPtrj",
         loader="autobatch.potentials.sevennet:load",
         libraries=("sevenn",),
-        extra=Extra("sevenn", ">=0.13,<0.14"),
+        extra="sevenn",
+        extra_versions=">=0.13,<0.14",
         checkpoint=Path("pretrained_potentials/SevenNet_0__11Jul2024/checkpoint_sevennet_0.pth"),
         elements=_CRYSTAL_ELEMENTS,
         sees_charge=False,
@@ -204,3 +235,14 @@ def _check_precision(model: Model, settings: Settings) -> None:
             f"float32 forces are too coarse to judge --fmax {settings.fmax:g}; "
             f"raise it to {FLOAT32_FMAX:g}{or_else}"
         )
+
+
+def solvent_named(name: str) -> str:
+    """The one name of a solvent, whatever its case, spaces and hyphens."""
+    known = {other: own for own, others in SOLVENTS.items() for other in (own, *others)}
+    plain = re.sub(r"[\s_-]", "", name.lower())
+    if plain in known:
+        return known[plain]
+    hint = suggestion(plain, known)
+    hint = f"{hint} The solvents are" if hint.endswith("?") else "choose from"
+    raise SettingsError(f"unknown solvent {name!r}; {hint} {', '.join(SOLVENTS)}")

@@ -29,8 +29,6 @@ class Potential(Protocol):
 
 @dataclass
 class GraphPotential:
-    """A network that reads a neighbour list."""
-
     network: Network
     model: Model
     meter: Meter

@@ -25,11 +25,9 @@ def locate(model: Model, settings: Settings) -> Stage[Model]:
     source, given = model.checkpoint, settings.weights
     if source is None:
         return replace(model, module=calculator_source(settings.calculator))
-    if (extra := model.extra) and package_folder(extra.package) is None:
-        raise ModelError(
-            f"{model.name} needs the {extra.package} extra: "
-            f"pip install '{extra.package}{extra.versions}'"
-        )
+    if model.extra and package_folder(model.extra) is None:
+        remedy = f"pip install '{model.extra}{model.extra_versions}'"
+        raise ModelError(f"{model.name} needs the {model.extra} extra: {remedy}")
     if given is not None and not (os.access(given, os.R_OK) and given.is_file()):
         raise ModelError(f"--weights {given}: no such file, or it cannot be read")
     path = given or weights_at_hand(model)
@@ -42,10 +40,14 @@ def locate(model: Model, settings: Settings) -> Stage[Model]:
 def weights_at_hand(model: Model) -> Path | None:
     """The published checkpoint, if the model has one that needs no download or installation."""
     match model.checkpoint:
-        case Path() as path if model.extra and (folder := package_folder(model.extra.package)):
+        case Path() as path if model.extra and (folder := package_folder(model.extra)):
             return folder / path
         case Download(url):
-            places = [_cached(url), *_cached_by_orb_models(url)]
+            # orb-models may have it too, in a file that is named after the address.
+            theirs = os.environ.get("CACHED_PATH_CACHE_ROOT") or Path.home() / ".cache/cached_path"
+            stem = hashlib.sha256(url.encode()).hexdigest()
+            tagged = sorted(Path(theirs).glob(f"{stem}.{'?' * 64}"))
+            places = [_cached(url), Path(theirs, stem), *tagged]
             return next((place for place in places if place.is_file()), None)
     return None
 
@@ -81,13 +83,6 @@ def download(name: str, checkpoint: Download) -> Path:
 
 def _cached(url: str) -> Path:
     return cache_folder() / "weights" / url.rpartition("/")[2]
-
-
-def _cached_by_orb_models(url: str) -> list[Path]:
-    """Its cache names a file after its address."""
-    folder = Path(os.environ.get("CACHED_PATH_CACHE_ROOT") or Path.home() / ".cache/cached_path")
-    stem = hashlib.sha256(url.encode()).hexdigest()
-    return [folder / stem, *sorted(folder.glob(f"{stem}.{'?' * 64}"))]
 
 
 def package_folder(name: str) -> Path | None:

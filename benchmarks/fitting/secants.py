@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from autobatch.device.rows import padded
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.environments import Environments
 from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.molecule_primitives import MoleculePrimitives
 from autobatch.optimize.coordinates.tables import Primitives, Tables
+from autobatch.optimize.freedom import DegreesOfFreedom
 from autobatch.optimize.layout import Layout, capacity
 
 BATCH = 32

@@ -13,11 +13,11 @@ from scipy.spatial.transform import Rotation
 from surfaces import relax, xtb
 
 from autobatch.device.rows import padded
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates import primitives
 from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.molecule_primitives import MoleculePrimitives
 from autobatch.optimize.coordinates.topology import Topology
+from autobatch.optimize.freedom import DegreesOfFreedom
 from autobatch.optimize.layout import Layout, capacity
 from autobatch.optimize.steps.lbfgs import MEMORY, History
 from autobatch.optimize.steps.quasi_newton import rigid_part
@@ -69,10 +69,10 @@ def test_wilson_matrix_and_metric_agree_with_finite_differences(name):
     local, n = system.at(positions), 3 * len(atoms)
     nudges = torch.eye(positions.numel(), dtype=torch.float64)[:n].view(n, *positions.shape)
     changes = [
-        system.measure(positions + 1e-6 * d)[0] - system.measure(positions - 1e-6 * d)[0]
+        system.at(positions + 1e-6 * d).step_from(system.measure(positions - 1e-6 * d)[0])
         for d in nudges
     ]
-    numerical = local.wrapped(torch.cat(changes)).T / 2e-6
+    numerical = torch.cat(changes).T / 2e-6
     used = local.force_constants[0] > 0
     analytic = torch.cat([local.wilson.times(d) for d in nudges]).T
     np.testing.assert_allclose(analytic[used], numerical[used], atol=1e-7)

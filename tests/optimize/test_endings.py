@@ -27,8 +27,7 @@ from surfaces import (
 from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import Status
 from autobatch.core.settings import Settings
-from autobatch.optimize import Optimizer
-from autobatch.optimize.constraints import equations
+from autobatch.optimize import Optimizer, freedom
 from autobatch.optimize.coordinates import wilson
 from autobatch.optimize.phases import lowest_mode
 from autobatch.optimize.steps import quasi_newton
@@ -187,7 +186,7 @@ def test_a_failed_factorisation_spoils_its_own_row_wholly():
     assert bad.isnan().all() and (good == 0.25).all()
 
 
-@pytest.mark.parametrize("module", [lowest_mode, wilson, equations], ids=lambda m: m.__name__)
+@pytest.mark.parametrize("module", [lowest_mode, wilson, freedom], ids=lambda m: m.__name__)
 def test_a_failed_factorisation_in_the_search_gives_no_wrong_frequency(module, spoil):
     atoms = molecule("H2O")
     atoms.info["freeze"] = "1,2"
@@ -231,7 +230,7 @@ def test_fragments_very_far_apart_still_have_a_rigid_part():
 def test_forces_that_cannot_be_projected_never_converge(spoil):
     atoms = molecule("H2O")
     atoms.info["freeze"] = "1,2"
-    spoil(equations, lambda call: call == 0)
+    spoil(freedom, lambda call: call == 0)
     failed, mate = relax_all([structure(atoms)] * 2, [springs(atoms)] * 2, max_steps=0)
     assert failed.status is Status.FAILED and "could not be projected" in failed.reason
     assert mate.status is Status.CONVERGED

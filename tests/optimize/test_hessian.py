@@ -31,7 +31,7 @@ from autobatch.core.settings import Settings
 from autobatch.core.start import Goal, Start
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.optimize.bucket import new_buckets
-from autobatch.optimize.objective import Objective
+from autobatch.optimize.layout import Objective
 from autobatch.optimize.phases.hessian import Hessian
 
 

@@ -15,7 +15,7 @@ from tblite.ase import TBLite
 import autobatch
 from autobatch.core.result_keys import LOWEST_FREQUENCY
 from autobatch.core.results import Status
-from autobatch.optimize.phases.curvature import MAX_PUSHES
+from autobatch.optimize.phases.phase import MAX_PUSHES
 
 RING_ANGLES = "1,2,3;2,3,4;3,4,5;4,5,6;5,6,1;6,1,2"
 
@@ -86,7 +86,7 @@ def test_a_minimum_is_returned_untouched_for_a_fraction_of_a_hessian():
 
 
 def test_pushes_are_bounded(monkeypatch):
-    monkeypatch.setattr("autobatch.optimize.phases.curvature.PUSH_LENGTH", 1e-5)
+    monkeypatch.setattr("autobatch.optimize.phases.phase.PUSH_LENGTH", 1e-5)
     atoms = linear_water()
     plain, stuck = (relax(atoms, xtb(atoms), ensure_minimum=on) for on in (False, True))
     assert (stuck.status, stuck.flags) == (Status.UNCONVERGED, ("saddle",))

@@ -30,7 +30,7 @@ from autobatch.core.settings import Settings
 from autobatch.potentials.d3 import D3
 from autobatch.potentials.entry import OrbModel
 from autobatch.potentials.models import ALIASES, MODELS, choose_model
-from autobatch.potentials.orb import geometry as orb_geometry
+from autobatch.potentials.orb import fast as fast_orb
 from autobatch.potentials.orb import loader as orb_loader
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -164,7 +164,7 @@ def test_d3_is_never_added_twice():
 
 def test_fast_code_that_differs_from_the_stock_code_is_not_used(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(orb_geometry, "CUTOFF", 5.5)
+    monkeypatch.setattr(fast_orb, "CUTOFF", 5.5)
     loaded, notices = load(model="orb-v3", weights=SMALL_ORB)
     assert loaded.code == "stock"
     assert len(notices) == 1

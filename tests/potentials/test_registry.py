@@ -1,6 +1,7 @@
 """A new model is one entry and one loader."""
 
 import pickle
+from dataclasses import replace
 
 import ase.io
 import numpy as np
@@ -11,6 +12,7 @@ from contract import assert_contract, load, molecules
 from dftd3.ase import DFTD3
 from samples import conformers
 
+from autobatch import RelaxError
 from autobatch.core.settings import Precision
 from autobatch.device.batch import Prediction
 from autobatch.potentials.entry import Damping, Model
@@ -74,6 +76,14 @@ def test_a_new_model_is_listed_and_runs_a_job(registered, relax):
         energy, atoms.calc = atoms.get_potential_energy(), reference()
         assert atoms.get_potential_energy() == pytest.approx(energy, abs=1e-4)
         assert np.linalg.norm(atoms.get_forces(), axis=1).max() < 0.0101
+
+
+@pytest.mark.parametrize(
+    "gap", [{"edge_bytes": 0}, {"precisions": ()}, {"loader": ""}, {"damping": None}], ids=str
+)
+def test_an_incomplete_entry_names_what_it_lacks(gap):
+    with pytest.raises(RelaxError, match=f"entry for morse needs (a )?{next(iter(gap))}"):
+        replace(MORSE, **gap)
 
 
 def test_entries_survive_the_way_to_a_worker():

@@ -13,8 +13,7 @@ from tblite.interface import Calculator
 from autobatch import RelaxError
 from autobatch import relax as relaxed
 from autobatch.core.settings import Settings
-from autobatch.potentials.models import MODELS, choose_model
-from autobatch.potentials.solvents import SOLVENTS
+from autobatch.potentials.models import MODELS, SOLVENTS, choose_model
 from autobatch.potentials.xtb import valence_shell
 
 XTB = ("--model", "gfn2-xtb")

@@ -22,9 +22,8 @@ from autobatch.potentials.entry import Answer
 from autobatch.potentials.loading import Loaded
 from autobatch.potentials.models import ALIASES, MODELS, choose_model
 from autobatch.workflows.doctor import checks, examination
-from autobatch.workflows.doctor.checks import Subject
+from autobatch.workflows.doctor.checks import Subject, specimen
 from autobatch.workflows.doctor.rows import Row
-from autobatch.workflows.doctor.specimens import specimen
 
 ORB = ALIASES["orb-v3"]
 SMALL_DIGEST = hashlib.sha256(SMALL_ORB.read_bytes()).hexdigest()

@@ -85,7 +85,6 @@ class LoadedModels:
             memory.release()
 
     def _evict(self, busy: Collection[LoadedModel]) -> None:
-        """Make room for another model."""
         self._release()
         idle = [key for key, shared in self._kept.items() if shared not in busy]
         for place, key in enumerate(idle):

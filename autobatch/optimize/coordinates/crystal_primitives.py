@@ -44,8 +44,6 @@ METALLIC_DECAY = 6.0
 
 
 class CellPrimitives(NamedTuple):
-    """The coordinates of one periodic structure."""
-
     lists: list[PrimitiveList]
     """The pairs, bends and torsions."""
     images: list[Floats]

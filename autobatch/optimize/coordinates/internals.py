@@ -11,8 +11,6 @@ from torch.linalg import vecdot, vector_norm
 from torch.nn.functional import pad
 
 from autobatch.device.rows import upload, where_rows
-from autobatch.optimize.constraints.equations import IdentityProjector, Projector
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
 from autobatch.optimize.coordinates.primitives import Bends, Distances, Links, Torsions
 from autobatch.optimize.coordinates.system import (
     BackTransformation,
@@ -21,7 +19,13 @@ from autobatch.optimize.coordinates.system import (
     Slope,
 )
 from autobatch.optimize.coordinates.tables import Tables
-from autobatch.optimize.coordinates.wilson import Chains, Factor, StrainedWilson, Wilson, taken
+from autobatch.optimize.coordinates.wilson import Chains, Factor, Wilson, taken
+from autobatch.optimize.freedom import (
+    DegreesOfFreedom,
+    IdentityProjector,
+    Projector,
+    largest_norm,
+)
 from autobatch.optimize.steps.lbfgs import MAX_RADIUS, History
 
 CORRECTIONS = 3
@@ -173,7 +177,10 @@ class InternalLinearisation(Linearisation):
         return self.projector.project(self.factor.solve(forces))
 
     def step_from(self, values: Tensor) -> Tensor:
-        return self.wrapped(self.values - self.seen_from_here(values))
+        """Each torsion takes the short way round."""
+        step = super().step_from(values)
+        self.system.chains.split(step)[2].add_(math.pi).remainder_(math.tau).sub_(math.pi)
+        return step
 
     def slope(self, forces: Tensor) -> Slope:
         """The gradient is K B P⁻¹ g: of all that give these forces, it strains the model least."""
@@ -183,6 +190,14 @@ class InternalLinearisation(Linearisation):
     def inverse_hessian(self, vector: Tensor) -> Tensor:
         """B P⁻¹ Bᵀ v"""
         return self.to_internal(self.solve(self.to_cartesian(vector)))
+
+    def scaled(self, step: Tensor, history: History) -> Tensor:
+        """A solid's is scaled by what the last step found: solids vary far more than molecules."""
+        if self.dof.lattice is None:
+            return step
+        s, y = history.steps[:, -1], history.gradient_changes[:, -1]
+        scale = vecdot(s, y) / vecdot(y, self.inverse_hessian(y))
+        return step * scale.nan_to_num(1.0).clamp(0.1, 4.0)[:, None]
 
     def projected(self, step: Tensor) -> Tensor:
         return self.inverse_hessian(self.force_constants * step)
@@ -200,18 +215,18 @@ class InternalLinearisation(Linearisation):
         stiff = constants * (constants * self.weights > STIFF)
         pulls, split = torch.zeros_like(step), system.chains.split
         targets, straight = split(self.values + step), split(step)[-1].view_as(self.positions)
-        positions = dof.moved(self.positions, straight)
+        positions, missing = dof.moved(self.positions, straight), split(pulls)
         for _ in range(CORRECTIONS):
-            kinds = system.distances_and_bends(system.chains.links(positions))
-            for kind, target, missing in zip(kinds, targets, split(pulls), strict=False):
-                torch.sub(target, kind.values, out=missing)
+            pairs, bends = system.distances_and_bends(system.chains.links(positions))
+            for kind, values in enumerate([pairs.values, bends.values]):
+                torch.sub(targets[kind], values, out=missing[kind])
             pull = self.to_cartesian(pulls.mul_(stiff))
             move = self.holding(self.factor.solve(pull), positions, slack)
             positions = dof.moved(positions, move)
 
         work = (pull * move).sum(dim=(1, 2))
         arrived = work.sub_(vecdot(step, constants * step)) <= DIVERGING
-        stale = system.stale(positions, *kinds)
+        stale = system.stale(positions, pairs, bends)
         short = dof.moved(self.positions, STRAIGHT_SHARE * straight)
         positions = where_rows(arrived, positions, short)
         if dof.constraints is not None:
@@ -238,12 +253,6 @@ class InternalLinearisation(Linearisation):
         gained = projector.deviation - self.dof.deviation(positions) * self.dof.enforced
         return projector.correct(move, slack + gained)
 
-    def wrapped(self, change: Tensor) -> Tensor:
-        """The same change, with each torsion taking the short way round. Works in place."""
-        torsions = self.system.chains.split(change)[2]
-        torsions.add_(math.pi).remainder_(2 * math.pi).sub_(math.pi)
-        return change
-
 
 @dataclass
 class PeriodicInternals(Internals):
@@ -252,32 +261,21 @@ class PeriodicInternals(Internals):
     origin: Tensor
     """(B, R, 3) The geometry for which the neighbours were listed."""
 
-    def at(self, positions: Tensor) -> InternalLinearisation:
-        return PeriodicLinearisation(self, positions)
-
     def wilson(self, measured: Measurement) -> Wilson:
         lattice = self.dof.lattice
         assert lattice is not None
         derivatives = super().wilson(measured).derivatives
         sizes = [k * count for k, count in enumerate(self.chains.counts, 2)]
         virials = derivatives.new_zeros(len(derivatives), self.width, 9)
-        kinds = zip(measured[2:], derivatives.split(sizes, dim=2), strict=True)
-        for (kind, own), part in zip(kinds, self.chains.split(virials), strict=False):
-            links = (kind.links.directions * kind.links.lengths).permute(0, 3, 2, 1)
-            part[:] = lattice.virials(
-                links, own.unflatten(2, (-1, part.shape[1])).permute(0, 3, 2, 1)
-            )
-        return StrainedWilson(self.chains, derivatives, self.dof.free, virials)
+        kinds = zip(derivatives.split(sizes, dim=2), self.chains.split(virials), strict=False)
+        for kind, (own, part) in enumerate(kinds):
+            directions, lengths = self.chains.of_kind(measured.links, kind)
+            links = (directions * lengths).permute(0, 3, 2, 1)
+            by_atom = own.unflatten(2, (-1, part.shape[1])).permute(0, 3, 2, 1)
+            part[:] = lattice.virials(links, by_atom)
+        return Wilson(self.chains, derivatives, self.dof.free, virials)
 
     def stale(self, positions: Tensor, pairs: Distances, bends: Bends) -> Tensor:
         weights = self.chains.split(self.weights)[-1].view_as(positions)
         travel = self.dof.between(self.origin, positions) * weights
         return super().stale(positions, pairs, bends) | (largest_norm(travel) > RELISTING_MOVE)
-
-
-class PeriodicLinearisation(InternalLinearisation):
-    def scaled(self, step: Tensor, history: History) -> Tensor:
-        """Scale it by what the last step found, since solids vary far more than molecules do."""
-        s, y = history.steps[:, -1], history.gradient_changes[:, -1]
-        scale = vecdot(s, y) / vecdot(y, self.inverse_hessian(y))
-        return step * scale.nan_to_num(1.0).clamp(0.1, 4.0)[:, None]

@@ -5,7 +5,6 @@ every shape and x, y and z second, since a CPU is slow along an axis of three. P
 of zero length, so every divisor has a floor.
 """
 
-from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -14,6 +13,9 @@ from torch import Tensor
 from torch.linalg import cross
 
 TINY = 1e-12
+
+type PrimitiveKind = Distances | Bends | Torsions
+"""Each has `values`, (B, T), and `derivatives`, (B, 3, T) for each atom of the chain."""
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
@@ -33,19 +35,7 @@ class Links(NamedTuple):
         return cls(vectors / lengths, lengths)
 
 
-class PrimitiveKind(ABC):
-    """All coordinates of one kind, in one geometry."""
-
-    links: Links
-    values: Tensor
-    """(B, T)"""
-
-    @abstractmethod
-    def derivatives(self) -> list[Tensor]:
-        """(B, 3, T) for each atom of the chain: the non-zeros of Wilson's B matrix."""
-
-
-class Distances(PrimitiveKind):
+class Distances:
     def __init__(self, links: Links) -> None:
         self.links, self.values = links, links.lengths[:, 0, 0]
 
@@ -54,7 +44,7 @@ class Distances(PrimitiveKind):
         return [-direction, direction]
 
 
-class Bends(PrimitiveKind):
+class Bends:
     """How far each chain is from straight: π minus the angle.
 
     That has a cusp at 180°. Where `linear` (B, T), the coordinate is instead the change of
@@ -77,7 +67,7 @@ class Bends(PrimitiveKind):
         return [start, (start + end).neg_(), end]
 
 
-class Torsions(PrimitiveKind):
+class Torsions:
     """Dihedral angles in (−π, π], with the sign of IUPAC."""
 
     def __init__(self, links: Links) -> None:

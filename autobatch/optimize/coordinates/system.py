@@ -1,6 +1,5 @@
-"""What L-BFGS asks of a set of Q generalised coordinates, and the plainest such set."""
+"""The Cartesians as Q generalised coordinates. `internals` puts further ones in front of them."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,8 +9,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from autobatch.device.rows import Rows
-from autobatch.optimize.constraints.equations import IdentityProjector
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom, largest_norm
+from autobatch.optimize.freedom import DegreesOfFreedom, IdentityProjector, largest_norm
 from autobatch.optimize.steps.lbfgs import History
 
 TYPICAL_CURVATURE = 70.0
@@ -36,135 +34,62 @@ class Slope(NamedTuple):
     """(B, Q) The step that the model takes against it."""
 
 
-class Linearisation(ABC):
+class Linearisation:
     """The coordinates around one geometry. Vectors are (B, Q); moves and forces (B, R, 3)."""
 
-    dof: DegreesOfFreedom
-    positions: Tensor
-    values: Tensor
-    """The coordinates' values, which end with the positions themselves."""
-    force_constants: Tensor | float
+    force_constants: Tensor | float = SOFTEST
     """The model Hessian, which is diagonal."""
-
-    @property
-    @abstractmethod
-    def projector(self) -> IdentityProjector:
-        """The projector that keeps the held values, in the model's metric."""
-
-    @abstractmethod
-    def to_internal(self, move: Tensor) -> Tensor:
-        """B x: the step that a move makes."""
-
-    @abstractmethod
-    def to_cartesian(self, gradient: Tensor) -> Tensor:
-        """Bᵀ v: a gradient in Cartesians."""
-
-    @abstractmethod
-    def solve(self, forces: Tensor) -> Tensor:
-        """P⁻¹ f: the move with which the model gives way, as far as the constraints allow."""
-
-    @abstractmethod
-    def step_from(self, values: Tensor) -> Tensor:
-        """The step that leads here from `values`."""
-
-    @abstractmethod
-    def slope(self, forces: Tensor) -> Slope:
-        """The slope that the projected forces stand for."""
-
-    def gradient(self, forces: Tensor) -> Tensor:
-        """The gradient in these coordinates, of the forces that no constraint takes up."""
-        return self.slope(self.dof.projected_forces(self.positions, forces)).gradient
-
-    @abstractmethod
-    def inverse_hessian(self, vector: Tensor) -> Tensor:
-        """The model's inverse Hessian times a vector."""
-
-    def scaled(self, step: Tensor, history: History) -> Tensor:
-        """A step of the model, as the inverse Hessian that L-BFGS starts from would take it."""
-        return step
-
-    @abstractmethod
-    def projected(self, step: Tensor) -> Tensor:
-        """The part of a step that the atoms can follow from here."""
-
-    @abstractmethod
-    def length(self, step: Tensor) -> Tensor:
-        """(B,) The size of a step, as the trust radius counts it."""
-
-    @abstractmethod
-    def back_transform(self, step: Tensor, slack: Tensor | float = 0.0) -> BackTransformation:
-        """Turn a step into positions. The held values may still lack `slack` of their targets."""
-
-    def seen_from_here(self, values: Tensor) -> Tensor:
-        """Another geometry's coordinates, with its positions as these plus the move to it."""
-        if self.dof.lattice is None:
-            return values
-        width = self.positions[0].numel()
-        move = self.dof.between(self.positions, values[:, -width:].view_as(self.positions))
-        return torch.cat([values[:, :-width], (self.positions + move).flatten(1)], dim=1)
-
-
-@dataclass
-class CoordinateSystem(Rows, ABC):
-    """The coordinates of each structure in a bucket."""
-
-    dof: DegreesOfFreedom
-
-    @property
-    @abstractmethod
-    def width(self) -> int:
-        """The number of coordinates, Q."""
-
-    @abstractmethod
-    def at(self, positions: Tensor) -> Linearisation: ...
-
-
-@dataclass
-class Cartesians(CoordinateSystem):
-    @property
-    def width(self) -> int:
-        return 3 * self.dof.free.shape[1]
-
-    def at(self, positions: Tensor) -> Linearisation:
-        return CartesianLinearisation(self.dof, positions)
-
-
-class CartesianLinearisation(Linearisation):
-    force_constants = SOFTEST
 
     def __init__(self, dof: DegreesOfFreedom, positions: Tensor) -> None:
         self.dof, self.positions, self.values = dof, positions, positions.flatten(1)
 
     @cached_property
     def projector(self) -> IdentityProjector:
+        """The projector that keeps the held values, in the model's metric."""
         return self.dof.projector(self.positions)
 
     def to_internal(self, move: Tensor) -> Tensor:
+        """B x: the step that a move makes."""
         return move.flatten(1)
 
     def to_cartesian(self, gradient: Tensor) -> Tensor:
+        """Bᵀ v: a gradient in Cartesians."""
         return gradient.view_as(self.positions)
 
     def solve(self, forces: Tensor) -> Tensor:
+        """P⁻¹ f: the move with which the model gives way, as far as the constraints allow."""
         return self.projector.project(forces * self.dof.free) / SOFTEST
 
     def step_from(self, values: Tensor) -> Tensor:
-        return self.values - self.seen_from_here(values)
+        """The step that leads here from another geometry's `values`."""
+        if self.dof.lattice is not None:  # its positions count as these plus the move to it
+            width = self.positions[0].numel()
+            move = self.dof.between(self.positions, values[:, -width:].view_as(self.positions))
+            values = torch.cat([values[:, :-width], (self.positions + move).flatten(1)], dim=1)
+        return self.values - values
 
     def slope(self, forces: Tensor) -> Slope:
+        """The slope that the projected forces stand for."""
         return Slope(-forces.flatten(1), self.projected(forces.flatten(1)))
+
+    def gradient(self, forces: Tensor) -> Tensor:
+        """The gradient in these coordinates, of the forces that no constraint takes up."""
+        return self.slope(self.dof.projected_forces(self.positions, forces)).gradient
 
     def inverse_hessian(self, vector: Tensor) -> Tensor:
         return self.projected(vector)
 
     def scaled(self, step: Tensor, history: History) -> Tensor:
+        """A step of the model, as the inverse Hessian that L-BFGS starts from would take it."""
         s, y = history.steps[:, -1], history.gradient_changes[:, -1]
         return step * (vecdot(s, y) / vecdot(y, y)).nan_to_num(1 / TYPICAL_CURVATURE)[:, None]
 
     def projected(self, step: Tensor) -> Tensor:
+        """The part of a step that the atoms can follow from here."""
         return self.projector.project(step)
 
     def length(self, step: Tensor) -> Tensor:
+        """(B,) The size of a step, as the trust radius counts it."""
         move = self.to_cartesian(step)
         length = 2 * largest_norm(self.dof.on_atoms(move))  # Two may move towards each other.
         if (lattice := self.dof.lattice) is None:
@@ -172,8 +97,20 @@ class CartesianLinearisation(Linearisation):
         return length.maximum(largest_norm(move[:, -3:]) / lattice.reach[:, 0])
 
     def back_transform(self, step: Tensor, slack: Tensor | float = 0.0) -> BackTransformation:
-        positions = self.dof.restored(
-            self.dof.moved(self.positions, self.to_cartesian(step)), slack
-        )
+        """Turn a step into positions. The held values may still lack `slack` of their targets."""
+        moved = self.dof.moved(self.positions, self.to_cartesian(step))
         never = torch.zeros_like(self.dof.free[:, 0, 0])
-        return BackTransformation(positions, never, never)
+        return BackTransformation(self.dof.restored(moved, slack), never, never)
+
+
+@dataclass
+class CoordinateSystem(Rows):
+    dof: DegreesOfFreedom
+
+    @property
+    def width(self) -> int:
+        """The number of coordinates, Q."""
+        return 3 * self.dof.free.shape[1]
+
+    def at(self, positions: Tensor) -> Linearisation:
+        return Linearisation(self.dof, positions)

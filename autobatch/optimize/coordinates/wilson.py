@@ -108,19 +108,26 @@ class Wilson:
     """(B, 3, E)"""
     free: Tensor
     """(B, R, 3)"""
+    virials: Tensor | None = None
+    """(B, Q, 9) In a crystal, the nine columns of the cell. They are zero for the Cartesians."""
 
     def times(self, displacement: Tensor) -> Tensor:
         """B x: (B, R, 3) to (B, Q)."""
         chains = self.chains
         shares = dot(self.derivatives, at_atoms(displacement, chains.atoms))[:, 0]
         step = pad(displacement.flatten(1), (sum(chains.counts), 0))
-        return step.scatter_add_(1, chains.pattern.chain_of_atom.expand_as(shares), shares)
+        step.scatter_add_(1, chains.pattern.chain_of_atom.expand_as(shares), shares)
+        if self.virials is None:
+            return step
+        return step + (self.virials @ displacement[:, -3:].reshape(-1, 9, 1))[..., 0]
 
     def transposed_times(self, vector: Tensor) -> Tensor:
         """Bᵀ v: (B, Q) to (B, R, 3)."""
         pulls = self.weighted(vector)
         total = self.chains.split(vector)[-1].unflatten(1, (-1, 3)).clone()
         total.mT.scatter_add_(2, self.chains.atoms[:, None].expand_as(pulls), pulls)
+        if self.virials is not None:
+            total[:, -3:] += (vector[:, None] @ self.virials).view(-1, 3, 3)
         return total
 
     def dense(self) -> Tensor:
@@ -139,6 +146,9 @@ class Wilson:
     def metric(self, force_constants: Tensor) -> Tensor:
         """P = Bᵀ K B, (B, 3R, 3R), in which what is not free is immovable."""
         metric, held = self.internal_metric(force_constants), self.chains.split(force_constants)[-1]
+        if self.virials is not None:
+            rows = self.cell_rows(self.virials, force_constants)
+            metric[:, -9:], metric[:, :, -9:] = rows, rows.mT
         metric.diagonal(dim1=1, dim2=2).add_(held.masked_fill(~self.free.flatten(1), IMMOVABLE))
         return metric
 
@@ -159,38 +169,19 @@ class Wilson:
         blocks.diagonal(dim1=1, dim2=3).sub_(blocks.sum(dim=1).mT)
         return metric
 
+    def cell_rows(self, virials: Tensor, force_constants: Tensor) -> Tensor:
+        weighted = virials.mT * force_constants[:, None]
+        outer = taken(weighted, self.chains.pattern.chain_of_atom)[:, :, None]
+        outer = outer * self.derivatives[:, None]
+        rows = outer.new_zeros(len(outer), 9, self.free.shape[1], 3)
+        rows.mT.scatter_add_(3, self.chains.atoms[:, None, None].expand_as(outer), outer)
+        rows = rows.flatten(2)
+        rows[:, :, -9:] += weighted @ virials
+        return rows
+
     def factorised(self, force_constants: Tensor) -> "Factor":
         # P is symmetric, and LAPACK reads columns.
         return Factor(cholesky(self.metric(force_constants).mT))
-
-
-@dataclass
-class StrainedWilson(Wilson):
-    """Wilson's matrix with the nine columns of the cell, which are full."""
-
-    virials: Tensor
-    """(B, Q, 9) Those columns, which are zero for the Cartesians."""
-
-    def times(self, displacement: Tensor) -> Tensor:
-        strain = displacement[:, -3:].reshape(-1, 9, 1)
-        return super().times(displacement) + (self.virials @ strain)[..., 0]
-
-    def transposed_times(self, vector: Tensor) -> Tensor:
-        total = super().transposed_times(vector)
-        total[:, -3:] += (vector[:, None] @ self.virials).view(-1, 3, 3)
-        return total
-
-    def internal_metric(self, force_constants: Tensor) -> Tensor:
-        metric = super().internal_metric(force_constants)
-        weighted = self.virials.mT * force_constants[:, None]
-        outer = taken(weighted, self.chains.pattern.chain_of_atom)[:, :, None]
-        outer = outer * self.derivatives[:, None]
-        rows = metric.new_zeros(len(metric), 9, self.free.shape[1], 3)
-        rows.mT.scatter_add_(3, self.chains.atoms[:, None, None].expand_as(outer), outer)
-        rows = rows.flatten(2)
-        rows[:, :, -9:] += weighted @ self.virials
-        metric[:, -9:], metric[:, :, -9:] = rows, rows.mT
-        return metric
 
 
 @dataclass

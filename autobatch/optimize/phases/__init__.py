@@ -1,17 +1,13 @@
 """What can be done to a structure, in the order in which it is done."""
 
-from autobatch.optimize.objective import Check, Objective, Way
-from autobatch.optimize.phases.descent import Descent
+from autobatch.optimize.layout import Check, Objective, Way
 from autobatch.optimize.phases.hessian import Hessian
 from autobatch.optimize.phases.hinge_tests import HingeTests
 from autobatch.optimize.phases.lowest_mode import LowestMode, SuspectMode
-from autobatch.optimize.phases.minimisation import Minimisation
-from autobatch.optimize.phases.mixed import MixedMinimisation
-from autobatch.optimize.phases.orientation import Orientation
+from autobatch.optimize.phases.minimisation import Minimisation, MixedMinimisation
 from autobatch.optimize.phases.phase import Phase
-from autobatch.optimize.phases.saddle_proof import ImaginaryMode, SecondMode
-from autobatch.optimize.phases.saddle_search import SaddleSearch
-from autobatch.optimize.phases.soft_modes import SoftModes
+from autobatch.optimize.phases.ripples import Orientation, SoftModes
+from autobatch.optimize.phases.saddle_search import Descent, ImaginaryMode, SaddleSearch, SecondMode
 
 _CHECKS: dict[Check, list[type[Phase]]] = {
     Check.NONE: [],

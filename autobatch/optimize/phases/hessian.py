@@ -29,15 +29,14 @@ from autobatch.optimize.bucket import Bucket, HostState
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.curvature.matrices import white_noise
 from autobatch.optimize.curvature.normal_modes import NormalModes
-from autobatch.optimize.objective import Way
+from autobatch.optimize.layout import Way
 from autobatch.optimize.outcomes import note_mode
-from autobatch.optimize.phases.curvature import (
+from autobatch.optimize.phases.phase import (
     Curvature,
+    Routing,
     inverse_model_hessian,
     masses_and_rigid_motions,
 )
-from autobatch.optimize.phases.orientation import feels_torque
-from autobatch.optimize.phases.phase import Routing
 from autobatch.optimize.steps.iterate import Iterate
 
 SPARE = 6
@@ -48,6 +47,8 @@ SOFTEST, STIFFEST = 0.02, 1e5
 """eV/Å². A softer mode of the model is displaced no further, and a stiffer one is held."""
 NOTABLE_DOUBT, MAX_DOUBT = 0.1 * KCAL, 0.5 * KCAL
 """A free energy whose doubt is past the first is flagged, and past the second is no success."""
+LEAST_TORQUE = 2e-4
+"""eV/rad. Rounding leaves less."""
 TOO_UNCERTAIN = (
     "The forces are too noisy for frequencies, and the free energy may be off by {:.1f} kcal/mol; "
     "converge the potential further, or try another model."
@@ -175,6 +176,12 @@ def note_or_push(
         phase.push(rows, along)
     pushed = np.isin(np.arange(len(phase)), list(downhill))
     return Routing(staying=~done, passing=done & ~pushed, restarting=pushed, displaced=True)
+
+
+def feels_torque(outcome: Outcome) -> bool:
+    assert outcome.positions is not None and outcome.forces is not None
+    shape = outcome.positions - outcome.positions.mean(axis=0)
+    return bool(np.linalg.norm(np.cross(shape, outcome.forces).sum(axis=0)) > LEAST_TORQUE)
 
 
 def _is_free(host: HostState, row: int) -> bool:

@@ -20,8 +20,7 @@ from autobatch.optimize.coordinates.internals import Internals
 from autobatch.optimize.coordinates.system import CoordinateSystem
 from autobatch.optimize.coordinates.wilson import Factor, cholesky
 from autobatch.optimize.curvature.matrices import white_noise
-from autobatch.optimize.phases.curvature import can_vibrate, inverse_model_hessian
-from autobatch.optimize.phases.phase import Phase, Routing
+from autobatch.optimize.phases.phase import Phase, Routing, can_vibrate, inverse_model_hessian
 
 STIFF = 2.0
 """eV/rad². A hinge that the model holds more firmly, as in an aromatic ring, is not tested."""

@@ -30,8 +30,7 @@ from autobatch.optimize.coordinates.wilson import cholesky
 from autobatch.optimize.curvature.matrices import lowest_eigenvector, white_noise
 from autobatch.optimize.curvature.normal_modes import WAVENUMBERS
 from autobatch.optimize.layout import MAX_DENSE_ATOMS
-from autobatch.optimize.phases.curvature import Curvature, masses_and_rigid_motions
-from autobatch.optimize.phases.phase import Routing
+from autobatch.optimize.phases.phase import Curvature, Routing, masses_and_rigid_motions
 
 LEAST_CURVATURE = (NOISE / WAVENUMBERS) ** 2
 """eV/Å² per atomic mass unit. A smaller one is noise."""

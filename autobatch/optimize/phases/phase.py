@@ -1,23 +1,41 @@
-"""What the optimiser asks of a phase, and how structures get their coordinates on entering one."""
+"""What the optimiser asks of a phase, and what those share that displace converged structures."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.linalg import solve_triangular
 
-from autobatch.core.structures import Bools, Ints
-from autobatch.device.rows import Rows, upload
+from autobatch.core.flags import CURVATURE_UNKNOWN
+from autobatch.core.structures import Bools, Floats, Ints
+from autobatch.device.rows import Rows, finite_rows, padded, upload
 from autobatch.optimize.bucket import Bucket, HostState
-from autobatch.optimize.constraints.freedom import DegreesOfFreedom
 from autobatch.optimize.coordinates.crystal_primitives import CrystalPrimitives
-from autobatch.optimize.coordinates.internals import Internals, PeriodicInternals
+from autobatch.optimize.coordinates.internals import (
+    InternalLinearisation,
+    Internals,
+    PeriodicInternals,
+)
 from autobatch.optimize.coordinates.molecule_primitives import MoleculePrimitives
-from autobatch.optimize.coordinates.system import Cartesians, CoordinateSystem
+from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
 from autobatch.optimize.coordinates.tables import Tables
-from autobatch.optimize.objective import Way
+from autobatch.optimize.freedom import DegreesOfFreedom, Projector
+from autobatch.optimize.layout import MAX_MODELLED_ATOMS, Way, leaves_saddles
+
+MAX_PUSHES = 5
+"""A structure that is on a saddle again after so many stays there."""
+PUSH_LENGTH = 0.35
+"""Å or rad."""
+UNHINDERED = 1e-6
+"""Å². A motion that moves the fixed coordinates by less, squared and summed, is allowed."""
+LEAST_MOMENT = 1e-3
+"""u Å². A molecule with less about an axis is linear, and does not turn about it."""
+WITHOUT_MODEL = 2.0
+"""eV/Å². What every mode is taken to have in Cartesians."""
 
 
 class Routing(NamedTuple):
@@ -97,7 +115,7 @@ class Phase(Bucket, ABC):
             part.host.layout = replace(host.layout, crowding=level)
             dof = part.host.dof(part.iterate.trial.device, cls.moves_cell)
             if not level:
-                yield cls.starting(part, Cartesians(dof))
+                yield cls.starting(part, CoordinateSystem(dof))
             else:
                 own = listed if (chosen == wanted).all() else _primitives(host, chosen)
                 yield cls.starting(part, _internals(own.tables(part.host.layout), dof, part.host))
@@ -120,3 +138,95 @@ def _primitives(host: HostState, chosen: Bools) -> MoleculePrimitives | CrystalP
         for i, j in start.bonds:
             own[i, j] = own[j, i] = True
     return MoleculePrimitives.of(*geometry, reacting)
+
+
+@dataclass
+class Curvature(Phase, ABC):
+    """A phase that displaces converged structures. Only their trial geometry changes."""
+
+    system: CoordinateSystem
+
+    @staticmethod
+    def accept(host: HostState) -> Bools:
+        chosen = can_vibrate(host)
+        if host.constraints is not None:
+            # A displacement cannot follow equations that are enforced although they are dependent.
+            dependent = chosen & host.dependent_constraints().any(axis=1)
+            for outcome in host.outcomes[dependent]:
+                outcome.flags = (CURVATURE_UNKNOWN, *outcome.flags)
+            chosen &= ~dependent
+        return chosen
+
+    @staticmethod
+    def in_internals(relaxes_in_them: Bools, sizes: Ints) -> Bools:
+        return relaxes_in_them | (sizes <= MAX_MODELLED_ATOMS)
+
+    def may_move(self) -> Bools:
+        host = self.host
+        return (host.pushes < MAX_PUSHES) & ~host.out_of_steps() & leaves_saddles(host.settings)
+
+    def displace(self, local: Linearisation, step: Tensor) -> Tensor:
+        """Make the next trial geometry by a step from the converged one, and return where that
+        worked. The path is curved, so that a torsion stretches no bond."""
+        back = local.back_transform(step)
+        self.iterate.trial = self.system.dof.safeguarded(local.positions, back.positions)
+        return ~back.failed & finite_rows(back.positions)
+
+    def push(self, rows: Ints, modes: Tensor) -> None:
+        """Have these rows start again some way along their modes, on the side that slopes down."""
+        self.host.pushes[rows] += 1
+        self.host.tightenings[rows] = self.host.turns[rows] = 0
+        system, iterate = self.system.select(rows), self.iterate.select(rows)
+        local, modes = system.at(iterate.positions), modes.view_as(iterate.positions)
+        forces = system.dof.projected_forces(iterate.positions, iterate.forces)
+        sense = torch.where((forces * modes).sum(dim=(1, 2)) < 0, -PUSH_LENGTH, PUSH_LENGTH)
+        step = local.to_internal(modes)
+        back = local.back_transform((sense / local.length(step))[:, None] * step)
+        pushed = system.dof.safeguarded(iterate.positions, back.positions)
+        self.iterate.trial = self.iterate.trial.index_copy(0, upload(rows, pushed.device), pushed)
+
+
+def can_vibrate(host: HostState) -> Bools:
+    return np.asarray((host.sizes > 1) & host.free[:, : host.layout.atoms].any(axis=(1, 2)))
+
+
+def masses_and_rigid_motions(host: HostState) -> tuple[Floats, Floats]:
+    """The mass of each coordinate, (B, 3R), and the rigid motions, (B, 6, 3R).
+
+    These move nothing fixed and turn no periodic cell vector. They are orthonormal in the masses,
+    and zeros stand in for the rest.
+    """
+
+    def flat(vectors: Floats) -> Floats:
+        return vectors.reshape(*vectors.shape[:2], -1)
+
+    positions, free = host.positions, host.free
+    masses = padded([s.masses for s in host.structures], host.layout.rows)[..., None]
+    axes = np.eye(3)[:, None]
+    centre = (masses * positions).sum(axis=1, keepdims=True) / masses.sum(axis=1, keepdims=True)
+    rotations = np.cross(axes, (positions - centre)[:, None])
+    translations = np.broadcast_to(axes, rotations.shape)
+    motions = np.concatenate([translations, rotations], axis=1) * (masses > 0)[:, None]
+
+    blocked, turned = flat(motions * ~free[:, None]), flat(np.cross(axes, host.periods[:, None]))
+    resistance = blocked @ blocked.mT
+    resistance[:, 3:, 3:] += turned @ turned.mT
+    costs, mixtures = np.linalg.eigh(resistance)
+    allowed = (costs < UNHINDERED)[..., None] * mixtures.mT @ flat(motions * free[:, None])
+
+    masses = masses.repeat(3, axis=1)
+    moments, principal = np.linalg.eigh(allowed * masses.mT @ allowed.mT)
+    scale = (moments > LEAST_MOMENT) / np.sqrt(moments.clip(min=LEAST_MOMENT))
+    return masses[..., 0], scale[..., None] * principal.mT @ allowed
+
+
+def inverse_model_hessian(local: Linearisation) -> Tensor:
+    """(B, 3R, 3R) P⁻¹, as far as the constraints allow."""
+    free = local.dof.free.flatten(1)
+    inverse = torch.diag_embed(free.double())
+    if modelled := isinstance(local, InternalLinearisation):
+        inverse = local.factor.solve_rows(inverse) * free[:, None]
+    if isinstance(projector := local.projector, Projector):
+        held = solve_triangular(projector.lower, projector.inverse_metric, upper=False)
+        inverse = inverse - held.mT @ held
+    return inverse if modelled else inverse / WITHOUT_MODEL

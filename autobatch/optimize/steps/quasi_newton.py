@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.linalg import cross, vecdot
 
 from autobatch.device.rows import Rows, finite_rows, where_rows
-from autobatch.optimize.constraints.equations import Projector
-from autobatch.optimize.constraints.freedom import largest_norm
+from autobatch.optimize.coordinates.internals import InternalLinearisation, Internals
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation, Slope
 from autobatch.optimize.coordinates.wilson import Factor, cholesky
+from autobatch.optimize.freedom import Projector, largest_norm
 from autobatch.optimize.steps.iterate import Iterate, LastTrial
 from autobatch.optimize.steps.lbfgs import (
     CLEAR_RISE,
@@ -35,6 +35,20 @@ NO_DRIVE = 0.002
 """Å or rad. A correction this short only makes up for rounding."""
 LONG_ROTATION = 0.05
 """Å or rad. A molecule's longer turns must pay off in energy."""
+
+DAMPING, MAX_DAMPED_FORCE = 0.2, 3.0
+"""1/Å and eV/Å. Each atom is held by a spring in proportion to the largest force, up to the second.
+Until the bonds have relaxed, the forces say little of how far to follow the soft modes."""
+DOUBT = 0.5
+"""A coordinate that moved by the step's whole length has twice this weight against its old force
+constant. So has one that took all of the step's strain."""
+MAX_CHANGE, MAX_SCALE = 1.5, 10.0
+"""The factors by which a force constant may change, in one step and in all."""
+FORGETTING = 0.7
+"""1/Å or 1/rad. The share of what earlier steps found that gives way to the model, for each unit
+of length travelled."""
+ANHARMONICITY = 0.25
+"""A change of gradient is scaled by this power of the change in its force constant."""
 
 
 class Secant(NamedTuple):
@@ -85,12 +99,8 @@ class QuasiNewton(Rows):
         history, radius = History.empty(vector, cls.memory), zero + FIRST_RADIUS
         never = zero.bool()
         signs = may_rotate, never, zero, never, never, never
-        return cls(system, history, vector, vector, zero, radius, *signs, *cls.more_state(vector))
-
-    @staticmethod
-    def more_state(zeros: Tensor) -> tuple[Tensor, ...]:
-        """The first values of the fields that a subclass adds."""
-        return ()
+        learning = (vector + 1, vector) if issubclass(cls, Adaptive) else ()
+        return cls(system, history, vector, vector, zero, radius, *signs, *learning)
 
     def advance(self, iterate: Iterate) -> Tensor:
         """The next trial geometry, (B, N, 3), one step from the last good one."""
@@ -131,31 +141,22 @@ class QuasiNewton(Rows):
 
         step = local.step_from(self.values)
         slopes = vecdot(step, self.gradient), vecdot(step, slope.gradient)
-        change = self.gradient_change(slope.gradient, slopes, iterate)
+        change = slope.gradient - self.gradient
+        if self.system.dof.lattice is not None:  # as the curvature at the step's end would have it
+            change = change * curvature_ratio(*slopes, iterate.rise)[:, None]
         expected = local.force_constants * step
-        secant = Secant(step, change, expected, vecdot(step, expected), usable)
-        self.learn(local, secant)
+        self.learn(local, Secant(step, change, expected, vecdot(step, expected), usable))
 
         # A solvent's surface grid ripples as a molecule turns, too finely for two slopes to show.
         in_vain = self.torqued & (self.length > LONG_ROTATION) & (iterate.rise > 0.1 * slopes[0])
-        radius = next_radius(
-            self.radius, self.length, *slopes, in_vain | (iterate.rise > CLEAR_RISE)
-        )
+        rose = in_vain | (iterate.rise > CLEAR_RISE)
+        radius = next_radius(self.radius, self.length, *slopes, rose)
         radius = torch.where(usable, radius, self.radius)
         self.radius = torch.where(rejected & stepped, BACKTRACK * self.length, radius)
         return local, slope
 
     def linearised(self, iterate: Iterate) -> Linearisation:
         return self.system.at(iterate.positions)
-
-    def gradient_change(
-        self, gradient: Tensor, slopes: tuple[Tensor, Tensor], iterate: Iterate
-    ) -> Tensor:
-        """y, as the curvature at the end of the step would have made it."""
-        change = gradient - self.gradient
-        if self.system.dof.lattice is None:
-            return change
-        return change * curvature_ratio(*slopes, iterate.rise)[:, None]
 
     def learn(self, local: Linearisation, secant: Secant) -> None:
         step, change, expected, strain, usable = secant
@@ -220,3 +221,53 @@ def rigid_part(forces: Tensor, positions: Tensor, real: Tensor) -> Tensor:
     moments.sub_(moments.sum(dim=1, keepdim=True).sub_(1e-8), alpha=1 + 1e-14)
     spin = Factor(cholesky(inertia)).solve(cross(arms, forces).sum(dim=1, keepdim=True))
     return cross(spin, arms).addcmul_(share @ forces, real[..., None])
+
+
+@dataclass
+class Adaptive(QuasiNewton):
+    """The steps of molecules, whose model Hessian learns as they relax.
+
+    BFGS learns the curvature along one direction in a step. But force constants are local, so one
+    step shows for every soft torsion and contact at once whether the model has it too stiff or not.
+    """
+
+    system: Internals
+    scale: Tensor
+    """(B, Q) What the steps so far have made of each force constant, as a factor."""
+    constants: Tensor
+    """(B, Q) The model's own at the last geometry."""
+
+    memory = 12
+
+    def linearised(self, iterate: Iterate) -> Linearisation:
+        local, split = self.system.at(iterate.positions), self.system.chains.split
+        local.force_constants = local.model_constants * self.scale
+        force = iterate.fmax.clamp(max=MAX_DAMPED_FORCE)[:, None]
+        springs = split(local.weights)[-1].square()
+        split(local.force_constants)[-1].addcmul_(springs, force, value=DAMPING)
+        return local
+
+    def learn(self, local: Linearisation, secant: Secant) -> None:
+        assert isinstance(local, InternalLinearisation)
+        stiffening = (local.model_constants / self.constants).nan_to_num_(1.0).clamp_(0.1, 10.0)
+        change = stiffening.pow_(ANHARMONICITY).mul_(secant.gradient_change)
+        secant = secant._replace(gradient_change=change)
+        self.constants, self.scale = local.model_constants, self.rescaled(local, secant)
+        self.history.forget(local.force_constants, (FORGETTING * self.length).clamp_(max=1.0))
+        super().learn(local, secant)
+
+    def rescaled(self, local: InternalLinearisation, secant: Secant) -> Tensor:
+        """Each force constant moves towards y / s, the further the more its coordinate changed."""
+        step, change, expected, strain, usable = secant
+        reach = self.length[:, None] / local.weights.clamp(min=0.3)
+        prior = reach.square_().mul_(local.force_constants).clamp_(max=strain[:, None])
+        found, modelled = (prior.addcmul(step, y, value=1 / DOUBT) for y in (change, expected))
+        ratio = found.div_(modelled).nan_to_num_(1.0).clamp_(1 / MAX_CHANGE, MAX_CHANGE)
+        scale = ratio.mul_(self.scale).clamp_(1 / MAX_SCALE, MAX_SCALE)
+        return torch.where(usable[:, None], scale, self.scale)
+
+    def newton_step(self, local: Linearisation, slope: Slope) -> Tensor:
+        """A molecule's few recent steps are nearly such as its atoms can still take."""
+        if self.system.dof.constraints is not None:
+            return super().newton_step(local, slope)
+        return self.history.newton_step(slope.gradient, local.inverse_hessian)

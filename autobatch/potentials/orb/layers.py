@@ -33,8 +33,6 @@ class Layer(NamedTuple):
 
 
 class Activations(NamedTuple):
-    """All that the way back needs."""
-
     hidden: list[Tensor]
     """What went into each SiLU."""
     last: Tensor

@@ -125,7 +125,6 @@ class LoadedOrb(Loaded):
         meter.memory.release()
 
     def compile_for(self, seconds: float) -> Iterator[Event]:
-        """Keep the compiled code only if it gives the same forces."""
         kept = entry_path("compiled", [self._key(), self.precision, self.rough], ".bin")
         least = LOAD_COMPILED_ABOVE if os.access(kept, os.R_OK) else COMPILE_ABOVE
         if self.code != "fast" or self.compiled is not None or seconds <= least:

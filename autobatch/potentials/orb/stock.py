@@ -49,7 +49,12 @@ class StockOrb:
     def _evaluate(self, edges: Edges) -> Prediction:
         batch, strained = edges.batch, bool(edges.batch.strained.any())
         network = self._in_tf32 if batch.rough[0] else self._network
-        self._switch_stress(network, strained)
+        if not strained:
+            network.disable_stress()
+        elif self._model.direct and "stress" not in network.heads:
+            raise NoStressError(self._model.name, "choose a conservative model")
+        else:
+            network.enable_stress()
         edges = _right_handed(edges) if strained else edges
         result = network(graph_of(edges, self._model, self._dtype))
         reference = sum_by(batch.owner, self._atomic_energies[batch.numbers], len(batch))
@@ -71,14 +76,6 @@ class StockOrb:
             if _ROUNDABLE.fullmatch(name):
                 layer.forward = partial(_Tf32Product.apply, layer.weight, layer.bias)
         return twin
-
-    def _switch_stress(self, network: Any, wanted: bool) -> None:
-        if not wanted:
-            network.disable_stress()
-        elif self._model.direct and "stress" not in network.heads:
-            raise NoStressError(self._model.name, "choose a conservative model")
-        else:
-            network.enable_stress()
 
 
 class _Tf32Product(torch.autograd.Function):

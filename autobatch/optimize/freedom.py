@@ -1,25 +1,36 @@
-"""Held distances, angles and dihedrals on the device, and the moves that respect them."""
+"""The geometries that a structure may take: fixed atoms, held values, and its cell."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.linalg import solve_triangular
+from torch.linalg import vector_norm
 
 from autobatch.chem.constraints.internal_coordinates import is_straight, minimum_images
 from autobatch.core.structures import Bools, Floats, Structure
-from autobatch.device.rows import Rows, padded
-from autobatch.optimize.coordinates.primitives import Bends, Distances, Links, Torsions
-from autobatch.optimize.coordinates.wilson import cholesky
+from autobatch.device.rows import Rows, finite_rows, padded
+from autobatch.optimize.coordinates.lattice import Lattice
+from autobatch.optimize.coordinates.primitives import (
+    Bends,
+    Distances,
+    Links,
+    PrimitiveKind,
+    Torsions,
+)
+from autobatch.optimize.coordinates.wilson import Factor, cholesky
 
 REGULARISATION = 1e-10
 """Relative to the largest. A combination of constraints that is this weak repeats the others."""
 DEPENDENT = 0.02
 """An equation with less than this share of its derivatives outside the others' is redundant."""
+
+RESTORING_ITERATIONS = 3
+MAX_CORRECTION = 0.3
+"""Å. Nearly dependent constraints can ask for far more than their first order is good for."""
 
 
 @dataclass
@@ -48,17 +59,16 @@ class ConstraintEquations(Rows):
         """(B, C, 3, 3) The vector from each atom of a chain to the next."""
         chains = positions.gather(1, self.atoms.flatten(1)[..., None].expand(-1, -1, 3))
         links = chains.unflatten(1, (-1, 4)).diff(dim=2)
-        return (
-            links + (self.images.flatten(1, 2) @ positions[:, -3:]).view_as(links)
-            if periodic
-            else links
-        )
+        if not periodic:
+            return links
+        return links + (self.images.flatten(1, 2) @ positions[:, -3:]).view_as(links)
 
     def measure(self, links: Tensor) -> tuple[Tensor, Tensor]:
         """How far each falls short of its target, (B, C), and its derivatives, (B, C, 4, 3)."""
         whole = Links.of(links.permute(0, 3, 2, 1))
         one, two = (Links(*(column[:, :, :k] for column in whole)) for k in (1, 2))
-        kinds = Distances(one), Bends(two, self.axis.mT, self.axis.any(dim=2)), Torsions(whole)
+        bends = Bends(two, self.axis.mT, self.axis.any(dim=2))
+        kinds: list[PrimitiveKind] = [Distances(one), bends, Torsions(whole)]
         deviation, derivatives = self.target, links.new_zeros(*self.atoms.shape, 3)
         for length, kind in enumerate(kinds, 2):
             chosen = self.length == length
@@ -123,6 +133,76 @@ class Projector(IdentityProjector):
     def correct(self, move: Tensor, slack: Tensor | float) -> Tensor:
         """The nearest move after which the values fall short of their targets by `slack`."""
         missing = (self.deviation - slack)[..., None] - self.jacobian @ move.flatten(1)[..., None]
-        half = solve_triangular(self.lower, missing, upper=False)
-        multipliers = solve_triangular(self.lower.mT, half, upper=True)
+        multipliers = Factor(self.lower).solve_columns(missing)
         return move + (self.inverse_metric.mT @ multipliers).view(move.shape)
+
+
+@dataclass
+class DegreesOfFreedom(Rows):
+    """Geometries, moves and forces are (B, R, 3): the padded atoms, then any cell."""
+
+    free: Tensor
+    """(B, R, 3) False for padding and for what is fixed."""
+    lattice: Lattice | None = None
+    constraints: ConstraintEquations | None = None
+
+    def moved(self, positions: Tensor, move: Tensor) -> Tensor:
+        if self.lattice is None:
+            return positions + move
+        return self.lattice.moved(positions, move * self.free)
+
+    def between(self, start: Tensor, end: Tensor) -> Tensor:
+        return end - start if self.lattice is None else self.lattice.between(start, end)
+
+    def safeguarded(self, start: Tensor, end: Tensor, finite: Tensor | None = None) -> Tensor:
+        """`end`, but for the rows that are not `finite` there and the fixed coordinates."""
+        finite = (finite_rows(end) if finite is None else finite)[:, None, None]
+        return torch.where(self.free & finite if self.lattice is None else finite, end, start)
+
+    def on_atoms(self, vectors: Tensor) -> Tensor:
+        return vectors if self.lattice is None else vectors[:, :-3]
+
+    def projected_forces(self, positions: Tensor, forces: Tensor) -> Tensor:
+        """The forces that no constraint takes up."""
+        return self.projector(positions).project(forces * self.free)
+
+    @property
+    def enforced(self) -> Tensor:
+        """(B, C) False for the held values that are only checked."""
+        assert self.constraints is not None
+        return ~self.constraints.redundant
+
+    def deviation(self, positions: Tensor) -> Tensor:
+        """(B, C) What each held value lacks of its target."""
+        assert self.constraints is not None
+        links = self.constraints.links(positions, self.lattice is not None)
+        return self.constraints.measure(links)[0]
+
+    def projector(
+        self, positions: Tensor, inverse_metric: Callable[[Tensor], Tensor] = lambda rows: rows
+    ) -> IdentityProjector:
+        """`inverse_metric` applies the inverse of the moves' metric to each row of (B, C, 3R)."""
+        if self.constraints is None:
+            return IdentityProjector()
+        links = self.constraints.links(positions, self.lattice is not None)
+        deviation, derivatives = self.constraints.measure(links)
+        jacobian = positions.new_zeros(*deviation.shape, *positions.shape[1:])
+        atoms = self.constraints.atoms[..., None].expand_as(derivatives)
+        jacobian.scatter_add_(2, atoms, derivatives)
+        if self.lattice is not None:
+            jacobian[:, :, -3:] = self.lattice.virials(links, derivatives).unflatten(2, (3, 3))
+        jacobian = (jacobian * self.free[:, None]).flatten(2) * self.enforced[..., None]
+        return Projector(deviation * self.enforced, jacobian, inverse_metric(jacobian))
+
+    def restored(self, positions: Tensor, slack: Tensor | float) -> Tensor:
+        """The nearest geometry whose held values fall short by just `slack`, by Newton's method."""
+        for _ in range(RESTORING_ITERATIONS if self.constraints is not None else 0):
+            move = self.projector(positions).correct(torch.zeros_like(positions), slack)
+            share = (MAX_CORRECTION / largest_norm(move)).clamp(max=1.0)
+            positions = self.moved(positions, share[:, None, None] * move)
+        return positions
+
+
+def largest_norm(vectors: Tensor) -> Tensor:
+    """(B,) The length of the longest of each structure's vectors, (B, R, 3)."""
+    return vector_norm(vectors, dim=-1).amax(dim=1)

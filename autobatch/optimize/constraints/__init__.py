@@ -1,1 +1,0 @@
-"""Fixed atoms, and constrained distances, angles and dihedrals, during a relaxation."""
