@@ -17,7 +17,7 @@ class Budget:
 
     def __init__(self, limits: dict[bool, float] | None = None) -> None:
         self.limits = limits if limits is not None else {}
-        """They are in the scaler's unit, and go by whether the structure is periodic."""
+        """The largest batch in the scaler's unit, by whether the structures are periodic."""
         self.fill = 1.0
         """The sum of shares that one evaluation may hold."""
         self.card_fraction = 0.0
@@ -43,7 +43,7 @@ class Budget:
         return share > self.fill / 4 and load * _ROUNDING < self.fill
 
     def add(self, tickets: Sequence[int], shares: Sequence[float]) -> None:
-        """Tickets must be higher than those already in flight."""
+        """Put these in flight. Their tickets must be higher than those already there."""
         self._tickets = np.append(self._tickets, np.array(tickets, np.int64))
         self._shares = np.append(self._shares, shares)
         self._extents = np.append(self._extents, np.full(len(tickets), np.nan))
@@ -71,7 +71,7 @@ class Budget:
             rows = rows[count:]
 
     def shrink(self, tickets: Ints | Sequence[int]) -> None:
-        """These structures together ran out of memory."""
+        """Lower the budget, since these structures together ran out of memory."""
         self.fill = 0.6 * min(self.fill, float(self.shares(tickets).sum()))
         self.shrinks += 1
         self._calm_steps = 0

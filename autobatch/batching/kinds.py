@@ -15,7 +15,7 @@ SAMPLE = 8
 class Candidate(NamedTuple):
     start: Start
     cost: float
-    """It is in the scaler's unit."""
+    """The cost in the scaler's unit."""
 
     @property
     def structure(self) -> Structure:
@@ -32,7 +32,7 @@ class Kind:
     smallest: list[Candidate] = field(default_factory=list)
     largest: list[Candidate] = field(default_factory=list)
     sample: list[Candidate] = field(default_factory=list)
-    """Evenly spaced through the input."""
+    """Structures that are evenly spaced through the input."""
     _stride: int = 1
 
     def as_foreseen(self) -> "Kind":
@@ -50,7 +50,7 @@ class Kind:
         self.largest = sorted(self.largest + candidates, key=lambda c: -c.cost)[:SPARES]
 
     def typical_evaluations(self, settings: Settings) -> int:
-        """Per structure, from a rough start such as a force field's or RDKit's."""
+        """Estimate a structure's evaluations from a rough start, such as a force field's."""
         sizes = [len(candidate.structure) for candidate in self.sample]
         atoms = sum(sizes) / max(len(sizes), 1)
         if self.name == "periodic":

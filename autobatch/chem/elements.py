@@ -19,14 +19,14 @@ IONIC = _table("Li Na K Rb Cs Fr Mg Ca Sr Ba Ra")
 NOBLE_GAS = _table("He Ne Ar Kr Xe Rn")
 BRIDGED_BY_HYDROGEN = METAL | _table("B")
 HYPERVALENT = _table("Si P S Cl Ge As Se Br Sb Te I Xe")
-"""Can have five or more ligands."""
+"""The elements that can have five or more ligands."""
 TETRAHEDRAL = _table("B C N Si P S Ge As Se Sn")
-"""Can be a stereocentre with four neighbours."""
+"""The elements that can be a stereocentre with four neighbours."""
 PYRAMIDAL = _table("P S As Se Sb")
-"""Can be one with three. Nitrogen cannot: an amine inverts."""
+"""Those that can be one with three. Nitrogen cannot: an amine inverts."""
 
 USUAL_VALENCE = np.zeros(len(chemical_symbols), int)
-"""Of C, N, O and S, whose open valences may mean lost hydrogens; 0 for the others."""
+"""The valences of C, N, O and S, in which hydrogens may be missing; 0 for the others."""
 USUAL_VALENCE[[6, 7, 8, 16]] = 4, 3, 2, 2
 
 _IONS = {
@@ -44,7 +44,7 @@ IMPLIED_CHARGE = {
     for symbol in symbols.split()
     for valence, charge in charges.items()
 }
-"""By atomic number and valence, for the valences that no neutral closed-shell atom has."""
+"""The charges, by atomic number and valence, where no neutral closed-shell atom fits."""
 
 RADON = 86
 """Beyond it, the programs that compute D3 disagree about its parameters."""

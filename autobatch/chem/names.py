@@ -46,7 +46,6 @@ def on_one_line(text: str) -> str:
 
 
 def title_of(name: str) -> str:
-    """Fit a name to the first line of an SDF record."""
     return on_one_line(name)[:80].lstrip("$")
 
 

@@ -47,7 +47,6 @@ def one_line(error: BaseException) -> str:
 
 
 def some(items: Sequence[object], shown: int = 3) -> str:
-    """Name the first few of a list, for a message."""
     more = f" and {len(items) - shown:,} more" if len(items) > shown else ""
     return ", ".join(map(str, items[:shown])) + more
 

@@ -39,7 +39,7 @@ class Progress:
     total: int
     in_flight: int
     evaluations: int
-    """Of this run."""
+    """The evaluations of this run alone."""
     per_second: float | None
     seconds_left: float | None
 
@@ -47,7 +47,7 @@ class Progress:
 @dataclass(frozen=True)
 class Done:
     report: dict[str, Any]
-    """As `--report` writes it."""
+    """The report as `--report` writes it."""
 
 
 type Event = Waiting | Notice | Step | Progress | Done

@@ -20,7 +20,7 @@ from autobatch.core.structures import Structure
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 PIPE_BYTES = 2**20
-"""As far as one process gets ahead of the other."""
+"""How far one process may get ahead of the other."""
 
 _PR_SET_PDEATHSIG = 1
 _FIELDS = {kind: attrgetter(*(f.name for f in fields(kind))) for kind in (Structure, Outcome)}

@@ -15,13 +15,13 @@ FORMAT = 1
 """The version of the result keys."""
 
 REVISION = 2
-"""Of the defaults that decide results. Raise it when one changes that gave wrong ones."""
+"""The version of the defaults that decide results. Raise it when one that was wrong changes."""
 
 CLOCK_TICK_NS = 2 * 10**9
-"""Of the coarsest file systems. Two writes within one tick leave a file the same time stamps."""
+"""The tick of the coarsest file systems. Two writes within it leave the same time stamps."""
 
 COMPANIONS = "+"
-"""Parts an input's digest from that of the files that go with it, if there are any."""
+"""The mark between an input's digest and that of any files that go with it."""
 
 ENDS_METHOD = "ts-ends"
 """The method of the minima that `relax ts --ends` writes."""
@@ -76,7 +76,7 @@ class Provenance:
     count: int | None = None
     """Structures in the input, once known. It tells a complete output from part of one."""
     revision: int = REVISION
-    """Of its oldest results. It is no part of a job's identity."""
+    """The revision of its oldest results, which is no part of a job's identity."""
 
     @classmethod
     def of(cls, source: str, model: str, settings: Settings, **files: Path | None) -> Self:
@@ -88,7 +88,7 @@ class Provenance:
 
     @classmethod
     def parse(cls, text: object, origin: Path) -> Self | None:
-        """None if `text` is not a job's key at all."""
+        """Read a value of `relax_job`, or return None if `text` is none."""
         version, *facts = str(text).split(";")
         if not version.isdecimal():
             return None
@@ -147,11 +147,11 @@ class Provenance:
 
 
 ANY_JOB = Provenance({"model": ""})
-"""For records that were read from an output, whose own keys override those of the job."""
+"""The job of records that were read from an output, whose own keys override it."""
 
 
 def _written(value: object) -> str | None:
-    """As one word without `;`, such as `1,2+5`; None for what is unset."""
+    """Write a value as one word without `;`, such as `1,2+5`, or return None if it is unset."""
     if value is None or value == ():
         return None
     if isinstance(value, tuple):

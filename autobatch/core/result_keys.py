@@ -6,7 +6,7 @@ FLAGS, CHANGES = "relax_flags", "relax_changes"
 EVALUATIONS, FMAX = "relax_evaluations", "relax_fmax"
 MODEL, JOB = "relax_model", "relax_job"
 CHECKSUM = "relax_checksum"
-"""Of its input and itself, so that it can be reused."""
+"""A digest of its input and itself, so that it can be reused."""
 PREVIOUS_ENERGY, PREVIOUS_MODEL = "relax_previous_energy", "relax_previous_model"
 """The energy and model of the result that was the input."""
 MINIMUM = "relax_minimum"
@@ -65,7 +65,6 @@ SEARCH_EVALUATIONS = "relax_search_evaluations"
 """Those that it took to find, without the proof of its curvature."""
 
 RESULT_KEYS = frozenset(key for name, key in globals().items() if name.isupper())
-"""All of the above."""
 THERMO_KEYS = [LOWEST_FREQUENCY, FREQUENCIES, ROTORS, ROTOR_SHARES, FREQUENCIES_MODEL, FINGERPRINT]
 THERMO_KEYS += [ZPE, ENTHALPY, ENTROPY, GIBBS, SYMMETRY_NUMBER, TEMPERATURE]
 """A single point takes these over."""

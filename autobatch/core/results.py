@@ -34,8 +34,6 @@ class Status(StrEnum):
 
 
 class Frame(NamedTuple):
-    """One evaluated geometry on a structure's path."""
-
     positions: Floats
     cell: Floats
     energy: float
@@ -72,7 +70,7 @@ class Outcome:
     keys: dict[str, Any] = field(default_factory=dict)
     """Further result keys under their full names, such as `relax_lowest_frequency`."""
     path: list[Frame] | None = None
-    """For `--trajectory`. The journal does not keep it."""
+    """The frames for `--trajectory`. The journal does not keep them."""
 
 
 class Record(NamedTuple):

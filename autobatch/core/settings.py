@@ -40,7 +40,7 @@ class Changes(Flag):
     """What depends on a setting."""
 
     RESULTS = auto()
-    """It is part of a job's identity. The model, D3 and the solvent are so by the model's name."""
+    """A part of a job's identity. The model's name stands for the model, D3 and the solvent."""
     MEMORY = auto()
     """A batch budget that was probed under another value is not used again."""
 

@@ -41,7 +41,7 @@ class StopRule(NamedTuple):
     """When a study gives up a start."""
 
     max_evaluations: int
-    """Of every kind."""
+    """The limit on evaluations of every kind."""
     ceiling: float = np.inf
     """eV. It ends once it is unlikely to fall below this."""
     known: KnownMinima | None = None

@@ -42,7 +42,6 @@ class ConnectionTable(NamedTuple):
     """(2, B), with the lower atom first."""
     orders: Floats | None
     charges: Ints
-    """The formal charge of each atom."""
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
@@ -78,7 +77,7 @@ class Structure:
     earlier: dict[str, Any] | None = None
     """If it is a result with a free energy or a point of a scan, what a single point may keep."""
     table: ConnectionTable | None = None
-    """For the checks, if its format often lacks hydrogens or charges."""
+    """The bonds and charges for the checks, if its format often lacks hydrogens or charges."""
     smiles: str | None = None
     """What a SMILES or a 2D drawing shows. It is then rejected only for having no geometry."""
     partners: tuple["Structure", ...] = ()
@@ -121,11 +120,11 @@ class Source(Protocol):
     path: Path
     """What messages and reports call it."""
     digest: str
-    """The same for as long as it yields the same structures under the same indices."""
+    """A text that stays the same while it yields the same structures under the same indices."""
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """For an output that is a database."""
+        """Return the metadata for an output that is a database."""
 
     def __iter__(self) -> Iterator[Structure]: ...
 

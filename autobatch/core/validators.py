@@ -24,7 +24,7 @@ class Frozen(NamedTuple):
     """One entry of `--freeze`, or of the key of that name."""
 
     atoms: AtomList
-    """From 1. There are none for `rotatable`, since each structure has its own."""
+    """The atoms, from 1. `rotatable` has none, since each structure has its own."""
     value: float | None = None
     """Å or degrees. None keeps the one at the start."""
 

@@ -54,7 +54,7 @@ class TorchView:
     cuda: str | None = None
     """The version that this torch was built for; None for a build without CUDA."""
     architectures: tuple[str, ...] = ()
-    """Such as sm_80 for machine code, or compute_90 for code that the driver compiles."""
+    """Names such as sm_80 for machine code, or compute_90 for code that the driver compiles."""
     cards: tuple[Card, ...] = ()
     complaint: str | None = None
     """What torch said when CUDA did not start."""
@@ -80,14 +80,14 @@ def has_tf32(device: torch.device) -> bool:
 
 
 def identity(device: torch.device) -> str:
-    """The same for a card whatever its number, and different on machines that share a home."""
+    """Name a card whatever its number, and differently on machines that share a home."""
     if device == CPU:
         return f"cpu-{platform.node()}"
     return str(torch.cuda.get_device_properties(device).uuid)
 
 
 def seen_by_driver(root: Path = Path("/")) -> Driver:
-    """Asks nvidia-smi, which comes with the driver. That can take a second, so jobs seldom do."""
+    """Ask nvidia-smi, which comes with the driver. That can take a second, so jobs seldom do."""
     query = ["nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, errors="replace", timeout=20)

@@ -50,7 +50,7 @@ def warp() -> Any:
 
 
 def _ensure_kernel_cache(wp: Any) -> None:
-    """Where Warp's cannot be written, one for this process that links to the kernels in it."""
+    """If Warp's cache cannot be written, make one for this process that links to its kernels."""
     usual = os.environ.get("WARP_CACHE_PATH") or cache_folder().with_name("warp")
     kept = Path(usual, wp.config.version)
     with suppress(OSError):

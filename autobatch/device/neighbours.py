@@ -21,7 +21,7 @@ from autobatch.device.batch import Batch
 LARGE = 2000
 """Atoms above which a system gets a cell list, since trying every pair is quadratic."""
 PAIRS_AT_ONCE = 2**18
-"""While molecules' edges are counted, unless a single one has more."""
+"""The pairs in memory while molecules' edges are counted, unless one molecule has more."""
 SHRINKING = 0.85
 """A relaxing cell that falls below this share of its first size may have to be counted twice."""
 

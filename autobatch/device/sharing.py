@@ -59,7 +59,6 @@ class CardLock:
 
 @cache
 def lock_of(card: str) -> CardLock:
-    """The one lock of this process for the card of this identity."""
     return CardLock(cache_folder() / "cards" / f"{card}.lock")
 
 

@@ -55,7 +55,7 @@ class Evaluator:
     ) -> None:
         """`references` gives structures on which to try a potential that has only ever failed."""
         self.faults: dict[int, Fault] = {}
-        """By ticket, for the last call."""
+        """The faults of the last call, by ticket."""
         self._potential, self._budget, self._memory = potential, budget, memory
         self._references = references
         self._control: Batch | None = None
@@ -72,7 +72,6 @@ class Evaluator:
         return whole
 
     def _settle(self, batch: Batch, rows: Ints, whole: Prediction) -> Launches[None]:
-        """Fill `rows` of `whole`."""
         pending, rough = [(rows, False)], batch.rough.copy()
         while pending:
             rows, last_try = pending.pop()

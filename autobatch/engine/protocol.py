@@ -25,7 +25,7 @@ class Wait(Enum):
 
 
 WAIT = Wait.FOR_RESULTS
-"""Stands in the work where no start is ready. The engine asks again after its next step."""
+"""The value in the work where no start is ready. The engine asks again after its next step."""
 
 type Work = Iterable[Candidate | Wait]
 type Assess = Callable[[Sequence[Result], Settings, Meter], None]
@@ -74,7 +74,6 @@ class Plan:
         return total / max(sum(kind.count for kind in kinds), 1)
 
     def statistics(self) -> dict[str, Any]:
-        """Return its figures under the keys of the JSON report."""
         total = int(self.scaler_total) if self.scaler_total.is_integer() else self.scaler_total
         scalers = {"name": self.settings.scales_with.value, "total": total, "passes": self.passes}
         return {"atoms": self.atoms, "scalers": scalers}
@@ -84,10 +83,10 @@ class Engine(Protocol):
     """A model on a device. It outlives any one input: what an input needs is in its `Plan`."""
 
     model: Model
-    """With the cutoff and the elements of its checkpoint."""
+    """The model, with the cutoff and the elements of its checkpoint."""
     meter: Meter
     host_meter: Meter
-    """For reading and writing. It is `meter` too, unless that is a card's."""
+    """The meter for reading and writing. It is `meter` too, unless that is a card's."""
 
     def size(self, starts: Sequence[Start], settings: Settings) -> tuple[Floats, Floats]:
         """Return the scaler of each start, and its cost in a batch."""

@@ -141,7 +141,6 @@ class Scheduler:
         self._task.retire(tickets)
 
     def _fill(self, queue: Queue) -> None:
-        """Take in as many starts as the budget has room for."""
         chosen: list[Candidate] = []
         shares, load = [], self._budget.load
         room = self._max_beside_suspects - len(self._in_flight) if self._suspects else math.inf

@@ -14,7 +14,6 @@ _ALWAYS = ("relax", "numpy", "torch", "ase", "distributed")
 
 @cache
 def software(*packages: str) -> dict[str, str]:
-    """The versions that a job's results depend on."""
     found = {"Python": "{}.{}".format(*sys.version_info)}
     for package in (*_ALWAYS, *packages):
         found[package] = "none"

@@ -66,8 +66,6 @@ def _atoms(structure: Structure, classes: Ints) -> list[tuple[int, int]]:
 
 
 class Conformer(NamedTuple):
-    """What a record is compared by."""
-
     identity: bytes
     """It is equal for the same bonds, isotopes, configuration, charge and spin."""
     shape: Floats

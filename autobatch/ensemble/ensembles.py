@@ -31,7 +31,7 @@ class RankedConformer(NamedTuple):
     position: int
     flags: tuple[str, ...]
     electronic: float
-    """eV, as is the next."""
+    """Its electronic energy in eV, which is the unit of the next field too."""
     gibbs: float | None
     correction: tuple[float | None, str]
     """The temperature of its free energy, and the model of its frequencies."""
@@ -160,7 +160,6 @@ class Ensemble:
 
     @property
     def flags(self) -> list[str]:
-        """The flags that all its conformers have."""
         first, *others = self.conformers
         return [flag for flag in first.flags if all(flag in each.flags for each in others)]
 

@@ -16,7 +16,7 @@ MAX_EQUATION_LENGTH, MAX_PLUS_SIGNS = 5000, 100
 _TYPOGRAPHY = str.maketrans("\u2010\u2013\u2212\u2044“”\u2018\u2019", "---/\"\"''")
 _ARROW = r"<=+>|<-+>|=+>|->|[→⟶⇒⇌⇋⇄⇆↔⟷⇔]"
 _ARROWS = rf" (?:{_ARROW}|-+>|>>|=+) ", rf"{_ARROW}|>>", "="
-"""From the clearest to that which may as well be a double bond."""
+"""The arrows, from the clearest to that which may as well be a double bond."""
 _NUMBER = r"[1-9]\d*/[1-9]\d*|\d*[.,]\d*[1-9]\d*|[1-9]\d*(?:\.0+)?"
 _COUNTED = re.compile(rf'({_NUMBER})(?: ?[*×] ?| |(?<!^1)(?=[^\W\d_]|[\[("]))(.+)')
 """`2water` is two of water, but `1a` and `2-butanol` are only names."""
@@ -90,7 +90,7 @@ def _parts(text: str, separator: str = r"\+") -> list[str]:
 
 
 def _readings(text: str) -> Iterator[Term]:
-    """All of it as a name, and then with a number in front."""
+    """Read all of it as a name, and then as a number and a name."""
     yield Term(Fraction(1), _unquoted(text := text.strip()))
     if counted := _COUNTED.fullmatch(text):
         yield Term(Fraction(counted[1].replace(",", ".")), _unquoted(counted[2]))

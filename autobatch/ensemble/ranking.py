@@ -180,7 +180,6 @@ class Ranking:
         return self._groups[which]
 
     def remove_duplicates(self, group: Ensemble) -> None:
-        """Count each duplicate as a copy of the lower conformer that it repeats."""
         by_kind = defaultdict(list)
         for entry in self._entries[group.number].tolist():
             by_kind[self._kinds[entry]].append(entry)

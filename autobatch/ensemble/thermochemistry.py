@@ -79,7 +79,6 @@ class Thermochemistry(NamedTuple):
 
     @classmethod
     def of(cls, record: Record, temperature: float) -> Self:
-        """Compute it for a free molecule with frequencies."""
         (structure, outcome), kt = record, units.kB * temperature
         frequencies, masses = np.atleast_1d(outcome.keys[key.FREQUENCIES]), structure.masses
         rotations = 3 * len(structure) - 3 - len(frequencies)

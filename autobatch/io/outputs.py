@@ -165,7 +165,6 @@ def is_output(path: Path) -> bool:
 
 
 def first_keys(path: Path) -> dict[str, Any]:
-    """Return the keys of the first structure, or none if it cannot be read."""
     try:
         return next(_keys(path), {})
     except NOT_OURS:

@@ -24,7 +24,7 @@ from autobatch.optimize.coordinates.primitives import (
 from autobatch.optimize.coordinates.wilson import Factor, cholesky
 
 REGULARISATION = 1e-10
-"""Relative to the largest. A combination of constraints that is this weak repeats the others."""
+"""The share of the largest at which a combination of constraints only repeats the others."""
 DEPENDENT = 0.02
 """An equation with less than this share of its derivatives outside the others' is redundant."""
 

@@ -89,7 +89,7 @@ class UserCalculator(SerialPotential):
 
     @contextmanager
     def _in_its_folder(self) -> Iterator[None]:
-        """So that its `chdir` lasts for it, and moves none of the job's paths."""
+        """Enter its folder, so that its `chdir` lasts for it and moves none of the job's paths."""
         with chdir(self._folder if self._folder.is_dir() else "."):
             try:
                 yield

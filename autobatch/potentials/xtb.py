@@ -45,7 +45,6 @@ def xtb_calculator(atoms: Atoms, solvent: str | None) -> Any:
 
 
 def valence_spin(numbers: Ints, charge: int, spin: int) -> int:
-    """The multiplicity to ask of tblite."""
     spin = valence_multiplicity(numbers, charge, spin)
     # Asked for a state that its basis cannot hold, tblite computes another and may corrupt its
     # memory on the way, so this cannot be judged from the result.

@@ -72,7 +72,7 @@ class Viewer(NamedTuple):
     """3Dmol.js as Chemiscope ships it, and our script for it."""
 
     library: str
-    """Gzipped, in base 64."""
+    """The library, gzipped and in base 64."""
     script: str
     allowed: str
     """The hashes of the two, which are the only scripts that the page may run."""

@@ -18,7 +18,7 @@ from autobatch.ensemble.conformers import LevelOfTheory
 from autobatch.ensemble.ensembles import Ensemble, RankedConformer
 
 MAX_LISTED_CONFORMERS = 50_000
-"""On one page, which then still opens quickly."""
+"""The most on one page, which then still opens quickly."""
 USUAL_ATOMS = 40
 """A conformer with more counts for as much more."""
 MAX_VIEWED_ATOMS = 10_000

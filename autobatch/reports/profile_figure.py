@@ -48,7 +48,7 @@ def write_figure(path: Path, profiles: Sequence[Profile], remark: str) -> None:
 
 
 def _figure(profiles: Sequence[Profile], remark: str) -> Figure:
-    """Laid out in inches, since Matplotlib's own layout takes seconds for many axes."""
+    """Lay it out in inches, since Matplotlib's own layout takes seconds for many axes."""
     columns = 1 if len(profiles) < 4 else 2 if len(profiles) <= 12 else 3
     width, height = columns * WIDTH, math.ceil(len(profiles) / columns) * HEIGHT + 0.3
     figure = Figure(figsize=(width, height))

@@ -44,7 +44,7 @@ class Profile:
         place = f"{ordinal(int(keys.get(key.PARENT, 0)) + 1)} structure"
         self.name = name_of(structure) or f"{self.formula}, {place}"
         self.full_name = f"{name_of(structure) or self.formula}, {keys.get(key.SMILES) or place}"
-        """For when another profile has the same name and atoms."""
+        """The name for when another profile has the same name and atoms."""
         self.model = str(keys.get(key.MODEL))
         self.label = "–".join(atom_label(structure.numbers, a) for a in self.atoms)
         self.drawn = first
@@ -67,13 +67,11 @@ class Profile:
 
     @property
     def flags(self) -> list[str]:
-        """The flags that all its points have."""
         lists = [cautions for *_, cautions in self._found]
         return [flag for flag in lists[0] if all(flag in each for each in lists)]
 
     @property
     def points(self) -> list[ProfilePoint]:
-        """Its points in order of their values."""
         lowest = min((e for _, e, _ in self._found if not math.isnan(e)), default=0.0)
         shared = set(self.flags)
         return [

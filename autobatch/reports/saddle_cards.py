@@ -29,8 +29,6 @@ class SaddleCard:
 
 
 class SaddleCards:
-    """Counts every transition state, and holds the first few."""
-
     rate_assumes = RATE_ASSUMES
 
     def __init__(self, most: int) -> None:

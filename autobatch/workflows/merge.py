@@ -32,7 +32,6 @@ _REDO = "run the shards' commands again with --overwrite"
 
 
 def merge(paths: Sequence[Path], output: Path, overwrite: bool) -> Totals:
-    """Write the output that one run on the whole input would have written."""
     check_format(output)
     check_destination(output, paths, overwrite=True)  # what it holds is judged under its lock
     empty = [path for path in paths if holds_nothing(path)]

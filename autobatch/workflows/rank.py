@@ -152,7 +152,6 @@ def _ranked(ranking: Ranking) -> Iterator[tuple[Path, Record]]:
 
 
 def ensembles_in(outputs: Sequence[Path]) -> Iterator[Ensemble]:
-    """Read the groups of ranked or searched outputs."""
     for path in filterfalse(holds_nothing, outputs):
         ranked = (record for record in read_results(path) if GROUP in record.outcome.keys)
         for _, (lowest, *others) in groupby(ranked, lambda record: record.outcome.keys[GROUP]):

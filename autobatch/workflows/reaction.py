@@ -64,7 +64,7 @@ def reactions(
 
 
 def _equations_in(path: Path) -> dict[str, Equation]:
-    """Each under the place that a message gives for it."""
+    """Return the equations, each under the place that a message gives for it."""
     equations = {}
     with reading(path):
         for number, line in numbered(path):
@@ -84,7 +84,7 @@ class NamedResults:
     def __init__(self, wanted: set[str]) -> None:
         self._wanted = wanted
         self._results: dict[str, dict[int, Results]] = defaultdict(lambda: defaultdict(list))
-        """By name, and by its kind: a result's own name, its SMILES, or its file's."""
+        """The results by name and its kind: a result's own name, its SMILES, or its file's."""
         self._seen: dict[str, str] = {}
         self._species: dict[str, Species] = {}
 

@@ -21,7 +21,6 @@ from autobatch.workflows.job.resume.earlier_release import Format1Journal
 
 class JobStatus(NamedTuple):
     state: str
-    """Running, interrupted or complete."""
     job: Provenance | None
     """None until the job has read its input."""
     counts: Counter[Status]

@@ -38,7 +38,7 @@ class Interruptions:
 
     def __init__(self) -> None:
         self.journals: Callable[[], list[Path]] | None = None
-        """Lists those of the job that is running, if one is."""
+        """The function that lists the journals of the running job, if there is one."""
         self._ending = threading.Lock()
         self._number = 0
         """SIGINT, once it has been passed on as a SIGTERM."""
@@ -47,7 +47,7 @@ class Interruptions:
         self._ignored = [n for n in _INHERITED if signal.getsignal(n) is signal.SIG_IGN]
 
     def install(self) -> None:
-        """Before any library starts a thread, since each inherits the blocked signals."""
+        """Call this before any library starts a thread, since each inherits the blocked signals."""
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
@@ -58,7 +58,7 @@ class Interruptions:
         threading.Thread(target=self._relay, daemon=True).start()
 
     def uninstall(self) -> None:
-        """Before an exec: ignore only what was ignored at the start, as by `nohup`."""
+        """Prepare for an exec: ignore only what was ignored at the start, as by `nohup`."""
         for number in (*_INHERITED, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
@@ -93,7 +93,7 @@ class Interruptions:
 
 
 def _descendants() -> list[Any]:
-    """Such as the programs that a calculator runs."""
+    """List our child processes and theirs, such as the programs that a calculator runs."""
     import psutil
 
     return list(psutil.Process().children(recursive=True))

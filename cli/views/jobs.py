@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 type Report = Mapping[str, Any]
 
 MAX_SCALER_PASSES = 50
-"""Shown one by one. The JSON report has them all."""
+"""So many are shown one by one. The JSON report has them all."""
 MAX_ROWS = 12
 """Structures whose energies are shown when a job ends."""
 

@@ -49,8 +49,6 @@ def follow(events: "Iterator[Event]") -> dict[str, Any]:
 
 
 class _Display:
-    """What a job is doing, and since when."""
-
     def __init__(self) -> None:
         self.text = ""
         self.progress: Progress | None = None

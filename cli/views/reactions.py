@@ -46,7 +46,6 @@ def _conditions(reaction: "Reaction") -> tuple[str, ...]:
 
 
 def _quantities(reaction: "Reaction") -> list[tuple[str, str, str]]:
-    """The symbol, value and unit of each that is known."""
     energy = "ΔE", f"{reaction.energy:z.2f}", "kcal/mol"
     if not reaction.has_gibbs:
         return [energy]

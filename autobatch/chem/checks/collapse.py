@@ -30,7 +30,7 @@ UNCLEAR_DRAWING = (
 
 _MAX_BONDS = np.full(len(METAL), 99)
 _MAX_BONDS[[1, 6, 7, 8, 9, 17, 35]] = 1, 4, 3, 2, 1, 1, 1
-"""Of a ligand's atoms."""
+"""The most bonds that an atom of a ligand can have."""
 
 
 def opened(numbers: Ints, positions: Floats, stated: Ints | None) -> Floats | None:

@@ -18,7 +18,7 @@ CLOSEST = 0.5
 FARTHEST = 1e6
 """Å from the origin."""
 MAX_NEIGHBOURS = 1000
-"""Within `REACH` of an atom. Diamond has 160."""
+"""The most atoms within `REACH` of one. Diamond has 160."""
 REACH = 6.0
 
 UNIT_KEY = "length_unit"
@@ -31,7 +31,7 @@ SHORTEST_IN_BOHR = 1.35
 LONGEST, LONGEST_AT_METAL, LONGEST_IN_CRYSTAL = 1.35, 1.45, 1.6
 """Bonds, in sums of covalent radii. TlCl's measure 1.35, and a crystal may be expanded."""
 SHORTEST = 0.7
-"""A covalent bond, likewise."""
+"""The shortest covalent bond, in the same measure."""
 
 
 def fault(structure: Structure) -> str | None:

@@ -29,7 +29,7 @@ SINGLE_BONDS = np.array([-np.inf, -0.2, -0.17, -0.06, np.inf])
 """Å beyond covalent radii that a carbon's bonds exceed on average, by their number, unless multiple
 bonds explain its shape, as in an isocyanide, benzyne or a small fullerene."""
 SINGLE_AT_END = np.full(len(METAL), np.inf)
-"""Likewise for N, O or S at the end of a chain: from carbon, 1.31, 1.32 and 1.75 Å."""
+"""The same for N, O or S at the end of a chain: from carbon, 1.31, 1.32 and 1.75 Å."""
 SINGLE_AT_END[[7, 8, 16]] = -0.16, -0.1, -0.06
 ROOM = 0.9
 """Å beyond an atom's covalent radius that a hydrogen would keep from it."""

@@ -43,7 +43,7 @@ class ModelScope:
     elements: frozenset[int]
     sees_charge: bool
     molecular: bool
-    """Made for molecules, whose charge and spin it needs."""
+    """Whether it is made for molecules, and so needs their charge and spin."""
     slabs: bool = True
     """Whether it is right for cells that are periodic along one or two axes only."""
     crystals: bool = True

@@ -26,7 +26,7 @@ STRAIGHT = math.radians(0.02)
 NO_DIHEDRAL = math.radians(2)
 """A dihedral means nothing when one of its angles is this close to 0° or 180°."""
 NEARLY_IN_LINE = math.radians(5)
-"""Likewise for a result, since the soft bend of an alkyne converges some degrees short of it."""
+"""The same limit for a result, since an alkyne's soft bend converges some degrees short."""
 IN_LINE = (
     "three atoms of a held dihedral came into line, so its energy is not that of the value asked "
     "for; freeze their angle too, or measure the twist by atoms beyond the straight part"
@@ -44,7 +44,7 @@ class ScanKind(NamedTuple):
     noun: str
     unit: str
     step: float
-    """Unless another is given."""
+    """The step of a scan that is given none."""
     least: float
     most: float
 
@@ -58,7 +58,7 @@ KINDS = {
     3: ScanKind("angle", "°", 5, 5, 180),
     4: ScanKind("dihedral", "°", 15, -360, 360),
 }
-"""By the number of atoms."""
+"""The kinds of coordinate, by their number of atoms."""
 
 
 class ConstraintError(Exception):

@@ -23,10 +23,10 @@ LONGER_IF_AXIAL, LEEWAY = 0.1, 0.04
 _X, _Y, _Z = np.eye(3)
 _BIPYRAMID = np.array([_Z, -_Z, _X, *(-_X / 2 + side * _Y * 0.75**0.5 for side in (1, -1))])
 POLYHEDRA = {5: _BIPYRAMID, 6: np.array([_X, -_X, _Y, -_Y, _Z, -_Z])}
-"""By the number of ligands and lone pairs. The lone pairs take the last corners."""
+"""The shapes, by the number of ligands and lone pairs. Lone pairs take the last corners."""
 _STATED = (Chem.ChiralType.CHI_TRIGONALBIPYRAMIDAL, Chem.ChiralType.CHI_OCTAHEDRAL)
 _APICOPHILICITY = {9: 5, 8: 4, 17: 4, 35: 3, 7: 3, 53: 2, 16: 2, 1: 1}
-"""By atomic number, in the order of electronegativity. Carbon and all others have 0."""
+"""The liking for an axial place, by atomic number. It follows electronegativity; carbon has 0."""
 
 
 def share_of_effort(molecule: Chem.Mol) -> float:

@@ -17,7 +17,7 @@ STRAY = 4
 """Times the threshold of an RMSD that one atom may stray. In a large molecule, the turn of a
 hydroxyl group would vanish in the mean."""
 FEW_FRAMES = 8
-"""That are quicker to try than to screen."""
+"""So few frames are quicker to try than to screen."""
 ATOMS_AT_ONCE = 100_000
 TOLERANCE = 0.05
 """Å. Above what a converged relaxation leaves, and below a real distortion such as a pucker."""

@@ -106,7 +106,7 @@ class Axes(NamedTuple):
     """The atom that leads to the end."""
     end: Ints
     length: Ints
-    """In bonds."""
+    """The number of bonds in it."""
 
     @classmethod
     def of(cls, graph: BondGraph, ends: Bools, straight: Bools) -> Self:

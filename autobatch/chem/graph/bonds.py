@@ -31,7 +31,7 @@ def reach_of(
 
 
 CHEMICAL_REACH = reach_of(np.arange(len(IONIC)), slack=SLACK, among=~IONIC)
-"""By atomic number. An ion sits at another site in every conformer, so it has no bonds."""
+"""The reaches by atomic number. An ion changes its site with the conformer, so it has no bonds."""
 
 
 def lower_bond_matrix(reach: Floats, positions: Floats) -> Bools:

@@ -33,7 +33,7 @@ type Signs = tuple[int, ...]
 class Stereoisomer(NamedTuple):
     identity: bytes
     smiles: str | None
-    """For people. None for what is too large or too tangled to read."""
+    """A SMILES for people to read, or None for what is too large or too tangled."""
     achiral: bool
     unrecognised: tuple[str, ...]
     """The kinds of stereoisomerism that it may have besides, and that `identity` is blind to."""

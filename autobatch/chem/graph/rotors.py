@@ -27,7 +27,7 @@ class Top(NamedTuple):
     frame: list[int]
     """The base's neighbours off the axis."""
     wells: int
-    """In a whole turn: 3 in ethane, and 6 in toluene."""
+    """The minima in a whole turn: 3 in ethane, and 6 in toluene."""
 
     @property
     def atoms(self) -> list[int]:

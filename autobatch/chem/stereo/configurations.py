@@ -24,11 +24,11 @@ from autobatch.core.structures import Floats, Ints
 from autobatch.core.study import Unsuitable
 
 MAX_ISOMERS = 32
-"""Of one input, with a pair of mirror images as one."""
+"""The most for one input, with a pair of mirror images as one."""
 MAX_CHOICES = 12
-"""Independent ones. No symmetry brings the isomers of more within the bound."""
+"""The most independent choices. No symmetry brings the isomers of more within the bound."""
 MAX_CAGE_CHOICES = 5
-"""Of one cage, up to which each of their combinations is built."""
+"""The most choices in one cage for which each combination is built."""
 MAX_CAGE_STRAIN = 85.0
 """kcal/mol above the best configuration of a cage. It is what breaking a C–C bond takes."""
 

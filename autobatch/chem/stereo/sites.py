@@ -52,11 +52,11 @@ class Sites(NamedTuple):
     """
 
     centres: Ints
-    """(·, 5) Tetrahedral or pyramidal."""
+    """(·, 5) The tetrahedral and pyramidal atoms."""
     double_bonds: Ints
     """(·, 6) The ends of what could be one double bond, or three in a row, and two ligands each."""
     axes: Ints
-    """(·, 6) Likewise for an allene, or for a crowded single bond between flat atoms."""
+    """(·, 6) The same atoms for an allene, or for a crowded single bond between flat atoms."""
     squares: Ints
     """(·, 5) Metals with four ligands."""
     octahedra: Ints

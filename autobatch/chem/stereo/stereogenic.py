@@ -16,7 +16,7 @@ from autobatch.core.structures import Bools, Ints
 
 SMALLEST_TRANS_RING = 8
 SMALLEST_TWISTED_RING = 7
-"""That a biaryl's axis can be part of. A smaller one makes a helicene."""
+"""The smallest ring that a biaryl's axis can be part of. A smaller one makes a helicene."""
 
 _DELOCALISED = [Chem.MolFromSmarts(s) for s in ("[#7+]=[#6][#7X3]", "[#6,#7]=[#6][#8-,#16-]")]
 """Amidinium ions and enolates, whose first bond is double in one resonance form only."""
@@ -24,9 +24,9 @@ _ANY_METAL = ",".join(f"#{number}" for number in np.flatnonzero(METAL))
 _SIDE_ON = Chem.MolFromSmarts(f"[$([#6]1[#6][{_ANY_METAL}]1)]")
 """A carbon of a π ligand, which has four neighbours and is no centre."""
 _ACID = Chem.MolFromSmarts("[$([#15,#16,#33,#34]([#8X1])[#8][#1])]")
-"""As in a phosphate diester, whose two hands differ only in which oxygen has the proton."""
+"""An acid like a phosphate diester, whose two hands differ only in the place of the proton."""
 _OXAZIRIDINE = Chem.MolFromSmarts("[$([#7D3H0;r3][#7,#8,#9,#17])]")
-"""Or a diaziridine or N-chloroaziridine, whose nitrogen does not invert."""
+"""An oxaziridine, diaziridine or N-chloroaziridine, whose nitrogen does not invert."""
 _CAGED = Chem.MolFromSmarts("[#7D3x3]")
 
 AXIS = "a crowded bond that may not turn freely"
@@ -135,7 +135,6 @@ def _ring_size(molecule: Connectivity, chain: list[int]) -> int:
 
 
 def _path(molecule: Connectivity, chain: list[int]) -> list[int]:
-    """List the atoms from one end to the other."""
     path, around = chain[:1], molecule.graph.neighbours
     while chain[1] not in around[path[-1]]:
         path.append(min(set(around[path[-1]]).difference(chain[2:4], path)))

@@ -28,7 +28,7 @@ class JobSpec(NamedTuple):
     files: dict[str, str]
     """The digests of the client's checkpoint or calculator."""
     devices: tuple[str, ...]
-    """Local workers look theirs up by their name."""
+    """The devices of the local workers, each of which looks its own up by its name."""
 
 
 class Reply(NamedTuple):
@@ -50,7 +50,7 @@ _turn = threading.Lock()
 
 
 def relax_chunk(token: str, versions: str, job_spec: bytes, chunk: bytes) -> bytes:
-    """Takes pickles, so that differing versions are named before they can garble anything."""
+    """Relax a chunk. It is pickled, so that differing versions are named before they garble it."""
     from distributed import get_worker
 
     name = get_worker().name

@@ -160,7 +160,6 @@ class Service:
 
 
 def _write(outbox: Outbox, connection: Connection) -> None:
-    """Send what is in the outbox, until the reader has stopped."""
     with connection:
         for message in iter(outbox.get, _CLOSED):
             with suppress(OSError):

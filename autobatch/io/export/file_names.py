@@ -11,9 +11,9 @@ from autobatch.core.result_keys import GROUP, RANK, SCAN, SCAN_VALUE
 from autobatch.core.results import Record
 
 MAX_NAME_BYTES = 60
-"""ORCA and Gaussian make longer names of it for their scratch files."""
+"""The limit leaves room for the longer names of ORCA's and Gaussian's scratch files."""
 _JOINERS = re.compile("[\u00ad\u200c\u200d\ufe00-\ufe0f]")
-"""These characters stand inside a word, and cannot be seen."""
+"""The invisible characters that stand inside a word."""
 
 
 class FileNames:

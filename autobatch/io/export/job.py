@@ -28,10 +28,10 @@ _SOLVENT_NAMES = {name: (name, name) for name in _SHARED_NAMES} | {
     "hexane": ("hexane", "n-hexane"),
     "octanol": ("octanol", "n-octanol"),
 }
-"""These are ORCA's and Gaussian's names for our solvents."""
+"""ORCA's and Gaussian's names for our solvents."""
 _ANY_SOLVENT = re.compile(r"(?i)pcm|smd|\bsm(?:8|12)\b|cosmo|scrf|solv(?:ent|at)|alpb|gbsa|\bddx\b")
 _NO_KEYWORD = re.compile(r"(?s)\{#.*?#\}|\b\w+\.[a-z]{3}\b")
-"""This matches a template's comments, and names of files."""
+"""A template's comments, and names of files."""
 
 
 @dataclass(frozen=True)

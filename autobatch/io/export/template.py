@@ -27,7 +27,7 @@ from autobatch.io.keys.conventions import portable_data
 from autobatch.io.keys.stated_job import JobType, StatedJob
 
 MAX_TEMPLATE_BYTES = 10**7
-"""This leaves room for a basis set."""
+"""The limit leaves room for a basis set."""
 _JINJA_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tpl", ".tmpl", ".template")
 
 
@@ -39,7 +39,7 @@ class ExportedAtom(NamedTuple):
     z: float
     mass: float
     isotope: int
-    """This is its mass number, or 0 for the element as it occurs in nature."""
+    """Its mass number, or 0 for the element as it occurs in nature."""
 
     @property
     def xyz(self) -> str:
@@ -59,7 +59,7 @@ class ExportedInternal(NamedTuple):
 
 
 class TemplateVariables(NamedTuple):
-    """What a template is told of one result. docs/export.md describes each variable."""
+    """The variables of one result, each of which docs/export.md describes."""
 
     title: str
     name: str

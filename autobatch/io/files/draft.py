@@ -36,7 +36,7 @@ class Draft[Item, T]:
         return self._result
 
     def discard(self) -> None:
-        """Unless it is finished. The writer gets an exception, and cleans up after itself."""
+        """Stop a writer that has not finished. It gets an exception, and cleans up after itself."""
         self._offers.put(_Discarded())
         self._thread.join()
 

@@ -21,7 +21,7 @@ MAX_LINE_LENGTH = 250 * MAX_STRUCTURE_ATOMS
 CHUNK_BYTES = 2**16
 BYTE = r"\\x[89a-f][0-9a-f]"
 BLANK_BYTE = r"(?<!\\)\\x(?:a0|85)"
-"""These match a byte that was not decoded, and one that separates words as a space does."""
+"""A byte that was not decoded, and one that separates words as a space does."""
 _FORTRAN = str.maketrans({"D": "e", "d": "e", "\u2212": "-", "_": "!"})
 
 
@@ -107,7 +107,6 @@ def numbered(path: Path) -> Iterator[Line]:
 
 
 def split_at(lines: Iterable[Line], is_separator: Callable[[str], object]) -> Iterator[list[Line]]:
-    """Yield the runs of lines between the separators."""
     runs = groupby(lines, lambda line: not is_separator(line.text))
     return (list(run) for between, run in runs if between)
 
@@ -143,7 +142,6 @@ def as_laid_out(text: str) -> str:
 
 
 def spaced(text: str) -> str:
-    """Put a space in place of each `BLANK_BYTE`."""
     return re.sub(BLANK_BYTE, " ", text) if "\\x" in text else text
 
 

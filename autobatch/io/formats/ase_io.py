@@ -40,7 +40,7 @@ _STATEMENTS = {
     "espresso-in": r"^[^!#]*\btot_charge *= *(?P<charge>[-+]?\d+\.?\d*)"
     r"|^ *(?P<constraint>constraints)\b",
 }
-"""These find what ASE's readers pass over. `programs/` reads the commonest files without ASE."""
+"""The readers of what ASE passes over. `programs/` reads the commonest files without ASE."""
 _REMEDIES = {
     r"\bs_m_m2io_version\b|^f_m_ct\s*\{": "Maestro's format; use `structconvert FILE out.sdf`",
     r"^_atom_site\.(?:group_PDB|label_comp_id)|^_entity_poly\.|^_pdbx_database_status\.": (

@@ -19,7 +19,7 @@ from autobatch.io.keys.conventions import interpret, whole_sum
 type Sections = defaultdict[str, list[Line]]
 
 _NO_ATOM = re.compile(r"(?i)(?:lp|ep|du|xx?)\d*(?:\.\w*)?")
-"""This matches the name or type of a lone pair or a dummy atom."""
+"""The name or type of a lone pair or a dummy atom."""
 EMPTY = "****"
 _OPTIONAL: dict[str, Any] = {"residuenumbers": whole, "residuenames": str, "partial_charges": real}
 

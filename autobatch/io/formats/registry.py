@@ -34,11 +34,11 @@ _ORCA_LOG = re.compile(r"\* O   R   C   A \*")
 @dataclass(frozen=True)
 class Format:
     file_class: str
-    """This class is imported on demand, as RDKit and `ase.io` take most of a second each."""
+    """The name of a class to import on demand, as RDKit and `ase.io` take most of a second each."""
     suffixes: tuple[str, ...] = ()
     """An output has one of these, and usually the first."""
     input_suffixes: tuple[str, ...] = ()
-    """These name the format of an input whose content does not."""
+    """The suffixes that name the format of an input whose content does not."""
     magic: bytes | None = None
     looks_like: Callable[[str], object] | None = None
     compressible: bool = False

@@ -55,7 +55,6 @@ class StructureFile(ABC):
         return {}
 
     def companions(self) -> list[Path]:
-        """List the other files that `read` reads."""
         return []
 
     def select(self, query: str) -> Self:

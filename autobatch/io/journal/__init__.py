@@ -91,7 +91,6 @@ class Journal:
         self._database.close()
 
     def verify(self) -> None:
-        """Check all that is in the file, before more is added to it."""
         self._require(self._query("PRAGMA integrity_check(1)") == [(b"ok",)], "a page is broken")
         self._require(sum(1 for _ in self.rows()) == len(self), "it has miscounted its records")
         _ = self.job, self["seconds_left"], self["reviewed"]

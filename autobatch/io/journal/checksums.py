@@ -25,7 +25,7 @@ from autobatch.io.keys.values import as_json
 from autobatch.io.outputs import NOT_OURS, as_written, result_in
 
 _NOT_COVERED = {key.CHECKSUM, key.JOB, key.MODEL, key.PARENT, key.GROUP}
-"""These depend on a result's place in its file, or are written anew."""
+"""The keys that depend on a result's place in its file, or are written anew."""
 _COVERED = key.RESULT_KEYS - _NOT_COVERED
 
 

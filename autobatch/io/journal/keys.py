@@ -22,9 +22,9 @@ DECISIVE_KEYS |= {FREEZE, REACTION_COORDINATE, "unsupported_constraint", "hydrog
 
 class StudyKey(NamedTuple):
     position: int
-    """Of its input in the file. It orders the output, and tells identical inputs apart."""
+    """Its input's place in the file, which orders the output and tells identical inputs apart."""
     digest: str
-    """Of its input. It is empty for the work of a release that kept none."""
+    """The digest of its input. It is empty for the work of a release that kept none."""
     number: int = 0
     """Which of that input's studies it is, such as a stereoisomer or a profile."""
 

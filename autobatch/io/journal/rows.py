@@ -20,7 +20,7 @@ type SqlRow = tuple[Any, ...]
 _STRUCTURE_DETAILS = ("charge", "spin", "fixed", "info", "arrays", "data")
 _OUTCOME_DETAILS = ("reason", "energy", "fmax", "fell_back")
 _RARE_DETAILS = ("stress", "keys")
-"""Of an outcome; left out when it has none."""
+"""The fields of an outcome that are stored only where it has them."""
 _SCALARS = {type(None), bool, int, float, str}
 _MARKS = {"__array__", "__complex__", "__relax_table__"}
 """A table with one of these for its only key stands for what JSON has no notation for."""

@@ -62,12 +62,12 @@ RESULTS = frozenset(
 ) | {"dipole", "charges", "magmom", "magmoms", "polarization", "dielectric_tensor"}
 """Under these names a reader of our output would take old values for new ones."""
 CONSTRAINTS = "ase_constraints"
-"""This key holds the constraints that a text format has no place for, and that ASE would drop."""
+"""The key for the constraints that a text format has no place for, and that ASE would drop."""
 DRAWING, TAG_CONFLICT = "it is a 2D drawing", "its tag says"
 """So begin the reasons that only an SDF's bonds can reveal. Stored outputs rely on the words."""
 DISORDERED = "it has partly occupied sites; choose one ordered arrangement of them"
 NO_ORDERS = "bond_orders"
-"""This SDF tag of ours says that the bonds only show contacts, and not charges or hydrogens."""
+"""Our SDF tag which says that the bonds only show contacts, and not charges or hydrogens."""
 
 
 def interpret(structure: Structure, stated: Iterable[tuple[str, Any]] = ()) -> Structure:

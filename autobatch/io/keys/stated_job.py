@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 STATED_KEYS = ("stated_job", "stated_solvent", "unsupported_setting")
-"""Of the fields of a `StatedJob`. As keys they last through any journal and output."""
+"""The keys for the fields of a `StatedJob`, which so last through any journal and output."""
 REACTION_COORDINATE = "reaction_coordinate"
 """The key for what changes at a saddle, as in `1,2;2,3`, with atoms from 1."""
 ROLE = "stated_role"
@@ -22,7 +22,7 @@ class JobType(StrEnum):
 class StatedJob(NamedTuple):
     type: JobType | None = None
     solvent: str | None = None
-    """In the input's words, which may be only a dielectric constant."""
+    """The solvent in the input's words, which may be only a dielectric constant."""
     unsupported: str | None = None
     """A field, an excited state or the like, in the input's words."""
 

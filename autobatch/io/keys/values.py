@@ -18,7 +18,7 @@ _DECIMAL = re.compile(r"[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]\
 _TRUTH = {"T": True, "F": False, "True": True, "False": False, "true": True, "false": False}
 _TRUTH |= {"TRUE": True, "FALSE": False}
 ESCAPED = "relax_escaped"
-"""This key holds, as JSON, the keys that would not read back under their own names."""
+"""The key that holds, as JSON, those that would not read back under their own names."""
 _ASE_MARKS = frozenset(
     f"__{name}__" for name in ("ndarray", "complex", "complex_ndarray", "datetime", "ase_objtype")
 )

@@ -43,7 +43,7 @@ type Weights = Mapping[str, Any]
 
 
 class Environments(NamedTuple):
-    """What the network is told of G molecules."""
+    """The network's input for G molecules."""
 
     features: Any
     """(G, N, ·) One for an atom's element, for its number of bonds and for each size of ring."""

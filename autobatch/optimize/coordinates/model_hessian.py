@@ -21,7 +21,7 @@ from autobatch.optimize.coordinates.topology import STRAIGHT, Topology
 type Relations = NDArray[np.uint8]
 
 CARTESIAN = 0.002
-"""Keeps the model positive definite where nothing else resists."""
+"""The constant that keeps the model positive definite where nothing else resists."""
 CONTACT_SHARE = 0.2
 """The share of its contacts with other fragments that holds an atom in every direction."""
 

@@ -116,7 +116,6 @@ class MoleculePrimitives(NamedTuple):
         return np.asarray(self.gaps < first_left_out[:, None, None] - 1e-3)
 
     def primitives(self, listed: Bools) -> Primitives:
-        """The coordinates, with the force constants of the simple model."""
         topology, kind = self.topology, self.bends.kind
         i, j = pairs_at(listed, listed.shape[1])
         return Primitives(

@@ -69,7 +69,7 @@ class Slots:
         owner = atoms[:, 0] // shape[1]
         filled = np.arange(length) < np.bincount(owner, minlength=shape[0])[:, None]
         self.source = np.full(filled.shape, len(owner))
-        """(G, length) The chain in each slot. Padding is one past the last."""
+        """(G, length) The chain in each column. Padding is one past the last."""
         self.source[filled] = owner.argsort(kind="stable")
 
     def table(self, column: np.ndarray, padding: tuple[float, float] | int = 0) -> np.ndarray:

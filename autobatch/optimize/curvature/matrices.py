@@ -31,7 +31,7 @@ def lowest_eigenvector(matrices: Tensor, rounds: int = ROUNDS) -> Tensor:
 
 
 def absolute(matrices: Tensor) -> Tensor:
-    """The same with every eigenvalue made positive, by Newton and Schulz's iteration."""
+    """Make every eigenvalue positive, by Newton and Schulz's iteration."""
     sign = matrices / vector_norm(matrices, dim=(1, 2), keepdim=True)
     for _ in range(SIGN_ITERATIONS):
         sign = sign.baddbmm(sign @ sign, sign, beta=1.5, alpha=-0.5)
@@ -52,5 +52,5 @@ def identity_like(matrices: Tensor) -> Tensor:
 
 @lru_cache(maxsize=32)
 def white_noise(width: int) -> Floats:
-    """The same for every structure, which makes a run repeatable."""
+    """Return noise that is the same for every structure, which makes a run repeatable."""
     return np.random.default_rng(0).normal(size=(1, width))

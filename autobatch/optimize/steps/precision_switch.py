@@ -99,7 +99,6 @@ class PrecisionSwitch(Rows):
     """Whether that is a precise one of a geometry that has had a rough one."""
     was_rough: Bools
     energy: Floats
-    """The energy of the last good evaluation."""
     forces: Floats
     correction: Correction
     forecast: ResidualForecast

@@ -49,7 +49,6 @@ class OrbCheckpoint:
         return checkpoint
 
     def on(self, device: torch.device) -> Self:
-        """Move it to a device, so that several networks can share its tensors there."""
         return replace(self, tensors={name: t.to(device) for name, t in self.tensors.items()})
 
     def count(self, pattern: str) -> int:

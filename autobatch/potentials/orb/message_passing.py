@@ -21,7 +21,7 @@ from autobatch.potentials.orb.layers import MLP, Activations, Incidence, Layer
 
 class Products(StrEnum):
     PLAIN = "float32"
-    """Or float64, in a network of that type."""
+    """Float32, or float64 in a network of that type."""
     TF32 = "TF32"
     FLOAT16 = "float16"
     """It has TF32's digits, twice its speed and half its memory traffic, but a narrow range."""

@@ -46,7 +46,7 @@ class ScanPoint:
     value: float
     """Å or rad."""
     slope: float
-    """The profile's, in eV/Å or eV/rad."""
+    """The slope of the profile, in eV/Å or eV/rad."""
     faults: int
     """How many of its bonds and configurations are not the input's."""
     mirrored: bool = False
@@ -134,7 +134,7 @@ class ScannedCoordinate:
 
     @cached_property
     def torsions(self) -> Ints:
-        """(T, 4) All that the molecule has."""
+        """(T, 4) List all the torsions of the molecule."""
         if self.subject.periodic:
             return np.empty((0, 4), np.int64)
         return proper_dihedrals(self.bonds, self.subject.positions)

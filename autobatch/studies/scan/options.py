@@ -34,7 +34,7 @@ class Grid(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class ScanOptions:
     along: tuple[AtomList, ...] = ()
-    """Atoms from 1. Each list gets a profile of its own."""
+    """Lists of atoms from 1, each of which gets a profile of its own."""
     rotatable: bool = False
     step: float | None = None
     first: float | None = None

@@ -38,7 +38,7 @@ _TARGETS = {
 class SearchOptions:
     effort: Effort = Effort.NORMAL
     max_evaluations: int | None = None
-    """For each stereoisomer, in place of the effort's own limit."""
+    """The limit for each stereoisomer, in place of the effort's own."""
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -24,7 +24,7 @@ DECAY, TAIL = 1.7, 0.05
 CUTOFF = 6.0
 """Å. Atoms that stay farther apart are left out."""
 FRICTION = 1e-3
-"""Per Å². It keeps the images from turning and drifting, which no distance would notice."""
+"""A weight per Å² that keeps the images from turning and drifting, which no distance notices."""
 NUDGE = 0.1
 """Å. It lets a path leave a plane or a line of symmetry."""
 MAX_ITERATIONS = 150
@@ -54,7 +54,6 @@ def geodesic(
 
 
 def _halved(images: Floats) -> Floats:
-    """Put a new image halfway between each two."""
     return np.insert(images, range(1, len(images)), (images[1:] + images[:-1]) / 2, axis=0)
 
 

@@ -38,7 +38,7 @@ class FromEnds(SaddleStudy):
     product: Floats
     """The positions of its atoms at the other end."""
     tried: list[tuple[int, Saddle]] = field(default_factory=list)
-    """Each with the number of stated ends that it joins."""
+    """The saddles so far, each with the number of stated ends that it joins."""
 
     def saddle(self) -> Rounds[Saddle]:
         [reactant] = yield from self.counted([Start(self.molecule, Goal.SINGLE_POINT)])

@@ -60,7 +60,6 @@ def _rows(model: Model, settings: Settings) -> Stage[tuple[list[Row], dict[str, 
 
 
 def _versions() -> str:
-    """Compare the installed packages with what `relax` asks for."""
     unmet = {}
     for wanted in map(Requirement, importlib.metadata.requires("relax") or ()):
         if wanted.marker is not None:

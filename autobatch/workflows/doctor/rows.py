@@ -12,7 +12,6 @@ from autobatch.core.errors import RelaxError, one_line
 class Row:
     check: str
     verdict: str
-    """Passed, failed or skipped."""
     finding: str
     remedy: str | None = None
     seconds: float = 0.0

@@ -74,7 +74,6 @@ class Loop:
         yield from self.findings.notices()
 
     def run(self) -> Iterator[Event]:
-        """Relax what the outputs lack, and write them."""
         yield from self.survey()
         if self.plan.structures:
             yield from self.engine.prepare(self.plan)

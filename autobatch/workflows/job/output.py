@@ -56,14 +56,14 @@ class Output:
     source: Source
     path: Path
     label: str
-    """Begins the names of its trajectories."""
+    """The beginning of the names of its trajectories."""
     job: Provenance
     """It has its count once the source has been read to its end."""
     preparation: Preparation
     overwrite: bool = False
     shard: Shard | None = None
     totals: Totals | None = None
-    """Once the output is complete."""
+    """The totals of the output, once it is complete."""
     up_to_date: bool = False
     earlier: Sequence[int] = ()
     """The input position of each record that an interrupted run finished."""
@@ -77,7 +77,7 @@ class Output:
     _journal: Journal | None = None
     _noted: Provenance | None = None
     _indices: Sequence[int] = ()
-    """Of all its structures, once the source has been read to its end."""
+    """The indices of all its structures, once the source has been read to its end."""
     _draft: Draft[Finished, Totals] | None = None
 
     @property

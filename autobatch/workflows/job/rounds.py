@@ -40,7 +40,7 @@ class OpenStudy:
     key: StudyKey
     running: RunningStudy
     rounds: int = 0
-    """How many it has made."""
+    """How many rounds it has made."""
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     """Those of its latest round, by the place of their starts."""
     awaited: int = 0

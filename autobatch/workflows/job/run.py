@@ -59,7 +59,6 @@ class Job:
         self.outputs: list[Output] = []
 
     def journals(self) -> list[Path]:
-        """Return those that exist just now."""
         paths = (journal_path(output.path) for output in self.outputs if output.totals is None)
         return list(filter(os.path.exists, paths))
 
@@ -119,7 +118,6 @@ class Job:
             )
 
     def _inspect(self) -> Stage[list[Output]]:
-        """Return the outputs that are still to be made."""
         allow_many_open_files()
         notices, todo, several = [], [], len(self.outputs) > 1
         if self._peeked == PEEK:

@@ -14,7 +14,7 @@ MAX_SHARDS = 100_000
 
 class Shard(NamedTuple):
     number: int
-    """From 1."""
+    """Its number, from 1."""
     of: int
 
     @classmethod

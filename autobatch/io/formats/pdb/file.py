@@ -34,7 +34,7 @@ MIN_VOLUME_PER_ATOM = 35
 """With fewer Å³ than this, the atoms may be the whole cell and not a part of it."""
 
 _ATOM = re.compile(r"ATOM|HETATM|\W.{0,8}(?:ATOM|HETATM) *\d")
-"""This also matches a record out of its columns, which is damage and must not pass unseen."""
+"""An atom's record, even one out of its columns, which is damage and must not pass unseen."""
 _MODEL_ENDS = re.compile(r"END(MDL)?\b")
 
 

@@ -35,7 +35,7 @@ class GaussianJob(NamedTuple):
     sections: list[Section]
     route: Route
     sequels: list[Route]
-    """These are the routes of the later jobs that take its geometry from the checkpoint."""
+    """The routes of the later jobs that take its geometry from the checkpoint."""
 
 
 class GaussianInput(StructureFile):

@@ -8,7 +8,7 @@ from autobatch.io.keys.stated_job import JobType, StatedJob
 OPT = "[fp]?opt(?:i[a-z]*)?"
 """Gaussian takes any abbreviation that is unique."""
 RESTRAINTS = "(?:i|c|r|initial|chk|read)harm"
-"""These options of `Opt` tie the atoms to a geometry with springs."""
+"""The options of `Opt` that tie the atoms to a geometry with springs."""
 _BRACKETS = r"\((?:[^()]|\([^()]*\))*\)"
 _KEYWORD = re.compile(
     rf"(?i)([a-z][\w+*-]*)(\s*=?\s*{_BRACKETS}|\s*=\s*(?:\d,|n,(?=n)|[^\s,/(]|{_BRACKETS})+)?"
@@ -91,7 +91,7 @@ class Route(NamedTuple):
 
 class OrcaKeywords(NamedTuple):
     text: str
-    """It is in lower case, without comments."""
+    """The text in lower case, without comments."""
 
     def find(self, keyword: str) -> str | None:
         """Find a word after `!` that matches this pattern, or such a `RunTyp`."""

@@ -27,7 +27,7 @@ _GAUSSIAN_STATE = re.compile(
     r"(?m)^ Charge =\s*(-?\d+) Multiplicity =\s*(\d+)\b(?!.*(?:fragment|model|middle))"
 )
 _WHOLE_SO_FAR = re.compile(r"\.\d{6,}\n -{60,}\n|SCF Done:.*cycles\n")
-"""This matches the end of a table of coordinates or forces, or of an energy."""
+"""The end of a table of coordinates or forces, or of an energy."""
 _DUMMY_ROW = re.compile(r"(?m)^ +\d* +-1(?: +\d+)?(?: +-?\d+\.\d{6,}){3}\n")
 _FROZEN = re.compile(r"(?m)^ ! \S+ +(\w+)\(([-\d,]+)\) +\S+ +(?:[Ff]rozen|Scan)\b")
 _ECHOED_ATOMS = re.compile(r"(?m)^ Symbolic Z-matrix:\n(?: Charge =.*\n)+((?: [A-Za-z\d].*\n)+)")
@@ -198,7 +198,6 @@ def _orca_structures(
 
 
 def _orca_results(lines: list[str], atoms: int) -> dict[str, object]:
-    """Return the energy, forces and dipole, as far as they were written."""
     results: dict[str, object] = {}
     with suppress(ValueError, IndexError, TypeError, ParseError):
         results["energy"] = results["free_energy"] = ase_orca.read_energy(lines[:-1])

@@ -36,7 +36,7 @@ class StatedMolecule:
     numbers: list[int] = field(default_factory=list)
     positions: Any = field(default_factory=list)
     cell: Any = ()
-    """It has a vector for each periodic axis."""
+    """A vector for each periodic axis."""
     stated: list[tuple[str, Any]] = field(default_factory=list)
     isotopes: dict[int, float] = field(default_factory=dict)
     fixed: set[tuple[int, int]] = field(default_factory=set)
@@ -44,13 +44,13 @@ class StatedMolecule:
     held: dict[Chain, float | None] = field(default_factory=dict)
     """The values are in Å or degrees, and None stands for that at the start."""
     unsupported: list[str] = field(default_factory=list)
-    """These constraints cannot be kept, and stand in the file's words."""
+    """The constraints that cannot be kept, in the file's words."""
     job: StatedJob = field(default_factory=StatedJob)
     info: dict[str, Any] = field(default_factory=dict)
     results: dict[str, Any] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     rows: list[tuple[list[int], list[float]]] = field(default_factory=list)
-    """This is its Z-matrix, in which a row without references may give x, y and z."""
+    """The Z-matrix, in which a row without references may give x, y and z."""
 
     def add(self, label: str) -> int:
         """Add an atom by its symbol in any case, its atomic number or a label such as C12."""

@@ -41,10 +41,10 @@ class CoordinateBlock(NamedTuple):
 
 class OrcaJob(NamedTuple):
     settings: str
-    """This is all but its coordinates, in lower case."""
+    """All but its coordinates, in lower case."""
     geometries: list[CoordinateBlock]
     earlier: str
-    """These are the settings of the jobs before it, which ORCA carries over."""
+    """The settings of the jobs before it, which ORCA carries over."""
 
     @property
     def unit(self) -> float:

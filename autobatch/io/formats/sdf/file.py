@@ -32,7 +32,7 @@ from autobatch.io.keys.values import unescape
 
 _END = re.compile(r"^M  END.*\n?", re.MULTILINE)
 _LOWER_CASE = re.compile(r"(?m)^((?:[ \d-]{5}\.\d{4}){3} +|M  V30 +\d+ +)([a-z])(?=[a-z]?\b)")
-"""This matches the symbol of an atom as xtb writes it."""
+"""The symbol of an atom as xtb writes it."""
 _NONMETALS = frozenset((5, 6, 7, 8, 9, 14, 15, 16, 17, 33, 34, 35, 53))
 """An open valence of these elements means a missing hydrogen."""
 _IONS = ",".join(f"#{number}v{valence}" for number, valence in IMPLIED_CHARGE)

@@ -17,7 +17,7 @@ from autobatch.io.keys.values import fits_32_bits
 
 type Arrays = dict[str, NDArray[Any]]
 type Rows = dict[int, list[str]]
-"""These are the words of the atom lines, by the number of the line."""
+"""The words of the atom lines, by the number of the line."""
 
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _KINDS: dict[str, tuple[Any, type, str]] = {
@@ -27,7 +27,7 @@ _KINDS: dict[str, tuple[Any, type, str]] = {
     "L": (lambda word: _TRUTH[word.lower()], bool, "T or F"),
 }
 _ATOM_NAMES = re.compile("C[ADEM]|H[EGOS]|N[BDEH]|OS|P[AB]|SG")
-"""These are force fields' names for light atoms that also spell an element."""
+"""Force fields' names for light atoms that also spell an element."""
 _NUMBER_OF_CODE = np.zeros(2**16, np.uint8)
 """Its index is a symbol's bytes, read as one integer. What is no element has 0."""
 _NUMBER_OF_CODE[np.array(chemical_symbols, "S4").view("<u4")] = range(len(chemical_symbols))

@@ -60,7 +60,7 @@ class FrameText:
     layout: dict[str, Any]
     properties: str | None
     closed: bool = True
-    """Another frame, or the file's end, comes where its count says."""
+    """Whether another frame, or the file's end, comes where its count says."""
 
 
 class XyzFile(StructureFile):
