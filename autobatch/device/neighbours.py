@@ -163,8 +163,8 @@ def edges_by_kind(batch: Batch, cutoff: float) -> Iterator[tuple[Ints, Edges]]:
         if needs_search(part).any():
             table = _search(part, cells[rows], cutoff, width)
             filled = torch.arange(width, device=part.device) < table.counts[:, None]
-            senders, slots = filled.nonzero_static(size=total).T.contiguous()
-            receivers, shifts = table.atoms[senders, slots].long(), table.shifts[senders, slots]
+            senders, columns = filled.nonzero_static(size=total).T.contiguous()
+            receivers, shifts = table.atoms[senders, columns].long(), table.shifts[senders, columns]
             yield rows, Edges(part, senders, receivers, shifts, totals[rows])
         else:
             pairs, within = _pairs_within(part, cutoff)

@@ -63,7 +63,7 @@ class UserCalculator(SerialPotential):
     """MODULE:CALLABLE, called once, as it may load a model. The structures take turns with it."""
 
     def __init__(self, name: str, meter: Meter) -> None:
-        super().__init__(self._hand_over, meter)
+        super().__init__(self._after_reset, meter)
         module, _, attribute = name.partition(":")
         search_current_folder()
         self._folder = Path()
@@ -81,7 +81,7 @@ class UserCalculator(SerialPotential):
         with self._in_its_folder():
             return super().__call__(batch)
 
-    def _hand_over(self, atoms: Atoms) -> Any:
+    def _after_reset(self, atoms: Atoms) -> Any:
         # ASE's cache ignores `info`, so an ion would be handed the neutral molecule's result.
         self._kept.clear()
         _reset(self._calculator)

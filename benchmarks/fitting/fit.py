@@ -16,7 +16,7 @@ from torch import Tensor
 from autobatch.optimize.coordinates import environments
 from autobatch.optimize.coordinates.environments import USUAL_STRETCH, Weights, corrected
 from autobatch.optimize.coordinates.internals import Measurement
-from autobatch.optimize.coordinates.tables import HARMONICS, Slots
+from autobatch.optimize.coordinates.tables import HARMONICS, Placement
 from benchmarks.fitting.secants import Batch, batches
 
 WIDTH, ROUNDS = 16, 2
@@ -56,11 +56,11 @@ def force_constants(batch: Batch, weights: Weights) -> tuple[Tensor, Measurement
     fitted = corrected(tensors(batch.primitives), tensors(batch.environments), weights, torch)
     shape, system = batch.positions.shape[:2], batch.system
     rooms = zip(batch.primitives[:3], batch.layout.counts, strict=True)
-    slots = [Slots(chains.atoms, shape, room) for chains, room in rooms]
+    places = [Placement(chains.atoms, shape, room) for chains, room in rooms]
 
     def table(kind: int, column: Tensor) -> Tensor:
         end = column.new_zeros(1, *column.shape[1:])
-        return torch.cat([column, end])[slots[kind].source].movedim(1, -1)
+        return torch.cat([column, end])[places[kind].source].movedim(1, -1)
 
     prefactors = [table(kind, fitted[kind].prefactor) for kind in range(3)]
     system = replace(

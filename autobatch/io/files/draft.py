@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from enum import Enum, auto
 from queue import SimpleQueue
 from threading import Semaphore, Thread
 
 
-class _Discarded(Exception):
-    pass
+class _End(Enum):
+    FINISHED = auto()
+    DISCARDED = auto()
 
 
 class Draft[Item, T]:
@@ -16,7 +18,7 @@ class Draft[Item, T]:
 
     def __init__(self, write: Callable[[Iterator[Item]], T]) -> None:
         self.count = 0
-        self._offers: SimpleQueue[list[Item] | _Discarded | None] = SimpleQueue()
+        self._offers: SimpleQueue[list[Item] | _End] = SimpleQueue()
         self._idle, self._has_ended = Semaphore(0), False
         self._result: T | None = None
         self._thread = Thread(target=self._run, args=(write,), daemon=True)
@@ -31,13 +33,13 @@ class Draft[Item, T]:
 
     def finish(self) -> T | None:
         """What the writer returned; None if it raised at any point."""
-        self._offers.put(None)
+        self._offers.put(_End.FINISHED)
         self._thread.join()
         return self._result
 
     def discard(self) -> None:
         """Stop a writer that has not finished. It gets an exception, and cleans up after itself."""
-        self._offers.put(_Discarded())
+        self._offers.put(_End.DISCARDED)
         self._thread.join()
 
     def _run(self, write: Callable[[Iterator[Item]], T]) -> None:
@@ -51,8 +53,8 @@ class Draft[Item, T]:
     def _records(self) -> Iterator[Item]:
         while True:
             self._idle.release()
-            if (offer := self._offers.get()) is None:
+            if (offer := self._offers.get()) is _End.FINISHED:
                 return
-            if isinstance(offer, _Discarded):
-                raise offer
+            if offer is _End.DISCARDED:
+                raise RuntimeError("the draft was discarded")
             yield from offer

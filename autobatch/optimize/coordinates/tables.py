@@ -62,7 +62,7 @@ class Primitives(NamedTuple):
     """(G, R) How many trust radii each row may travel in a step."""
 
 
-class Slots:
+class Placement:
     """Where the chains of a list go in a table that has room for `length` of each structure."""
 
     def __init__(self, atoms: Ints, shape: tuple[int, ...], length: int) -> None:
@@ -124,13 +124,14 @@ class Tables(NamedTuple):
     ) -> Self:
         """`images` has a column, (·, k − 1, 3), for each list, and `hinges` for the last two."""
         lists, (rows, n) = primitives[:3], primitives.reach.shape
-        slots = [
-            Slots(x.atoms, (rows, n), room) for x, room in zip(lists, layout.counts, strict=True)
+        places = [
+            Placement(x.atoms, (rows, n), room)
+            for x, room in zip(lists, layout.counts, strict=True)
         ]
-        of_pairs, of_bends, _ = slots
+        of_pairs, of_bends, _ = places
 
         def side_by_side(columns: list[np.ndarray], *axes: int) -> np.ndarray:
-            tables = (own.table(column) for own, column in zip(slots, columns, strict=True))
+            tables = (own.table(column) for own, column in zip(places, columns, strict=True))
             if axes:
                 tables = (table.swapaxes(1, 2) for table in tables)
             return joined([table.reshape(rows, *axes, -1) for table in tables])
@@ -149,7 +150,7 @@ class Tables(NamedTuple):
             with_cartesians([x.prefactor for x in lists], primitives.held),
             side_by_side([x.covalent for x in lists]),
             side_by_side([x.decay for x in lists]),
-            joined([own.table(x.harmonics) for own, x in zip(slots[1:], lists[1:], strict=True)]),
+            joined([own.table(x.harmonics) for own, x in zip(places[1:], lists[1:], strict=True)]),
             of_pairs.table(primitives.contact),
             of_bends.table(axis).copy(),
             of_bends.table(primitives.linear),
@@ -157,10 +158,10 @@ class Tables(NamedTuple):
                 [ones[0], primitives.counted.astype(np.float64), ones[2]], 1 / primitives.reach
             ),
             joined(
-                [own.table(x.limits, anywhere) for own, x in zip(slots[:2], lists, strict=False)]
+                [own.table(x.limits, anywhere) for own, x in zip(places[:2], lists, strict=False)]
             ),
             clearance,
-            None if hinges is None else joined([*map(Slots.table, slots[1:], hinges)]),
+            None if hinges is None else joined([*map(Placement.table, places[1:], hinges)]),
         )
 
 

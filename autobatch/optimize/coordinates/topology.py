@@ -89,8 +89,8 @@ def index_pairs(n: int) -> Ints:
 
 def bonded_triples(neighbours: Ints) -> Ints:
     later, earlier = index_pairs(neighbours.shape[1])
-    centre, slot = np.nonzero(neighbours[:, later] >= 0)
-    return np.array([neighbours[centre, earlier[slot]], centre, neighbours[centre, later[slot]]]).T
+    centre, pair = np.nonzero(neighbours[:, later] >= 0)
+    return np.array([neighbours[centre, earlier[pair]], centre, neighbours[centre, later[pair]]]).T
 
 
 def impropers_at(centres: Bools, neighbours: Ints) -> Ints:

@@ -69,7 +69,7 @@ class Findings:
         self._given = {name: value for name, value in given.items() if value is not None}
         self._mentions: dict[tuple[str, str], Mentions] = defaultdict(Mentions)
         """By the kind of matter, and its name."""
-        self._told: set[tuple[str, str]] = set()
+        self._reported: set[tuple[str, str]] = set()
 
     def add(self, structure: Structure, file: Path) -> None:
         """Take in a structure that has been checked."""
@@ -111,9 +111,9 @@ class Findings:
         yield from self.notices()
 
     def notices(self) -> list[Notice]:
-        """Return what the user has not been told yet."""
-        new = [matter for matter in self._mentions if matter not in self._told]
-        self._told.update(new)
+        """Return a notice for each matter that has not been reported yet."""
+        new = [matter for matter in self._mentions if matter not in self._reported]
+        self._reported.update(new)
         return [self._notice(kind, name, self._mentions[kind, name]) for kind, name in new]
 
     def _notice(self, kind: str, name: str, these: Mentions) -> Notice:
