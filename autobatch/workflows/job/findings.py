@@ -111,8 +111,9 @@ class Findings:
         yield from self.notices()
 
     def notices(self) -> list[Notice]:
-        """Return a notice for each matter that has not been reported yet."""
+        """Return a notice for each matter that has not been reported yet, rejections first."""
         new = [matter for matter in self._mentions if matter not in self._reported]
+        new.sort(key=lambda matter: matter[0] != "rejected")
         self._reported.update(new)
         return [self._notice(kind, name, self._mentions[kind, name]) for kind, name in new]
 
