@@ -32,7 +32,7 @@ from autobatch.workflows.job.loop import Loop
 from autobatch.workflows.job.resume import check_trajectories
 
 PYTHON = Path("python")
-"""Stands for the file of structures that came from none."""
+"""The name in place of a file's, for structures that came from none."""
 
 
 def relax(

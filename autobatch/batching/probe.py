@@ -51,8 +51,6 @@ class Stop(StrEnum):
 
 @dataclass
 class Trial:
-    """One evaluation and step of a batch of copies."""
-
     structures: int
     scaler: float
     fits: bool = False
@@ -163,7 +161,7 @@ def _conclude(probe: Probe, limit: int) -> None:
 
 
 def budget_from(probes: list[Probe]) -> float | None:
-    """Within every probe's memory, and no larger than throughput asks for."""
+    """Return a budget within every probe's memory, and no larger than throughput asks for."""
     ceilings = [probe.ceiling for probe in probes if probe.ceiling is not None]
     enough = max((probe.enough for probe in probes if probe.enough is not None), default=math.inf)
     return min(*ceilings, enough) if ceilings else None
@@ -183,10 +181,8 @@ class StoredProbe(NamedTuple):
 
 @dataclass
 class LimitSearch:
-    """Finds the limit for one kind of structure."""
-
     trial: Callable[[Structure, int], None]
-    """Evaluates and steps that many copies."""
+    """The function that evaluates and steps so many copies."""
     settings: Settings
     meter: Meter
     units_per_edge: float
@@ -229,7 +225,7 @@ class LimitSearch:
         return edges * self.units_per_edge
 
     def _ends(self, kind: Kind) -> Ends:
-        """There are none if the job is not worth a probe."""
+        """Return the structures to probe with, or None if the job is not worth a probe."""
         recovers, guess = self.meter.memory.recovers, self._guess()
         if kind.count <= MAX_UNPROBED or (recovers and kind.cost < guess / 4):
             return {}

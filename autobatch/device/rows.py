@@ -51,7 +51,6 @@ class Rows:
         raise NotImplementedError
 
     def map(self, change: Callable[[Any], Any]) -> Self:
-        """Make a copy with every array and tensor changed."""
         return self._map(lambda column, _: change(column))
 
     def _map(self, change: Callable[[Any, bool], Any]) -> Self:

@@ -14,7 +14,7 @@ from autobatch.core.processes import THREAD_VARIABLES, usable_cores
 MIN_SECONDS = 0.5
 """The load is averaged over at least so long."""
 _OUR_CHOICE = "RELAX_THREADS"
-"""It is set for a worker whose numbers of threads are not the user's."""
+"""The variable that marks a worker whose numbers of threads are not the user's."""
 
 
 def variables_for(workers: int) -> dict[str, int]:
@@ -28,7 +28,7 @@ def _user_has_chosen() -> bool:
 
 
 def _seconds_of_others() -> float:
-    """For how long other processes have had our cores. Those that are niced give way."""
+    """Return how long other processes have had our cores. Those that are niced give way."""
     cores = os.sched_getaffinity(0)
     ours = (each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in cores)
     return float(sum(each.user + each.system for each in ours)) - time.process_time()

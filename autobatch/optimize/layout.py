@@ -35,7 +35,7 @@ class Check(Enum):
 
     NONE = auto()
     SUSPECTS = auto()
-    """Only where a saddle is likely, and only to tell whether it is one."""
+    """The check is made only where a saddle is likely, and only asks whether it is one."""
     LOWEST_MODE = auto()
     HESSIAN = auto()
 

@@ -79,7 +79,6 @@ class Optimizer:
 
     @property
     def batch(self) -> Batch:
-        """The geometries to evaluate next: every structure in flight."""
         if self._batch is None:
             self._batch = self._gather()
         return self._batch
@@ -148,7 +147,7 @@ class Optimizer:
             charge=self._upload([host.charge for host in hosts]),
             spin=self._upload([host.spin for host in hosts]),
             numbers=self._upload([host.numbers[host.real] for host in hosts]),
-            positions=trials[self._slots()],
+            positions=trials[self._padded_places()],
         )
 
     def _cells(self) -> Tensor:
@@ -159,7 +158,7 @@ class Optimizer:
         last_rows = torch.cat([bucket.iterate.trial[:, -3:] for bucket in self.buckets])
         return torch.where(self._upload(strained)[:, None, None], last_rows, cells)
 
-    def _slots(self) -> Tensor:
+    def _padded_places(self) -> Tensor:
         """(A,) Where each atom of the batch lies among the padded atoms of all buckets."""
         real = np.concatenate([bucket.host.real.ravel() for bucket in self.buckets])
         return upload(np.flatnonzero(real), self.device)
@@ -174,7 +173,7 @@ class Optimizer:
         for bucket in buckets:
             bucket.host.evaluations += 1
         counts, atoms = [*map(len, buckets)], [bucket.host.numbers.size for bucket in buckets]
-        spread = forces.new_zeros(sum(atoms), 3).index_copy_(0, self._slots(), forces)
+        spread = forces.new_zeros(sum(atoms), 3).index_copy_(0, self._padded_places(), forces)
         loads = [None] * len(counts) if stresses is None else stresses.split(counts)
         shares = zip(buckets, energies.split(counts), spread.split(atoms), loads, strict=True)
         return [bucket.judge(e, f.view(len(bucket), -1, 3), s) for bucket, e, f, s in shares]

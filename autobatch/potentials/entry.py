@@ -131,7 +131,6 @@ class Model(ModelScope):
 
     @property
     def files(self) -> dict[str, Path | None]:
-        """The files whose content is part of a job."""
         return {"weights": self.weights, "module": self.module}
 
     @property

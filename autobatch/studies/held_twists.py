@@ -30,7 +30,7 @@ from autobatch.core.structures import FixedInternal, Floats, Structure
 from autobatch.core.study import Rounds
 
 PYRAMIDAL, STEEPEST = math.radians(15), math.radians(70)
-"""By which an end's two substituents miss being opposite. An amine's miss it by 60°."""
+"""The angles by which an end's two substituents miss being opposite. An amine has 60°."""
 IMPROVEMENT = 0.01 * KCAL
 """The least by which a minimum must be lower to take another's place."""
 MARGIN, MAX_EVALUATIONS = 2 * KCAL, 200

@@ -137,7 +137,7 @@ def _is_small_and_whole(numbers: Ints, positions: Floats) -> bool:
 
 
 def _crystal_lacks_hydrogens(structure: Structure) -> bool:
-    """Only an organic one without any counts. Carbon and carbides have bare surfaces and edges."""
+    """Recognise an organic crystal with none. Carbon and carbides have bare surfaces and edges."""
     elements = set(structure.numbers.tolist())
     if 1 in elements or 6 not in elements or elements.isdisjoint((7, 8)):
         return False

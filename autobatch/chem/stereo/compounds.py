@@ -32,8 +32,8 @@ _INSTEAD = "give your own conformers of it to `relax run` and `relax rank`"
 
 class Compound(NamedTuple):
     molecule: Chem.Mol
-    """With its hydrogens and no conformer. A configuration that would not last, as at an amine
-    or a phosphate diester, is left open."""
+    """The molecule with its hydrogens and no conformer. A configuration that would not last, as
+    at an amine or a phosphate diester, is left open."""
     template: Structure
     """The same atoms in the same order, with all that a conformer needs but its positions."""
     geometry: Floats | None

@@ -8,7 +8,7 @@ from pathlib import Path
 from autobatch.core.processes import Channel, ChildProcess, usable_cores
 
 LARGE_BYTES = 50e6
-"""From here a second process repays its start. JSON would be parsed whole in both."""
+"""The size from which a second process repays its start. JSON would be parsed whole in both."""
 FIRST = 1024
 """Structures that are read here, so that a look at a file's start needs no process."""
 

@@ -37,7 +37,7 @@ class Damaged(NamedTuple):
 class StructureFile(ABC):
     path: Path
     compressed: bool = field(default=False, kw_only=True)
-    """It is then written with gzip. A reader goes by the content."""
+    """Whether it is written with gzip. A reader goes by the content."""
 
     @abstractmethod
     def read(self) -> Iterator[Structure | Damaged]:

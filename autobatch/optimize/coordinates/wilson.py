@@ -35,7 +35,7 @@ class Pattern(NamedTuple):
     ends: Tensor
     """(2L,) The places among the E of each link's tail, and then of its head."""
     couples: Tensor
-    """(2W,) The same for every two atoms of one chain."""
+    """(2W,) Those places for every two atoms of one chain."""
     multiples: Tensor
     """(H, 1) The multiples of an angle whose cosines a force constant depends on."""
 

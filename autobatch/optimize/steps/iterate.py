@@ -109,7 +109,7 @@ class LowestPoint(Point):
 @dataclass
 class Learnt(Rows):
     hessian: Tensor
-    """(B, 3R, 3R) In Cartesians."""
+    """(B, 3R, 3R) The Cartesian Hessian."""
     mode: Tensor
     """(B, 3R) The move along which the energy is to be highest."""
 

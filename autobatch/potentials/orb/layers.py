@@ -67,7 +67,7 @@ class MLP(NamedTuple):
         return Activations(hidden, values, length)
 
     def backward(self, slope: Tensor, kept: Activations) -> Tensor:
-        """From the slope of `kept.unit()` to that of `forward`'s input."""
+        """Carry the slope of `kept.unit()` back to that of `forward`'s input."""
         slope = _before_normalising(slope, kept)
         for layer, hidden in zip(self.layers[::-1], kept.hidden[::-1], strict=True):
             slope = slope @ layer.backward

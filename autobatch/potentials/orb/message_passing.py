@@ -79,7 +79,7 @@ def send(
 def send_back(
     network: EdgeNetwork, ends: Incidence, kept: Messages, of_sums: Tensor, of_links: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """From the slopes of what `send` gave to those of the first layer's output and the envelope.
+    """Carry the slopes of what `send` gave back to the first layer's output and the envelope.
     Those of the links are updated in place."""
     (activations, openings, envelope), (_, width), dtype = kept, of_links.shape, of_links.dtype
     gates = openings * ends.dots(of_sums, activations.last) / activations.length
@@ -114,7 +114,7 @@ class Round(NamedTuple):
         return cls(to_edges, edges, from_edges, MLP.of(weights, f"{name}._node_mlp", dtype))
 
     def to_ends(self, ends: Incidence, slope: Tensor) -> Tensor:
-        """From the slope of the edges' first layer to that of the atoms' features."""
+        """Carry the slope of the edges' first layer back to the atoms' features."""
         if self.to_edges:
             return ends.collect(slope) @ self.to_edges.backward
         whole = self.edges.first.backward
@@ -171,7 +171,7 @@ class MessagePassing:
 
     @torch.no_grad()
     def backward(self, of_nodes: Tensor, tape: Tape) -> tuple[Tensor, Tensor]:
-        """From the slope of the last features to those of the geometry and the envelope."""
+        """Carry the slope of the last features back to the geometry and the envelope."""
         width, ends = of_nodes.shape[1], tape.ends
         of_links, of_envelope = torch.zeros_like(tape.encoded.last), of_nodes.new_zeros(())
         for weights in reversed(self._rounds):

@@ -136,7 +136,6 @@ def scans_of(structure: Structure, options: ScanOptions, settings: Settings) -> 
 
 
 def _profiles_of(structure: Structure, options: ScanOptions, settings: Settings) -> list[Study]:
-    """Return a scan for each coordinate of a geometry that is known to be sound."""
     chains = [tuple(atom - 1 for atom in atoms) for atoms in options.along]
     if options.rotatable:
         taken = {axis_of(atoms) for atoms in [*chains, *frozen_by(settings)] if len(atoms) == 4}

@@ -82,8 +82,6 @@ class Basin:
 
 
 class Origin(NamedTuple):
-    """How a start was made."""
-
     positions: Floats
     strain: float
     """The force field's energy, kcal/mol."""

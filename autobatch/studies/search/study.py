@@ -140,7 +140,6 @@ class ConformerSearch:
             self.progress += f", about {percent_found(completeness)}% of the population"
 
     def _failure(self, attempt: Record | None) -> Record:
-        """Return the record that says why the search has no conformer."""
         if attempt is None:
             reason = NO_GEOMETRY.format(self.compound.smiles)
             return Record(self.molecule.as_far_as_placed(), Outcome(Status.FAILED, reason))

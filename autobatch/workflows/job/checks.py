@@ -74,7 +74,6 @@ def _option_for(solvent: str) -> str:
 def input_starts(
     structures: Iterable[Structure], model: ModelScope, settings: Settings
 ) -> Iterator[Start]:
-    """Check the structures of an input, and make each a start."""
     for structure in checked(structures, model, settings):
         yield Start(structure, is_input=True, is_checked=True)
 

@@ -51,7 +51,7 @@ class Atom(NamedTuple):
     occupancy: float | None
     bfactor: float
     symbol: str
-    """It is empty where only the name can tell."""
+    """The element, which is empty where only the name can give it."""
     charge: int
     partial_charge: float | None
     """Only a PDBQT file has one."""
