@@ -8,7 +8,7 @@ from autobatch.chem.names import formula_with_state, mention, name_of
 from autobatch.core import result_keys as key
 from autobatch.core.results import Record
 from autobatch.ensemble.barriers import RATE_ASSUMES, ends_of
-from autobatch.reports.viewer import packed, posed
+from autobatch.reports.molecule_cards import packed, posed
 
 SWING = 0.4
 """Å that the fastest atom moves each way in the animation."""
