@@ -84,7 +84,7 @@ class PuckerSearch:
         freedom = sum((len(ring) - 3) ** 2 for ring in self._moving.rings)
         random, in_vain = np.random.default_rng(0), 0
         while self._shapes and in_vain < np.clip(PATIENCE * freedom, MIN_MOVES, MAX_MOVES):
-            shapes = self._shapes[random.choice(list(self._shapes))]
+            shapes = self._shapes[int(random.choice(list(self._shapes)))]
             parent = shapes[int(len(shapes) * random.random() ** 2)]  # the lower, the likelier
             in_vain = 0 if self._drive(*self._moved(parent.positions, random)) else in_vain + 1
         return [(k, s.positions) for k, shapes in self._shapes.items() for s in shapes[:MAX_SHAPES]]

@@ -42,7 +42,8 @@ class ForceField:
         atoms = list(self.molecule.GetAtoms())
         self._typed = Chem.Mol(molecule)  # MMFF sets an aromaticity of its own
         self._typed.AddConformer(Chem.Conformer(len(atoms)))
-        odd = [a for a in self._typed.GetAtoms() if is_hypervalent(a) or a.HasValenceViolation()]
+        copies: list[Any] = list(self._typed.GetAtoms())
+        odd = [a for a in copies if is_hypervalent(a) or a.HasValenceViolation()]
         for atom in odd:
             atom.SetAtomicNum(0)  # UFF's terms for it would wreck its shape
             atom.SetHybridization(Chem.HybridizationType.UNSPECIFIED)
