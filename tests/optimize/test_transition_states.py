@@ -154,7 +154,9 @@ def test_a_bond_that_breaks_without_a_barrier_is_no_saddle():
 
 
 @pytest.mark.parametrize("frequencies", [False, True])
-@pytest.mark.parametrize("constraint", [FixAtoms([0, 1]), FixBondLength(0, 1)], ids=repr)
+@pytest.mark.parametrize(
+    "constraint", [FixAtoms([0, 1]), FixBondLength(0, 1)], ids=["atoms", "bond"]
+)
 def test_constraints_hold_on_the_way_up_and_down(constraint, frequencies):
     atoms = bent_hcn()
     atoms.positions[1, 0] = 1.25
