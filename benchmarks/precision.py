@@ -31,13 +31,12 @@ from autobatch.device.meter import Meter
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.protocol import Plan
 from autobatch.io.atoms import from_atoms
-from autobatch.potentials.loading import Loaded, load
+from autobatch.potentials.loading import GraphPotential, Loaded, Potential, load
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
 from autobatch.potentials.orb.loader import measure_rounding
 from autobatch.potentials.orb.message_passing import Products
-from autobatch.potentials.terms import GraphPotential, Potential
 from autobatch.workflows.job.checks import input_starts
 from benchmarks.conformers import drugs, finish
 from benchmarks.orb_speed import random_checkpoint

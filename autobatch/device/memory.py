@@ -126,13 +126,12 @@ class HostMemory:
     def total(self) -> int:
         return min([int(psutil.virtual_memory().total), *(limit for limit, _ in cgroup_limits())])
 
-    def reserved(self) -> int:
-        return self.used()
-
     def used(self) -> int:
         resident = int(self._process.memory_info().rss)
         self._peak = max(self._peak, resident)
         return resident
+
+    reserved = used
 
     def take_peak(self) -> int:
         self.used()

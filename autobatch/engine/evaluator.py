@@ -13,7 +13,7 @@ from autobatch.core.results import Outcome
 from autobatch.core.structures import Bools, Ints, Structure, water
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.memory import Memory, is_out_of_memory, unpin
-from autobatch.potentials.terms import Potential, sum_by
+from autobatch.potentials.loading import Potential, sum_by
 
 NO_MEMORY_LEFT = "the device has no memory left, even for a structure that fitted before"
 

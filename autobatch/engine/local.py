@@ -34,8 +34,7 @@ from autobatch.engine.protocol import PASS_ORDER, WAIT, Plan, Work
 from autobatch.engine.scheduler import Scheduler, Steps
 from autobatch.optimize import Optimizer, bytes_needed
 from autobatch.potentials.entry import Model
-from autobatch.potentials.loading import Loaded, as_trained, load
-from autobatch.potentials.terms import host_run
+from autobatch.potentials.loading import Loaded, as_trained, host_run, load
 
 SMALL_BYTES = 2**29
 SAMPLE_SECONDS = 1.0

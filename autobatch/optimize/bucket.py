@@ -15,12 +15,11 @@ from autobatch.core.settings import Settings
 from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.device.rows import Rows, padded, upload
-from autobatch.optimize.coordinates.lattice import Lattice
 from autobatch.optimize.curvature.suspicion import Suspicion
 from autobatch.optimize.freedom import (
     ConstraintEquations,
     DegreesOfFreedom,
-    Projector,
+    Lattice,
     dependent,
 )
 from autobatch.optimize.layout import Check, Dimensions, Layout, Objective
@@ -195,7 +194,6 @@ class HostState(Rows):
         found = np.zeros_like(eligible, bool)
         if len(rows := np.flatnonzero(eligible.sum(axis=1) > 1)):
             projector = self.dof(torch.device("cpu")).projector(torch.from_numpy(self.positions))
-            assert isinstance(projector, Projector)
             jacobian = projector.jacobian.numpy()
             for row in rows:
                 found[row, eligible[row]] = dependent(jacobian[row, eligible[row]])

@@ -8,12 +8,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
+from torch.linalg import cross, vecdot, vector_norm
 
 from autobatch.chem.constraints.internal_coordinates import is_straight, minimum_images
 from autobatch.core.structures import Bools, Floats, Structure
 from autobatch.device.rows import Rows, finite_rows, padded
-from autobatch.optimize.coordinates.lattice import Lattice
 from autobatch.optimize.coordinates.primitives import (
     Bends,
     Distances,
@@ -23,6 +22,13 @@ from autobatch.optimize.coordinates.primitives import (
 )
 from autobatch.optimize.coordinates.wilson import Factor, cholesky
 
+STRAIN_PER_RADIUS = 0.25
+"""1/Å. The strain that counts as a step of unit length."""
+DENSEST = 1.5
+"""Å³ for each atom, a quarter of diamond's."""
+MAX_SWELLING = 30.0
+"""Times the starting volume. A cell that grows more is being pulled apart."""
+
 REGULARISATION = 1e-10
 """The share of the largest at which a combination of constraints only repeats the others."""
 DEPENDENT = 0.02
@@ -31,6 +37,81 @@ DEPENDENT = 0.02
 RESTORING_ITERATIONS = 3
 MAX_CORRECTION = 0.3
 """Å. Nearly dependent constraints can ask for far more than their first order is good for."""
+
+
+def scale_for(atoms: Any) -> Any:
+    """Å of move for each unit of strain."""
+    return 1.5 * atoms**0.5
+
+
+@dataclass
+class Lattice(Rows):
+    """A periodic cell as three more rows after the atoms. In positions they are its vectors. In a
+    move they are a strain, which carries the atoms along, and in forces the stress that goes with
+    it. Both are scaled to be about as stiff as an atom."""
+
+    atoms: Tensor
+    """(B,) How many, as a float."""
+    pressure: Tensor
+    """(B,) eV/Å³; zero where the cell is fixed."""
+    first_volume: Tensor
+
+    @property
+    def scale(self) -> Tensor:
+        return scale_for(self.atoms)[:, None, None]
+
+    @property
+    def reach(self) -> Tensor:
+        """(B, 1) How many trust radii a row of the cell may move in a step."""
+        return STRAIN_PER_RADIUS * self.scale[:, 0]
+
+    def moved(self, positions: Tensor, move: Tensor) -> Tensor:
+        shifted = torch.cat([positions[:, :-3] + move[:, :-3], positions[:, -3:]], dim=1)
+        return shifted + shifted @ (symmetric(move[:, -3:]) / self.scale)
+
+    def between(self, start: Tensor, end: Tensor) -> Tensor:
+        """The move that leads from one geometry to the other."""
+        change = end[:, -3:] - start[:, -3:]
+        unstrained = end - end @ (inverse(end[:, -3:]) @ change)
+        strain = symmetric(inverse(start[:, -3:]) @ change)
+        return torch.cat([(unstrained - start)[:, :-3], strain * self.scale], dim=1)
+
+    def virials(self, links: Tensor, derivatives: Tensor) -> Tensor:
+        """(B, T, 9) How T chains change with the cell's rows, from how they do with their atoms."""
+        outer = (links.cumsum(dim=2)[..., None] * derivatives[:, :, 1:, None]).sum(dim=2)
+        return symmetric(outer).flatten(2) / self.scale
+
+    def under_pressure(
+        self, positions: Tensor, energies: Tensor, forces: Tensor, stresses: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The enthalpies, and the forces with those on the cell filled in."""
+        size = volume(positions)
+        excess = symmetric(stresses) + torch.diag_embed(self.pressure[:, None].expand(-1, 3))
+        on_cell = -size[:, None, None] * excess / self.scale
+        return energies + self.pressure * size, torch.cat([forces[:, :-3], on_cell], dim=1)
+
+    def residual_stress(self, forces: Tensor) -> Tensor:
+        """(B,) eV. The largest row of the excess stress times the volume of one atom."""
+        return vector_norm(forces[:, -3:] * self.scale, dim=2).amax(dim=1) / self.atoms
+
+    def absurd(self, positions: Tensor) -> Tensor:
+        size, first = volume(positions), self.first_volume
+        crushed = (size < DENSEST * self.atoms) & (size < 0.999 * first)
+        return crushed | (size > MAX_SWELLING * first)
+
+
+def symmetric(matrices: Tensor) -> Tensor:
+    return (matrices + matrices.mT) / 2
+
+
+def volume(positions: Tensor) -> Tensor:
+    a, b, c = positions[:, -3:].unbind(1)
+    return vecdot(a, cross(b, c)).abs()
+
+
+def inverse(cell: Tensor) -> Tensor:
+    reciprocal = cross(cell.roll(-1, dims=1), cell.roll(-2, dims=1))
+    return reciprocal.mT / vecdot(cell[:, 0], reciprocal[:, 0])[:, None, None]
 
 
 @dataclass
@@ -105,17 +186,7 @@ def dependent(jacobian: Floats) -> Bools:
     return ~np.isin(np.arange(len(order)), order[: (abs(upper.diagonal()) > DEPENDENT).sum()])
 
 
-class IdentityProjector:
-    """What `Projector` does when nothing is held."""
-
-    def project(self, move: Tensor) -> Tensor:
-        return move
-
-    def correct(self, move: Tensor, slack: Tensor | float) -> Tensor:
-        return move
-
-
-class Projector(IdentityProjector):
+class Projector:
     """The equations to first order about one geometry. Moves have 3R numbers in any shape."""
 
     def __init__(self, deviation: Tensor, jacobian: Tensor, inverse_metric: Tensor) -> None:
@@ -164,7 +235,8 @@ class DegreesOfFreedom(Rows):
 
     def projected_forces(self, positions: Tensor, forces: Tensor) -> Tensor:
         """The forces that no constraint takes up."""
-        return self.projector(positions).project(forces * self.free)
+        forces = forces * self.free
+        return forces if self.constraints is None else self.projector(positions).project(forces)
 
     @property
     def enforced(self) -> Tensor:
@@ -180,10 +252,9 @@ class DegreesOfFreedom(Rows):
 
     def projector(
         self, positions: Tensor, inverse_metric: Callable[[Tensor], Tensor] = lambda rows: rows
-    ) -> IdentityProjector:
+    ) -> Projector:
         """`inverse_metric` applies the inverse of the moves' metric to each row of (B, C, 3R)."""
-        if self.constraints is None:
-            return IdentityProjector()
+        assert self.constraints is not None
         links = self.constraints.links(positions, self.lattice is not None)
         deviation, derivatives = self.constraints.measure(links)
         jacobian = positions.new_zeros(*deviation.shape, *positions.shape[1:])

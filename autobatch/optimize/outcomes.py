@@ -8,7 +8,7 @@ from autobatch.core.result_keys import LOWEST_FREQUENCY, MINIMUM, MODE
 from autobatch.core.results import NOISE, Frame, Outcome, Record, Status
 from autobatch.core.structures import Bools, Floats
 from autobatch.optimize.bucket import HostState
-from autobatch.optimize.coordinates.lattice import scale_for
+from autobatch.optimize.freedom import scale_for
 from autobatch.optimize.layout import Check, Way, leaves_saddles
 from autobatch.optimize.steps.iterate import Condition, LowestPoint, Point
 
@@ -148,14 +148,9 @@ def _why_unconverged(host: HostState, lowest: LowestPoint, row: int) -> str:
     steps = host.steps[row]
     pushed = ", after a push off a saddle" if host.pushes[row] else ""
     remedy = "feed the output back in or raise --max-steps"
-    if _loses_a_target(host, row, condition):
+    straight = host.constraints is not None and host.constraints.axis[row].any()
+    if straight and condition == Condition.DRIVING:  # The output would not name the angle's value.
         remedy = "run the input again with a higher --max-steps"
     elif condition == Condition.ON_SADDLE or (steps and lowest.is_start[row]):
         remedy = "raise --max-steps"  # Fed back in, it would take the same steps again.
     return f"{cause} at the step limit of {steps}{pushed}; {remedy}."
-
-
-def _loses_a_target(host: HostState, row: int, condition: Condition) -> bool:
-    """The output names a straight angle without its value, so it must have been reached."""
-    straight = host.constraints is not None and host.constraints.axis[row].any()
-    return bool(straight) and condition == Condition.DRIVING

@@ -18,8 +18,7 @@ from autobatch.device import kernels
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
 from autobatch.potentials.entry import Damping, Model
-from autobatch.potentials.loading import Loaded, read_checkpoint
-from autobatch.potentials.terms import mean_over_atoms
+from autobatch.potentials.loading import Loaded, mean_over_atoms, read_checkpoint
 
 GROWTH = 1.25
 """From one padded size to the next."""

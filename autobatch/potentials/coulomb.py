@@ -9,7 +9,7 @@ from torch import Tensor
 from autobatch.device import kernels
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import all_pairs, find_edges
-from autobatch.potentials.terms import stresses_from, sum_by
+from autobatch.potentials.loading import stresses_from, sum_by
 
 
 def coulomb(batch: Batch, charges: Tensor, constant: float) -> Prediction:

@@ -8,8 +8,7 @@ from autobatch.device import kernels
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import Edges, all_pairs, edges_by_kind, needs_search
 from autobatch.potentials.entry import PBE, Damping, Model
-from autobatch.potentials.loading import trial_batch
-from autobatch.potentials.terms import D3_CUTOFF, stresses_from
+from autobatch.potentials.loading import D3_CUTOFF, stresses_from, trial_batch
 from autobatch.potentials.weights import package_folder
 
 FADE_FROM = 18.0

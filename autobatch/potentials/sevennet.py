@@ -13,8 +13,13 @@ from autobatch.device.batch import Prediction
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import Edges
 from autobatch.potentials.entry import Model
-from autobatch.potentials.loading import Loaded, read_checkpoint
-from autobatch.potentials.terms import GraphPotential, forces_and_stresses, sum_by
+from autobatch.potentials.loading import (
+    GraphPotential,
+    Loaded,
+    forces_and_stresses,
+    read_checkpoint,
+    sum_by,
+)
 
 
 def load(model: Model, settings: Settings, meter: Meter) -> Loaded:

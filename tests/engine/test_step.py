@@ -8,7 +8,7 @@ from surfaces import Operations
 from autobatch.core.settings import Settings
 from autobatch.engine.local import LocalEngine
 from autobatch.engine.protocol import Plan
-from autobatch.potentials import terms
+from autobatch.potentials import loading
 from autobatch.potentials.models import choose_model
 from autobatch.workflows.job.checks import input_starts
 
@@ -28,7 +28,7 @@ def second_step(count):
 
 
 def test_torch_operations_do_not_grow_with_the_number_of_structures(monkeypatch):
-    monkeypatch.setattr(terms, "host_run", lambda _: 10**9)  # as on a GPU
+    monkeypatch.setattr(loading, "host_run", lambda _: 10**9)  # as on a GPU
     few, many = second_step(10), second_step(200)
     assert few.total() > 0
     assert many == few

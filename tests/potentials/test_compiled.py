@@ -10,12 +10,12 @@ from torch._dynamo.utils import counters
 
 from autobatch.core.settings import Settings
 from autobatch.device.meter import Meter
+from autobatch.potentials.loading import GraphPotential
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.orb import message_passing
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
 from autobatch.potentials.orb.message_passing import Products
-from autobatch.potentials.terms import GraphPotential
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -16,9 +16,8 @@ from autobatch import RelaxError
 from autobatch.core.settings import Precision
 from autobatch.device.batch import Prediction
 from autobatch.potentials.entry import Damping, Model
-from autobatch.potentials.loading import Loaded
+from autobatch.potentials.loading import GraphPotential, Loaded, sum_by
 from autobatch.potentials.models import MODELS
-from autobatch.potentials.terms import GraphPotential, sum_by
 
 
 def morse(edges):

@@ -13,8 +13,8 @@ from samples import SMALL_ORB, batch_of, conformers, copper
 from stand_in import CARD
 
 from autobatch.core.events import drained
+from autobatch.potentials.loading import GraphPotential
 from autobatch.potentials.orb import loader
-from autobatch.potentials.terms import GraphPotential
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

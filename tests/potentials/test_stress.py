@@ -18,7 +18,7 @@ from autobatch import RelaxError
 from autobatch.batching.budget import Budget
 from autobatch.device import neighbours
 from autobatch.engine.evaluator import Evaluator
-from autobatch.potentials import terms
+from autobatch.potentials import loading
 from autobatch.potentials.d3 import D3
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -99,7 +99,7 @@ def stress_by(calculator, atoms):
 
 @pytest.mark.parametrize("run", [10**6, 1], ids=["at once", "one by one"])
 def test_fast_orbs_stress_is_the_derivative_of_its_energy(run, monkeypatch):
-    monkeypatch.setattr(terms, "host_run", lambda _: run)
+    monkeypatch.setattr(loading, "host_run", lambda _: run)
     loaded, _ = load(model="orb-v3", weights=SMALL_ORB, d3=False, precision="float64")
     assert loaded.code == "fast"
     assert_stress(loaded.potential, ice(), by_differences(loaded.potential, ice(), 1e-5), 1e-8)

@@ -13,7 +13,7 @@ from autobatch.device.batch import Batch, Prediction
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import all_pairs
 from autobatch.io.atoms import from_atoms
-from autobatch.potentials.terms import sum_by
+from autobatch.potentials.loading import sum_by
 
 ROOT = Path(__file__).parents[2]
 SMALL_ORB = ROOT / "tests" / "fixtures" / "small_orb.ckpt"

@@ -180,16 +180,15 @@ class Call:
             self._is_waiting, self._finished, self._evaluated = False, [], 0
 
     @property
+    def batch_key(self) -> tuple[LoadedModel, Settings]:
+        """It is equal for calls that can share a scheduler."""
+        defaults = {name: getattr(Settings, name) for name in _ALREADY_APPLIED}
+        trajectory = self.plan.settings.trajectory and Path()
+        return self.shared, replace(self.plan.settings, trajectory=trajectory, **defaults)
+
+    @property
     def has_work(self) -> bool:
         return bool(self.queue or self.admitted)
-
-
-def batch_key(call: Call) -> tuple[LoadedModel, Settings]:
-    """Return a key that is equal for calls that can share a scheduler."""
-    settings = call.plan.settings
-    defaults = {name: getattr(Settings, name) for name in _ALREADY_APPLIED}
-    trajectory = settings.trajectory and Path()
-    return call.shared, replace(settings, trajectory=trajectory, **defaults)
 
 
 class SharedBatch:

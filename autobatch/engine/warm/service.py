@@ -25,7 +25,7 @@ from autobatch.core.errors import ModelError, RelaxError, SettingsError, one_lin
 from autobatch.core.processes import end_with
 from autobatch.core.settings import Settings
 from autobatch.engine.versions import software
-from autobatch.engine.warm.calls import Call, LoadedModels, SharedBatch, batch_key
+from autobatch.engine.warm.calls import Call, LoadedModels, SharedBatch
 from autobatch.engine.warm.connection import CARDS, Address, EngineLost, Returned, accept, variables
 from autobatch.potentials import xtb  # noqa: F401  (or each of its calls would import ASE)
 from autobatch.potentials.entry import Model
@@ -126,7 +126,7 @@ class Service:
 
     def _relax(self, call: Call, newcomers: list[tuple[int, Candidate]]) -> None:
         call.relax(newcomers)
-        if (batch := self._batches.get(key := batch_key(call))) is None:
+        if (batch := self._batches.get(key := call.batch_key)) is None:
             self._batches[key] = SharedBatch(call)
         elif call not in batch.calls:
             batch.calls.append(call)

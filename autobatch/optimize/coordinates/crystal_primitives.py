@@ -12,7 +12,6 @@ from ase.data import covalent_radii
 from autobatch.chem.elements import METAL
 from autobatch.chem.geometry.periodic import Images, images_within, lattice_of
 from autobatch.core.structures import Bools, Floats, Ints
-from autobatch.optimize.coordinates.lattice import STRAIN_PER_RADIUS, scale_for
 from autobatch.optimize.coordinates.model_hessian import (
     CARTESIAN,
     LINEAR,
@@ -25,6 +24,7 @@ from autobatch.optimize.coordinates.model_hessian import (
 from autobatch.optimize.coordinates.molecule_primitives import fragment_radii
 from autobatch.optimize.coordinates.tables import PrimitiveList, Primitives, Tables
 from autobatch.optimize.coordinates.topology import Topology
+from autobatch.optimize.freedom import STRAIN_PER_RADIUS, scale_for
 from autobatch.optimize.layout import CRYSTAL_PAIRS_PER_ATOM, Layout, crowding_for
 
 CELL = 0.01

@@ -22,7 +22,6 @@ from autobatch.optimize.coordinates.tables import Tables
 from autobatch.optimize.coordinates.wilson import Chains, Factor, Wilson, taken
 from autobatch.optimize.freedom import (
     DegreesOfFreedom,
-    IdentityProjector,
     Projector,
     largest_norm,
 )
@@ -164,7 +163,9 @@ class InternalLinearisation(Linearisation):
         return self.wilson.factorised(self.force_constants)
 
     @cached_property
-    def projector(self) -> IdentityProjector:
+    def projector(self) -> Projector | None:
+        if self.dof.constraints is None:
+            return None
         return self.dof.projector(self.positions, self.factor.solve_rows)
 
     def to_internal(self, move: Tensor) -> Tensor:
@@ -174,7 +175,7 @@ class InternalLinearisation(Linearisation):
         return self.wilson.transposed_times(gradient)
 
     def solve(self, forces: Tensor) -> Tensor:
-        return self.projector.project(self.factor.solve(forces))
+        return self.allowed(self.factor.solve(forces))
 
     def step_from(self, values: Tensor) -> Tensor:
         """Each torsion takes the short way round."""
@@ -248,7 +249,7 @@ class InternalLinearisation(Linearisation):
 
     def holding(self, move: Tensor, positions: Tensor, slack: Tensor | float) -> Tensor:
         """The nearest move from `positions` after which the held values lack `slack`."""
-        if not isinstance(projector := self.projector, Projector):
+        if (projector := self.projector) is None:
             return move
         gained = projector.deviation - self.dof.deviation(positions) * self.dof.enforced
         return projector.correct(move, slack + gained)

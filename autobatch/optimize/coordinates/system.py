@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from autobatch.device.rows import Rows
-from autobatch.optimize.freedom import DegreesOfFreedom, IdentityProjector, largest_norm
+from autobatch.optimize.freedom import DegreesOfFreedom, Projector, largest_norm
 from autobatch.optimize.steps.lbfgs import History
 
 TYPICAL_CURVATURE = 70.0
@@ -44,9 +44,12 @@ class Linearisation:
         self.dof, self.positions, self.values = dof, positions, positions.flatten(1)
 
     @cached_property
-    def projector(self) -> IdentityProjector:
+    def projector(self) -> Projector | None:
         """The projector that keeps the held values, in the model's metric."""
-        return self.dof.projector(self.positions)
+        return None if self.dof.constraints is None else self.dof.projector(self.positions)
+
+    def allowed(self, move: Tensor) -> Tensor:
+        return move if self.projector is None else self.projector.project(move)
 
     def to_internal(self, move: Tensor) -> Tensor:
         """B x: the step that a move makes."""
@@ -58,7 +61,7 @@ class Linearisation:
 
     def solve(self, forces: Tensor) -> Tensor:
         """P⁻¹ f: the move with which the model gives way, as far as the constraints allow."""
-        return self.projector.project(forces * self.dof.free) / SOFTEST
+        return self.allowed(forces * self.dof.free) / SOFTEST
 
     def step_from(self, values: Tensor) -> Tensor:
         """The step that leads here from another geometry's `values`."""
@@ -86,7 +89,7 @@ class Linearisation:
 
     def projected(self, step: Tensor) -> Tensor:
         """The part of a step that the atoms can follow from here."""
-        return self.projector.project(step)
+        return self.allowed(step)
 
     def length(self, step: Tensor) -> Tensor:
         """(B,) The size of a step, as the trust radius counts it."""

@@ -24,11 +24,11 @@ from autobatch.core.results import NOISE, Outcome
 from autobatch.core.structures import Bools, Ints
 from autobatch.device.rows import Rows, upload, where_rows
 from autobatch.optimize.bucket import Bucket, HostState
-from autobatch.optimize.coordinates.lattice import symmetric
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
 from autobatch.optimize.coordinates.wilson import cholesky
 from autobatch.optimize.curvature.matrices import lowest_eigenvector, white_noise
 from autobatch.optimize.curvature.normal_modes import WAVENUMBERS
+from autobatch.optimize.freedom import symmetric
 from autobatch.optimize.layout import MAX_DENSE_ATOMS
 from autobatch.optimize.phases.phase import Curvature, Routing, masses_and_rigid_motions
 
@@ -235,7 +235,7 @@ class LowestMode(Curvature):
             return local.to_cartesian(local.force_constants * step).flatten(1)
 
         def vibrational(move: Tensor) -> Tensor:
-            return local.projector.project(move - along(self.rigid, self.masses * move))
+            return local.allowed(move - along(self.rigid, self.masses * move))
 
         residual = residual - self.masses * along(self.rigid, residual)
         move = vibrational(local.solve(residual.view_as(local.positions)).flatten(1))

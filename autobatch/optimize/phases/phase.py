@@ -23,7 +23,7 @@ from autobatch.optimize.coordinates.internals import (
 from autobatch.optimize.coordinates.molecule_primitives import MoleculePrimitives
 from autobatch.optimize.coordinates.system import CoordinateSystem, Linearisation
 from autobatch.optimize.coordinates.tables import Tables
-from autobatch.optimize.freedom import DegreesOfFreedom, Projector
+from autobatch.optimize.freedom import DegreesOfFreedom
 from autobatch.optimize.layout import MAX_MODELLED_ATOMS, Way, leaves_saddles
 
 MAX_PUSHES = 5
@@ -226,7 +226,7 @@ def inverse_model_hessian(local: Linearisation) -> Tensor:
     inverse = torch.diag_embed(free.double())
     if modelled := isinstance(local, InternalLinearisation):
         inverse = local.factor.solve_rows(inverse) * free[:, None]
-    if isinstance(projector := local.projector, Projector):
+    if (projector := local.projector) is not None:
         held = solve_triangular(projector.lower, projector.inverse_metric, upper=False)
         inverse = inverse - held.mT @ held
     return inverse if modelled else inverse / WITHOUT_MODEL

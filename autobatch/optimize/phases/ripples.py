@@ -53,7 +53,8 @@ class Orientation(Phase):
         for row in np.flatnonzero(chosen):
             outcome = host.outcomes[row]
             shape = outcome.positions - outcome.positions.mean(axis=0)
-            chosen[row] = feels_torque(outcome) and _misalignment(shape) > ALIGNED
+            misalignment = abs(abs(principal_axes(shape)) - np.eye(3)).max()
+            chosen[row] = feels_torque(outcome) and misalignment > ALIGNED
         return chosen
 
     @staticmethod
@@ -79,10 +80,6 @@ class Orientation(Phase):
 
     def advance(self) -> None:
         """`starting` has chosen the only geometry."""
-
-
-def _misalignment(shape: Floats) -> float:
-    return float(abs(abs(principal_axes(shape)) - np.eye(3)).max())
 
 
 def oriented(positions: Floats) -> Floats:

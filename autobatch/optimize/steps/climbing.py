@@ -81,7 +81,7 @@ class ModelAxes(Rows):
         movable = torch.diag_embed(free.double())
         moves = solve_triangular(lower.mT, movable, upper=True)
         held = (_rigid_motions(local.positions) * unturned[:, None, :, None]).flatten(2)
-        if isinstance(local.projector, Projector):
+        if local.projector is not None:
             held = torch.cat([held, local.projector.jacobian], dim=1)
         held = normalize(held @ moves, dim=2)
         held = solve_triangular(Projector(held[..., 0], held, held).lower, held, upper=False)

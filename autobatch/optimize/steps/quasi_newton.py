@@ -107,7 +107,7 @@ class QuasiNewton(Rows):
         local, slope = self.update(iterate)
         step, length = self.dogleg(local, slope)
         slack: Tensor | float = 0.0
-        if isinstance(projector := local.projector, Projector):
+        if (projector := local.projector) is not None:
             step, slack = self.with_drive(local, projector, step, iterate)
             length = local.length(step)
         back = local.back_transform(step, slack)

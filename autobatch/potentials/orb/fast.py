@@ -17,10 +17,10 @@ from torch.nn.functional import linear, silu
 from autobatch.device.batch import Batch, Prediction
 from autobatch.device.neighbours import Edges
 from autobatch.potentials.coulomb import coulomb
+from autobatch.potentials.loading import forces_and_stresses, sum_by
 from autobatch.potentials.orb.checkpoint import Affine, OrbCheckpoint
 from autobatch.potentials.orb.layers import MLP, Incidence
 from autobatch.potentials.orb.message_passing import MessagePassing, Products, Tape
-from autobatch.potentials.terms import forces_and_stresses, sum_by
 
 SLOPE_SCALE = 64.0
 """Slopes are carried back times this, or many would be too small for float16."""

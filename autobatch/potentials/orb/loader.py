@@ -25,13 +25,12 @@ from autobatch.device.memory import is_out_of_memory, unpin
 from autobatch.device.meter import Meter
 from autobatch.device.neighbours import find_edges
 from autobatch.potentials.entry import OrbModel
-from autobatch.potentials.loading import Loaded, trial_batch
+from autobatch.potentials.loading import GraphPotential, Loaded, Network, Potential, trial_batch
 from autobatch.potentials.models import FLOAT32_FMAX, ORB_EDGE_BYTES
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
 from autobatch.potentials.orb.fast import FastOrb
 from autobatch.potentials.orb.message_passing import Products
 from autobatch.potentials.orb.stock import StockOrb
-from autobatch.potentials.terms import GraphPotential, Network, Potential
 
 MAX_DISAGREEMENT = 2e-4
 """eV and eV/Å. The fast code must match its maker's so closely on a new checkpoint."""

@@ -18,8 +18,8 @@ from autobatch.device.batch import Prediction
 from autobatch.device.neighbours import Edges
 from autobatch.device.torch_settings import allowing_tf32
 from autobatch.potentials.entry import OrbModel
+from autobatch.potentials.loading import joined, mean_over_atoms, signed_volumes, sum_by
 from autobatch.potentials.orb.checkpoint import OrbCheckpoint
-from autobatch.potentials.terms import joined, mean_over_atoms, signed_volumes, sum_by
 
 _VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 _ROUNDABLE = re.compile(r".*\.(_edge_mlp\.mlp\.NN-\d+|_edge_fn\.mlp\.NN-[1-9]\d*)")

@@ -25,8 +25,8 @@ from autobatch.engine.local import LocalEngine
 from autobatch.engine.protocol import Plan
 from autobatch.io.atoms import from_atoms
 from autobatch.potentials.entry import Download, Model
+from autobatch.potentials.loading import Sum
 from autobatch.potentials.models import MODELS
-from autobatch.potentials.terms import Sum
 from autobatch.potentials.weights import locate
 from autobatch.workflows.doctor.rows import Failed, Row, Skipped, row_of
 from autobatch.workflows.job.checks import input_starts

@@ -6,19 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import Requirement
 
-from autobatch.core.events import Done, Event, Stage, Waiting
+from autobatch.core.events import Done, Event, Waiting
 from autobatch.core.settings import Settings
 from autobatch.io.files.atomic import check_destination
-from autobatch.potentials.entry import Model
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import calculator_source
 from autobatch.reports import json_report
 from autobatch.workflows.doctor.rows import Failed, Row, row_of
 
+_CHECKS = "autobatch.workflows.doctor.checks"
 _OF_THE_MODEL = ("model", "weights", "calculator", "d3", "solvent", "precision", "fmax")
 _SETTINGS = (*_OF_THE_MODEL, "device", "memory_limit", "scales_with")
 """A config's other settings, such as frozen atoms, are about its own structures."""
@@ -33,7 +32,16 @@ def examine(
     if path is not None:
         others = [settings.weights, calculator_source(settings.calculator)]
         check_destination(path, others, overwrite, json_report.is_report)
-    rows, facts = yield from _rows(model, settings)
+    rows, facts = [row_of("versions", _versions, "reinstall relax")], {}
+    yield Waiting("Starting torch")
+    started = row_of("torch", lambda: importlib.import_module(_CHECKS).__name__, "reinstall torch")
+    if started.verdict == "failed":
+        rows += [started, Row("all others", "skipped", "torch failed")]
+    else:
+        from autobatch.workflows.doctor.checks import Subject, run_checks
+
+        rows += yield from run_checks(subject := Subject(model, settings))
+        facts = subject.facts
     counts = Counter(row.verdict for row in rows)
     outline = json_report.outline([], model.label, settings)
     whole = {key: outline[key] for key in ("format", "model", "settings", "versions")} | facts
@@ -42,21 +50,6 @@ def examine(
     if path is not None:
         json_report.write_report(path, whole)
     yield Done(whole)
-
-
-def _rows(model: Model, settings: Settings) -> Stage[tuple[list[Row], dict[str, Any]]]:
-    first = row_of("versions", _versions, "reinstall relax")
-    yield Waiting("Starting torch")
-    checks = "autobatch.workflows.doctor.checks"
-    started = row_of(
-        "torch", lambda: importlib.import_module(checks).__name__, "reinstall torch, and then relax"
-    )
-    if started.verdict == "failed":
-        return [first, started, Row("all others", "skipped", "torch failed")], {}
-    from autobatch.workflows.doctor.checks import Subject, run_checks
-
-    subject = Subject(model, settings)
-    return [first, *(yield from run_checks(subject))], subject.facts
 
 
 def _versions() -> str:
