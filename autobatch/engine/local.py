@@ -81,7 +81,7 @@ class LocalEngine:
             self._searches = True
         with TorchSettings(), needing_memory("for a scaler pass; lower --max-atoms-per-pass"):
             values = scalers(structures, scaler, model.cutoff, self.device)
-        state = np.max([bytes_needed(structures, settings, goal) for goal in goals], axis=0)
+        state = np.array([bytes_needed(structures, settings, goal) for goal in goals]).max(axis=0)
         return values, np.maximum(
             values, least_costs(structures, state, scaler, model.cutoff, model.d3)
         )

@@ -138,6 +138,20 @@ def test_a_saddle_of_second_order_is_pushed_off(frequencies):
     assert found.keys[LOWEST_FREQUENCY] == pytest.approx(frequency, rel=0.03)
 
 
+def test_a_push_keeps_the_mode_that_was_asked_for():
+    """Both methyl groups of propane are eclipsed, and either could stay so."""
+    atoms, methyls = molecule("C3H8"), {1: [5, 7, 8], 2: [6, 9, 10]}
+    for carbon, hydrogens in methyls.items():
+        atoms.rotate_dihedral(3 - carbon, 0, carbon, hydrogens[0], 60, indices=hydrogens)
+    atoms = at(atoms, finish([structure(atoms)], [xtb(atoms)], ensure_minimum=False)[0])
+    turned = atoms.copy()
+    turned.rotate_dihedral(2, 0, 1, 5, 1, indices=methyls[1])
+    found = saddle_of(atoms, hints={"direction": turned.positions - atoms.positions})
+    angles = at(atoms, found).get_dihedrals([[2, 0, 1, 5], [1, 0, 2, 6]])
+    assert found.status is Status.CONVERGED
+    assert np.cos(3 * np.radians(angles)) == pytest.approx([1, -1], abs=0.02)
+
+
 @pytest.mark.parametrize("frequencies", [False, True])
 def test_a_minimum_is_no_saddle(frequencies):
     atoms = molecule("H2O")

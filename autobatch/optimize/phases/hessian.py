@@ -164,6 +164,8 @@ def note_or_push(
         worth_a_try = not host.pushes[row] and (is_shallow or is_imaginary)
         if may_move[row] and (modes.is_saddle or worth_a_try):
             downhill[row], host.modes[row] = modes.downhill(), None
+            if modes.order:
+                phase.keep_climbing(row, modes.moves[0])
         else:
             _note(host.outcomes[row], modes, host.structures[row].masses)
             host.modes[row] = modes

@@ -161,6 +161,17 @@ class Curvature(Phase, ABC):
     def in_internals(relaxes_in_them: Bools, sizes: Ints) -> Bools:
         return relaxes_in_them | (sizes <= MAX_MODELLED_ATOMS)
 
+    def part(self, chosen: Bools) -> Bucket:
+        """A search for a saddle begins afresh after a push."""
+        part = super().part(chosen)
+        part.iterate.learnt = None
+        return part
+
+    def keep_climbing(self, row: int, mode: Floats) -> None:
+        """Make this the direction of that search, which might otherwise climb back."""
+        direction = mode[: 3 * self.host.sizes[row]].reshape(-1, 3)
+        self.host.starts[row] = replace(self.host.starts[row], direction=direction)
+
     def may_move(self) -> Bools:
         host = self.host
         return (host.pushes < MAX_PUSHES) & ~host.out_of_steps() & leaves_saddles(host.settings)

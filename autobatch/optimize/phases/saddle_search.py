@@ -11,7 +11,7 @@ from torch.nn.functional import normalize, pad
 
 from autobatch.chem.graph.bonds import BONDED, squared_distances
 from autobatch.core.result_keys import LOWEST_FREQUENCY, MODE, SEARCH_EVALUATIONS
-from autobatch.core.results import Outcome
+from autobatch.core.results import NOISE, Outcome
 from autobatch.core.start import Start
 from autobatch.core.structures import Bools, Floats, Ints
 from autobatch.device.rows import padded, upload
@@ -139,6 +139,17 @@ class SecondMode(LowestMode):
         modes = padded([outcome.keys[MODE] for outcome in host.outcomes], masses.shape[1])
         modes /= np.sqrt(np.vecdot(modes, masses * modes))[:, None]
         return masses, np.concatenate([rigid, modes[:, None]], axis=1)
+
+    def route(self, readback: ModeReadback) -> Routing:
+        """Of two imaginary modes the steeper is kept, unless a hint has led to the first."""
+        for row in np.flatnonzero(readback.done & (readback.frequency < -NOISE)).tolist():
+            keys, start = self.host.outcomes[row].keys, self.host.starts[row]
+            kept, is_hinted = keys[MODE], start.bonds or start.direction is not None
+            if not is_hinted and readback.frequency[row] < keys[LOWEST_FREQUENCY]:
+                self.mode[row] = upload(padded([kept], self.mode.shape[1])[0], self.mode.device)
+                kept = readback.mode[row]
+            self.keep_climbing(row, kept)
+        return super().route(readback)
 
     @staticmethod
     def note(outcome: Outcome, frequency: float, settled: bool) -> None:

@@ -176,7 +176,6 @@ class Climbing(QuasiNewton):
         """`hints`, (B, H, 3R), are a direction and then the stretches of the reacting bonds."""
         state, local = QuasiNewton.starting(system, anchored), system.at(iterate.positions)
         state.history, state.radius = History.empty(local.values, 0), state.length + FIRST_RADIUS
-        state.values, state.gradient = local.values, local.gradient(iterate.forces)
         axes = ModelAxes.at(local, iterate.real & ~anchored[:, None])
         if iterate.learnt is None:
             mode, bonds = axes.unit_along(local, hints[:, 0]), hints[:, 1:]
@@ -185,7 +184,7 @@ class Climbing(QuasiNewton):
             estimate, probing = HessianEstimate(axes, excess, mode), torch.ones_like(anchored)
         else:
             estimate, iterate.learnt = HessianEstimate.of(iterate.learnt, local, axes), None
-            probing = (iterate.trial != iterate.positions).flatten(1).any(dim=1)  # after a push
+            state.gradient, probing = local.gradient(iterate.forces), torch.zeros_like(anchored)
         own = estimate, torch.zeros_like(axes.allowed), probing, iterate.fmax
         return cls(*vars(state).values(), *own)  # type: ignore[call-arg]
 
