@@ -33,7 +33,9 @@ class JobOptions:
     report: ReportPath
     summary: Annotated[Path | None, option("FILE", "Write a CSV row for each structure.")]
     select: Select
-    overwrite: Overwrite
+    overwrite: Annotated[
+        bool, switch("--overwrite", "Replace files in the way; reuse unchanged results.")
+    ]
     allow_partial: Annotated[
         bool, switch("--allow-partial", "Exit 0 even if some did not converge.")
     ]

@@ -26,7 +26,7 @@ _option = partial(option, panel="Scan")
     app,
     [
         "relax scan amide.xyz --along 1,2,4,5 --model gfn2-xtb",
-        "relax scan 'CC(=O)Nc1ccccc1' ligands.sdf --along rotatable --plot profiles.svg",
+        "relax scan 'CC(=O)Nc1ccccc1' ligands.sdf --along rotatable --plot scans.svg",
         "relax scan dimer.xyz --along 1,4 --from 2.5 --to 5 --step 0.25",
     ],
     exits=EXITS,

@@ -26,9 +26,9 @@ _option = partial(option, panel="Search")
     app,
     [
         "relax search 'CC(=O)NCCc1ccccc1' --model gfn2-xtb -o ensemble.sdf",
-        "relax search molecules.smi --model aimnet2 --solvent water --thermo --by gibbs",
+        "relax search library.smi --model aimnet2 --solvent water --thermo --by gibbs",
     ],
-    exits="0 all were searched, 3 some could not be, 2 unusable, 130/143 interrupted.",
+    exits="0 all searched, 3 some not, 2 unusable, 130/143 interrupted.",
 )
 @with_options(name for name in SETTINGS if name not in (*NOT_FOR_SEARCHES, "temperature"))
 @with_job_options

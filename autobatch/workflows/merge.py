@@ -105,7 +105,7 @@ def _by_input(
     for due, (position, group) in enumerate(groups):
         records = list(group)
         if len(records) > 1 and not job.method:
-            raise InputError(f"the structure with index {position} is repeated in two shards")
+            raise InputError(f"the {ordinal(position + 1)} structure is repeated in two shards")
         if position != due and "select" not in job.facts:
             raise InputError(f"the {ordinal(due + 1)} structure is in none of the shards; {_REDO}")
         yield position, records

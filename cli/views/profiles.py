@@ -30,7 +30,7 @@ def show_profiles(profiles: "Profiles") -> None:
     say_what_is_cut(profiles.count, len(shown))
     if any(profile.is_lower_bound for profile in shown):
         note("A height with ≥ is only a lower bound of the barrier.", "yellow")
-    if any(SCAN_JUMP in point.cautions for profile in shown for point in profile.points):
+    if any(each.startswith(SCAN_JUMP) for profile in shown for each in profile.cautions):
         note(f"{SCAN_JUMP}: the profile crosses an unseen ridge there, into another valley.")
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -42,10 +43,12 @@ def be_quiet(quiet: bool) -> None:
 
 
 def say(text: str | Text, console: Console = stderr) -> None:
-    """One line, left to the terminal to wrap so that a path can be copied and a log searched."""
+    """One line. A terminal breaks it between words; a log, or a path that is too long for the
+    screen, keeps it whole so that it can be searched or copied."""
     parts = text.render(console) if isinstance(text, Text) else [(text, None, None)]
     line = Text.assemble(*((printable(part), style or "") for part, style, _ in parts))
-    console.print(line, soft_wrap=True)
+    words_fit = all(cell_len(word) <= console.width for word in line.plain.split())
+    console.print(line, soft_wrap=not (console.is_terminal and words_fit))
 
 
 def insist(text: str | Text) -> None:

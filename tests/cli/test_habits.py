@@ -10,7 +10,8 @@ import pytest
 from ase import Atoms
 from ase.build import molecule
 from ase.constraints import FixAtoms, Hookean
-from relax_cli.views import progress
+from relax_cli.views import progress, terminal
+from rich.console import Console
 from samples import conformers, rattled
 from tblite.ase import TBLite
 
@@ -19,6 +20,7 @@ from autobatch.core.events import Progress
 
 XTB = ("--model", "gfn2-xtb", "--scales-with", "n_atoms")
 COMMANDS = ("run", "plan", "status", "merge", "models", "rank", "report", "export", "doctor")
+COMMANDS += ("search", "scan", "reaction")
 
 
 def test_a_single_point_moves_nothing_succeeds_and_can_be_ranked(relax):
@@ -83,6 +85,29 @@ def test_help_has_examples_and_no_python_types(command, relax):
     assert re.search(rf"Examples:\s+relax {command}", shown)
     assert "--quiet" in shown
     assert not re.search(r"<\w+[\[>]", shown + relax("--help").stdout)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_example_can_be_copied_as_one_line_at_80_columns(command, relax, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 80)
+    shown = relax(command, "--help").stdout
+    *examples, exits = filter(str.strip, shown.partition("Examples:")[2].splitlines())
+    assert all(line.startswith("   relax ") for line in examples)
+    assert exits.startswith(" Exit status")
+    assert ("reuse" in shown) == (command in ("run", "search", "scan"))
+
+
+@pytest.mark.parametrize(
+    ("text", "is_terminal", "lines"),
+    [
+        ("replace it with --overwrite", True, ["replace it with", "--overwrite"]),
+        ("replace it with --overwrite", False, ["replace it with --overwrite"]),
+        ("Wrote a/path/wider/than/it.xyz", True, ["Wrote a/path/wider/than/it.xyz"]),
+    ],
+)
+def test_a_terminal_breaks_a_message_only_between_words(text, is_terminal, lines, capfd):
+    terminal.say(text, Console(width=20, force_terminal=is_terminal, color_system=None))
+    assert [line.rstrip() for line in capfd.readouterr().out.splitlines()] == lines
 
 
 def test_models_says_which_contain_dispersion(relax):

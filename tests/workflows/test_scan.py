@@ -267,7 +267,9 @@ def test_a_chain_that_changes_hand_at_the_mirror_plane_is_flagged(relax):
     gauche = built("FCCCF")
     gauche.set_dihedral(1, 2, 3, 4, 60, indices=[4, 9, 10])
     gauche.set_dihedral(0, 1, 2, 3, 180, indices=[3, 4, 7, 8, 9, 10])
-    points = scanned(relax, gauche, "--along", "1,2,3,4", "--from", 150, "--to", 210, "--step", 30)
+    options = "--along", "1,2,3,4", "--from", 150, "--to", 210, "--step", 30
+    points = scanned(relax, gauche, *options)
+    assert "unseen ridge" in relax("scan", "in.xyz", *XTB, *options).stdout
     hands = [np.sign(180 - point.get_dihedral(1, 2, 3, 4)) for point in points]
     assert hands[0] == -hands[2] and column(points, "flags") == ["scan_jump"] * 3
 

@@ -198,4 +198,5 @@ def test_a_search_keeps_only_the_molecules_that_are_read_as_they_were(job, monke
 def test_a_scan_keeps_its_finished_profiles(job):
     done = job("scan", "cut")
     assert (done.returncode, "2 of its 5 records are redone" in done.stderr) == (0, True)
+    assert "since they are unfinished work or" in done.stderr
     assert energies("scan.cut") == pytest.approx(energies("scan.done"), abs=1e-4)

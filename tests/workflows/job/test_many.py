@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -201,6 +202,14 @@ def test_merge_names_a_missing_repeated_or_foreign_shard(relax):
         done = relax("merge", *shards, "-o", "merged.xyz")
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert not Path("merged.xyz").exists()
+
+
+def test_merge_counts_a_structure_that_is_in_two_shards_from_one(relax):
+    shards = sharded(relax, "in/d.xyz", 2)
+    (later,) = (path for path in shards if "relax_index=0 " not in path.read_text())
+    later.write_text(re.sub(r"relax_index=\d+", "relax_index=0", later.read_text(), count=1))
+    done = relax("merge", *shards, "-o", "merged.xyz")
+    assert (done.returncode, "the 1st structure is repeated" in done.stderr) == (2, True)
 
 
 def test_shards_cost_about_the_same_even_where_sizes_repeat_in_step_with_them():

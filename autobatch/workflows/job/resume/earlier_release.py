@@ -124,9 +124,10 @@ def review(
         journal.discard(_outdated(journal, inputs, today))
         journal.note(reviewed=ours)
         if redone := count - len(journal):
+            cause = "are unfinished work or may" if job.method else "may"
             yield Notice(
                 f"Resuming {journal.path}, which an earlier release began: {redone:,} of its "
-                f"{count:,} records are redone, since they may not hold under today's defaults"
+                f"{count:,} records are redone, since they {cause} not hold under today's defaults"
             )
     if not len(journal):
         return job
