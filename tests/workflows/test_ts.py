@@ -10,6 +10,8 @@ from ase import Atoms
 from ase.build import molecule
 from ase.optimize import BFGS
 from ase.vibrations import Vibrations
+from chemistry import embedded, twisted
+from rdkit import Chem
 from scipy import constants
 from tblite.ase import TBLite
 
@@ -208,3 +210,12 @@ def test_a_frozen_atom_and_a_held_distance_stay(between):
     assert saddle.positions[0] == pytest.approx(0) and saddle.get_distance(0, 1) == pytest.approx(
         1.14, abs=1e-3
     )
+
+
+def test_two_conformers_are_joined_by_the_eclipsed_one(relax):
+    for name, degrees in (("r.sdf", 180), ("p.sdf", 65)):
+        Chem.MolToMolFile(twisted(embedded("CCCC"), (0, 1, 2, 3), degrees), name)
+    assert relax("ts", "r.sdf", "--to", "p.sdf", *XTB, "-o", "ts.xyz").returncode == 0
+    saddle = ase.io.read("ts.xyz")
+    assert saddle.get_dihedral(0, 1, 2, 3) == pytest.approx(120, abs=5)
+    assert saddle.info["relax_barrier"] > saddle.info["relax_reverse_barrier"] > 1

@@ -9,7 +9,7 @@ from autobatch.chem.constraints.held import drop
 from autobatch.chem.constraints.internal_coordinates import ConstraintError, either_way
 from autobatch.chem.names import atom_label, formula_of
 from autobatch.core.settings import Settings
-from autobatch.core.structures import TRANSITION_STATE, Structure
+from autobatch.core.structures import MOLBLOCK, TRANSITION_STATE, Structure
 from autobatch.core.study import Study, Unsuitable
 from autobatch.core.validators import AtomList, frozen_in
 from autobatch.io.keys.stated_job import REACTION_COORDINATE, ROLE
@@ -35,6 +35,7 @@ def study_of(subject: Structure, settings: Settings) -> Study:
             f"{len(molecule):,}; give all the molecules that react, or a model of a large one"
         )
     molecule.info |= TRANSITION_STATE
+    molecule.data.pop(MOLBLOCK, None)  # its bonds are not those of the saddle or the other end
     if len(molecule.partners) != 1:
         return FromGuess(molecule, coordinates)
     product, molecule.partners = molecule.partners[0], ()
