@@ -38,7 +38,7 @@ from autobatch.potentials.loading import Loaded, as_trained, host_run, load
 
 SMALL_BYTES = 2**29
 SAMPLE_SECONDS = 1.0
-"""For each evaluation of the sample that a remembered budget is timed on."""
+"""The time for each evaluation of the sample that a remembered budget is timed on."""
 TOO_LARGE = "it would need more memory than this machine has free; use a larger machine"
 
 
@@ -191,7 +191,6 @@ class LocalEngine:
             ) from error
 
     def _find_budgets(self, plan: Plan) -> Iterator[Event]:
-        """Find a budget for each kind of structure that has none yet."""
         yield from self._lock.hold(plan.budget.card_fraction)
         yield from self.load()
         with self.meter.span("probe"):
@@ -221,7 +220,6 @@ class LocalEngine:
         return footprint(self.model, self._ready, settings, self.meter) | {"periodic": periodic}
 
     def _trial(self, settings: Settings, structure: Structure, copies: int) -> None:
-        """Evaluate and step a batch of copies once."""
         task = Optimizer.of(replace(settings, max_steps=None), self.device)
         task.admit([Start(structure, is_input=True)] * copies, range(copies))
         prediction = (self._ready.on_device or self._ready.potential)(task.batch)

@@ -21,7 +21,7 @@ from autobatch.potentials.entry import Damping, Model
 from autobatch.potentials.loading import Loaded, mean_over_atoms, read_checkpoint
 
 GROWTH = 1.25
-"""From one padded size to the next."""
+"""The ratio of one padded size to the last."""
 MAX_HOST_PAIRS = 12_000
 """So many pairs of atoms are evaluated at once on a CPU, since more would leave its caches."""
 _LAYERS = re.compile(r"(aimnet\.(models|modules)(\.\w+)?|torch\.nn)\.[A-Z]\w*|torch\.nn\.init\.\w+")
@@ -75,12 +75,12 @@ class AimNet:
 
     def _evaluate(self, batch: Batch) -> Prediction:
         shape = len(batch), int(batch.sizes.max())
-        slots = batch.upload(np.flatnonzero(np.arange(shape[1]) < batch.sizes[:, None]))
+        places = batch.upload(np.flatnonzero(np.arange(shape[1]) < batch.sizes[:, None]))
 
         def by_molecule(values: torch.Tensor) -> torch.Tensor:
             """(B, N, ...) from (A, ...), on the device and open to differentiation."""
             rows = values.new_zeros(shape[0] * shape[1], *values.shape[1:])
-            return rows.index_copy(0, slots, values).unflatten(0, shape)
+            return rows.index_copy(0, places, values).unflatten(0, shape)
 
         # Far from the origin, float32 would round the distances.
         centres = mean_over_atoms(batch, batch.positions)

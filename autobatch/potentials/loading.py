@@ -51,7 +51,6 @@ class GraphPotential:
 
 
 def joined(parts: list[Prediction], edges: Edges) -> Prediction:
-    """The prediction for `edges`, from those for its consecutive runs."""
     energies, forces, *_ = zip(*parts, strict=True)
     whole = Prediction(torch.cat(energies), torch.cat(forces), edges.per_structure)
     if not edges.batch.strained.any():
@@ -104,7 +103,7 @@ def mean_over_atoms(batch: Batch, values: Tensor) -> Tensor:
 def forces_and_stresses(
     edges: Edges, vectors: Tensor, slopes: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """From the energy's derivatives with respect to the edges' `vectors`."""
+    """Compute both from the energy's derivatives with respect to the edges' `vectors`."""
     batch, atoms, slopes = edges.batch, len(edges.batch.numbers), slopes.double()
     forces = sum_by(edges.senders, slopes, atoms).index_add_(0, edges.receivers, slopes, alpha=-1)
     if not batch.strained.any():
@@ -135,7 +134,7 @@ class Loaded:
     edge_bytes: int = 0
     """The registry's guess, for this code and precision."""
     compiled: bool | None = None
-    """It is None until compiling has been tried."""
+    """Whether compiling succeeded, or None until it has been tried."""
     on_device: Potential | None = None
     """The potential without the terms that the host computes, if it has any. The probe takes it."""
     products: tuple[str, str] | None = None

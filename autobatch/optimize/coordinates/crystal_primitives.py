@@ -79,7 +79,6 @@ class CellPrimitives(NamedTuple):
 def list_neighbours(
     topology: Topology, supercell: Images, size: int
 ) -> tuple[PrimitiveList, Floats]:
-    """The pairs within the cutoff, and their force constants."""
     from scipy.spatial import KDTree
 
     central, everywhere = KDTree(supercell.positions[:size]), KDTree(supercell.positions)

@@ -112,7 +112,6 @@ class CoordinateSystem(Rows):
 
     @property
     def width(self) -> int:
-        """The number of coordinates, Q."""
         return 3 * self.dof.free.shape[1]
 
     def at(self, positions: Tensor) -> Linearisation:

@@ -79,9 +79,9 @@ class LowestMode(Curvature):
     displacements: Tensor
     """(B,) How many directions there are."""
     direction: Tensor
-    """The one to displace along next."""
+    """The direction to displace along next."""
     amplitude: Tensor
-    """(B,) How much of it."""
+    """(B,) The length of that displacement."""
     mode: Tensor
     """The softest combination of the directions, of unit size in P."""
     sides: Tensor

@@ -164,7 +164,7 @@ def _rigid_motions(positions: Tensor) -> Tensor:
 class Climbing(QuasiNewton):
     estimate: HessianEstimate
     probed: Tensor
-    """(B, 3R, 3R) The projector on the directions that have been."""
+    """(B, 3R, 3R) The projector on the directions that have been probed."""
     probing: Tensor
     """(B,) Whether the last step was a probe, or the first is to be one."""
     fmax: Tensor

@@ -50,7 +50,6 @@ class Subject:
         self.evaluates: list[str] = []
         self.notices: list[Notice] = []
         self.facts: dict[str, Any] = {}
-        """What the report says beside its rows."""
 
     @cached_property
     def engine(self) -> LocalEngine:
