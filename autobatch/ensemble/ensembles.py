@@ -31,8 +31,11 @@ class RankedConformer(NamedTuple):
     position: int
     flags: tuple[str, ...]
     electronic: float
-    """Its electronic energy in eV, which is the unit of the next field too."""
+    """Its electronic energy in eV, which is the unit of the next two fields too."""
     gibbs: float | None
+    previous: float | None
+    """The energy of the result that was its input."""
+    previous_model: str
     correction: tuple[float | None, str]
     """The temperature of its free energy, and the model of its frequencies."""
 
@@ -51,6 +54,8 @@ class RankedConformer(NamedTuple):
                 record.flags,
                 record.outcome.energy or 0.0,
                 _number(keys, key.GIBBS),
+                _number(keys, key.PREVIOUS_ENERGY),
+                str(keys.get(key.PREVIOUS_MODEL)),
                 (_number(keys, key.TEMPERATURE), frequencies_model(source, record)),
             )
             weighed = 0 <= (found.weight or 0) <= 1 and 0 <= (found.degeneracy or 0) <= 2

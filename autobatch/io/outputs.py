@@ -81,7 +81,8 @@ def read_results(path: Path, ahead: bool = False, checksums: bool = False) -> It
 
 
 def result_in(structure: Structure) -> Record:
-    info, keys = structure.info, {}
+    info = structure.info
+    keys: dict[str, Any] = {}
     for held in (info, structure.data):  # a database has no place for a list among its keys
         keys |= {name: held.pop(name) for name in list(held) if name in key.RESULT_KEYS}
     index = int(keys.pop(key.INDEX))

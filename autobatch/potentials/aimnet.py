@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def load(model: Model, settings: Settings, meter: Meter) -> Loaded:
 def as_trained(model: Model) -> Model:
     assert model.weights
     try:
-        content, description = _checkpoint(model.weights)
+        content, description = _checkpoint(model.weights, model.weights.stat().st_ctime_ns)
         channels = description["kwargs"].get("num_charge_channels", 1)
         own = Damping(**{"s6": 1.0} | content["d3_params"]) if content["needs_dispersion"] else None
         return replace(
@@ -56,7 +57,8 @@ def as_trained(model: Model) -> Model:
 
 class AimNet:
     def __init__(self, path: Path, meter: Meter) -> None:
-        content, description = _checkpoint(path)
+        content, description = _checkpoint(path, path.stat().st_ctime_ns)
+        _checkpoint.cache_clear()  # the maker's builder changes the description
         self._meter = meter
         kernels.warp()  # quietly, before the maker's package starts it
         try:
@@ -111,8 +113,9 @@ def _groups(batch: Batch) -> Iterator[Ints]:
         yield from np.split(rows, range(at_once, len(rows), at_once))
 
 
-def _checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Read its content and its description of the network."""
+@lru_cache(maxsize=1)
+def _checkpoint(path: Path, changed_at: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Read its content and its description of the network, once for `as_trained` and `load`."""
     content = read_checkpoint(path)
     description = yaml.safe_load(content["model_yaml"])
     for name in _texts(description):

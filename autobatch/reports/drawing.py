@@ -32,10 +32,20 @@ def drawing(smiles: str) -> str | None:
         molecule = Chem.MolFromSmiles(smiles, reading)
         if molecule is None or not 0 < molecule.GetNumAtoms() <= MAX_DRAWN_ATOMS:
             return None
+        molecule = _without_sandwiches(molecule)
         molecule.UpdatePropertyCache(strict=False)
         Chem.SanitizeMol(molecule, Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES, catchErrors=True)
         Chem.AssignStereochemistry(molecule, cleanIt=True)
         return _drawn(molecule, [])
+
+
+def _without_sandwiches(molecule: Chem.Mol) -> Chem.Mol:
+    """A metal with more than six bonds is a blot on paper, so its ligands are drawn beside it."""
+    apart = Chem.RWMol(molecule)
+    for bond in molecule.GetBonds():
+        if bond.GetBondType() == Chem.BondType.DATIVE and bond.GetEndAtom().GetDegree() > 6:
+            apart.RemoveBond(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx())
+    return apart
 
 
 def _drawn(molecule: Chem.Mol, highlighted: list[int], pixels: int | None = None) -> Any:

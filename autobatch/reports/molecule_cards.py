@@ -62,6 +62,10 @@ class MoleculeCard(Ensemble):
             columns["ΔG"] = [
                 None if each is None else (each - first.gibbs) / KCAL for each in alike
             ]
+        before = [row.previous for row in rows if row.previous is not None]
+        if len(before) == len(rows) and len({row.previous_model for row in rows}) == 1:
+            lowest = min(before)
+            columns["Before"] = [(energy - lowest) / KCAL for energy in before]
         return columns
 
     @property

@@ -121,7 +121,7 @@ def cautions(ranking: Ranking) -> Iterator[str]:
             f"and {sum(g.unweighted for g in groups):,} get no weight for differing constraints"
         )
     if 0 < ranking.single_points < sum(group.found for group in groups):
-        yield f"{ranking.single_points:,} single points are weighed with the relaxed structures"
+        yield f"{ranking.single_points:,} single points need not be minima, but are weighed as such"
     if ranking.periodic:
         yield f"{ranking.periodic:,} periodic: copies need the same cell and order of atoms"
     if places := [f"rank {r} of group {g.number}" for g in groups for r in g.imaginary]:

@@ -251,7 +251,7 @@ def run_checks(subject: Subject) -> Stage[list[Row]]:
         if failed := [row.check for row in rows if row.check in needs and row.verdict == "failed"]:
             rows.append(Row(name, "skipped", f"needs {failed[0]}, which failed"))
         else:
-            yield Waiting(f"Checking {name}, which takes longest the first time")
+            yield Waiting(f"Checking {name}")
             rows.append(row_of(name, partial(check, subject), remedy))
     subject.facts["notices"] = list(dict.fromkeys(notice.text for notice in subject.notices))
     return rows
