@@ -20,6 +20,8 @@ SMALLEST_TWISTED_RING = 7
 
 _DELOCALISED = [Chem.MolFromSmarts(s) for s in ("[#7+]=[#6][#7X3]", "[#6,#7]=[#6][#8-,#16-]")]
 """Amidinium ions and enolates, whose first bond is double in one resonance form only."""
+_STRAIGHT = Chem.MolFromSmarts("[$([#7D2](=*)=*)]")
+"""The middle of an azide or a diazo group, which bends to either side."""
 _ANY_METAL = ",".join(f"#{number}" for number in np.flatnonzero(METAL))
 _SIDE_ON = Chem.MolFromSmarts(f"[$([#6]1[#6][{_ANY_METAL}]1)]")
 """A carbon of a π ligand, which has four neighbours and is no centre."""
@@ -103,7 +105,8 @@ def _rigid(molecule: Connectivity, chains: Ints) -> Bools:
     rigid: dict[frozenset[int], bool] = defaultdict(lambda: True)
     for kind, row, free in zip(kinds, chains.tolist(), open_chain, strict=True):
         rigid[kind] &= free and _is_double(molecule, row) and frozenset(row[:2]) not in delocalised
-    return np.array([rigid[kind] for kind in kinds], dtype=bool)
+    straight = [atom for atom, *_ in _matches(molecule.lewis, _STRAIGHT)]
+    return np.array([rigid[kind] for kind in kinds]) & ~np.isin(chains[:, :2], straight).any(axis=1)
 
 
 def _does_not_turn(molecule: Connectivity, axis: list[int]) -> bool:

@@ -173,3 +173,17 @@ def test_five_ligands_are_suspected_unless_they_are_alike():
         stereogenic.COORDINATION,
     )
     assert perceived(complex_of(["Cl"] * 5)).unrecognised == ()
+
+
+@pytest.mark.parametrize("smiles", ["CN=[N+]=[N-]", "CC=[N+]=[N-]"])
+def test_an_azide_or_diazo_group_is_one_molecule_whichever_way_it_bends(smiles):
+    structure = structure_of(smiles)
+    atoms, found = Atoms(structure.numbers, structure.positions), set()
+    for bend in (-15, 0, 15):
+        bent = atoms.copy()
+        link, arm = atoms.positions[2] - atoms.positions[1], atoms.positions[0] - atoms.positions[1]
+        tip = Atoms("N", [1.13 * link / np.linalg.norm(link)])
+        tip.rotate(bend, np.cross(link, arm))
+        bent.positions[3] = atoms.positions[2] + tip.positions[0]
+        found.add(perceived(from_atoms(0, bent)).identity)
+    assert len(found) == 1
