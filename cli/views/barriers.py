@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 MAX_PRINTED_REACTIONS = 50
 _COLUMNS = {
     key.LOWEST_FREQUENCY: ("cm⁻¹", lambda value: f"{-value:.0f}i" if value < 0 else ""),
-    key.REVERSE_BARRIER: ("Reverse", "{:.2f}".format),
     key.BARRIER: ("Barrier", "{:.2f}".format),
+    key.REVERSE_BARRIER: ("Reverse", "{:.2f}".format),
     key.GIBBS_BARRIER: ("ΔG‡", "{:.2f}".format),
     key.RATE: ("k, 1/s", "{:.1e}".format),
 }
