@@ -18,6 +18,7 @@ from tblite.ase import TBLite
 import autobatch
 from autobatch.chem.units import KCAL
 from autobatch.studies.ts import proof
+from benchmarks.barriers import drawn
 
 XTB = "--model", "gfn2-xtb"
 BENT = "C 0 0 0\nN 0 0 1.19\nH 1.13 0 0.35\n"
@@ -219,3 +220,34 @@ def test_two_conformers_are_joined_by_the_eclipsed_one(relax):
     saddle = ase.io.read("ts.xyz")
     assert saddle.get_dihedral(0, 1, 2, 3) == pytest.approx(120, abs=5)
     assert saddle.info["relax_barrier"] > saddle.info["relax_reverse_barrier"] > 1
+
+
+def test_a_substitution_that_is_numbered_for_its_front_side_goes_by_the_back():
+    sides = "[Cl-:1].[CH2:2]([CH3:4])[Cl:3]", "[Cl:1][CH2:2][CH3:4].[Cl-:3]"
+    [saddle] = autobatch.ts(drawn(sides[0], 1), "gfn2-xtb", to=drawn(sides[1], 2))
+    assert saddle.info["relax_status"] == "converged" and saddle.get_angle(0, 1, 2) > 155
+
+
+@pytest.mark.filterwarnings("ignore:.*another motion")
+def test_a_methyls_rotation_does_not_pass_for_the_reaction_of_a_guess():
+    """HF adds to propene, whose methyl group is eclipsed."""
+    places = np.array(
+        [
+            (2.42, 0.35, 0.69),
+            (1.55, -0.66, 0.41),
+            (2.07, 0.25, -1.77),
+            (2.40, 0.49, -0.77),
+            (1.94, -2.06, 0.17),
+            (3.43, 0.11, 0.99),
+            (2.05, 1.31, 1.04),
+            (0.52, -0.42, 0.19),
+            (2.67, -2.11, -0.64),
+            (2.36, -2.49, 1.08),
+            (1.08, -2.66, -0.15),
+        ]
+    )
+    [saddle] = autobatch.ts(Atoms("C2FHCH6", places), "gfn2-xtb")
+    info = saddle.info
+    reacts = info["relax_reactant_smiles"] != info["relax_product_smiles"]
+    assert (info["relax_status"] == "converged") == reacts
+    assert reacts or "another motion" in info["relax_reason"]

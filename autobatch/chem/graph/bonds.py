@@ -19,6 +19,10 @@ SLACK = 0.3
 """Å beyond the sum of covalent radii. It spans F–F, but not the cage of a bicyclopentane."""
 BONDED = 1.3
 """To the optimiser, atoms are bonded under this multiple of the sum of their covalent radii."""
+PARTIAL_BOND = (1.05, 1.2, 1.45, 1.7), (0, 1, 1, 0)
+"""Multiples of the covalent length, and how likely a bond that long is to be reacting."""
+ACROSS_ANGLE = 1.35
+"""Two neighbours of one atom are often no further apart than this multiple without reacting."""
 MAX_ALL_PAIRS_ATOMS = 200
 """Atoms. Above this a tree is quicker."""
 
@@ -125,6 +129,15 @@ def find_bonds(numbers: Ints, positions: Floats, lattice: Floats | None = None) 
         own = np.flatnonzero((pairs == hydrogen).any(axis=0) & ordinary)
         kept[own[stretch[own].argsort()[1:]]] = False
     return pairs[:, kept]
+
+
+def partial_bonds(numbers: Ints, positions: Floats) -> Floats:
+    """(N, N) Rate from 0 to 1, under the diagonal, how much each pair looks half bonded."""
+    radii = covalent_radii[numbers]
+    lengths = np.sqrt(squared_distances(positions)) / (radii[:, None] + radii)
+    bonded = (lengths < BONDED) & (lengths > 0)
+    is_angle = bonded @ bonded & (lengths > ACROSS_ANGLE)
+    return np.tril(np.interp(lengths, *PARTIAL_BOND) * ~is_angle, -1)
 
 
 def group_by_bonds(numbers: Ints, geometries: Floats) -> Iterator[tuple[Ints, Ints]]:

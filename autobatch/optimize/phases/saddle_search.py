@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from ase.data import covalent_radii
 from torch import Tensor
 from torch.linalg import vector_norm
 from torch.nn.functional import normalize, pad
 
-from autobatch.chem.graph.bonds import BONDED, squared_distances
+from autobatch.chem.graph.bonds import partial_bonds
 from autobatch.core.result_keys import LOWEST_FREQUENCY, MODE, SEARCH_EVALUATIONS
 from autobatch.core.results import NOISE, Outcome
 from autobatch.core.start import Start
@@ -26,10 +25,6 @@ from autobatch.optimize.steps.iterate import Iterate
 from autobatch.optimize.steps.quasi_newton import Adaptive
 
 MAX_REACTING_BONDS = 8
-PARTIAL_BOND = (1.05, 1.2, 1.45, 1.7), (0, 1, 1, 0)
-"""Multiples of the covalent length, and how likely a bond that long is to be reacting."""
-ACROSS_ANGLE = 1.35
-"""Two neighbours of one atom are often no further apart than this multiple without reacting."""
 
 FIRST_STEP = 0.15
 """Å or rad."""
@@ -96,15 +91,11 @@ def _hints(start: Start) -> Floats:
 
 def _reacting(start: Start) -> Floats:
     """(N, N) A weight under the diagonal for each stated bond, or else for each partial one."""
-    radii = covalent_radii[start.structure.numbers]
-    lengths = np.sqrt(squared_distances(start.structure.positions)) / (radii[:, None] + radii)
-    if start.bonds:
-        weights = np.zeros_like(lengths)
-        weights[tuple(np.transpose(start.bonds))] = 1
-        return np.tril(np.maximum(weights, weights.T), -1)
-    bonded = (lengths < BONDED) & (lengths > 0)
-    is_angle = bonded @ bonded & (lengths > ACROSS_ANGLE)
-    return np.tril(np.interp(lengths, *PARTIAL_BOND) * ~is_angle, -1)
+    if not start.bonds:
+        return partial_bonds(start.structure.numbers, start.structure.positions)
+    weights = np.zeros((len(start.structure),) * 2)
+    weights[tuple(np.transpose(start.bonds))] = 1
+    return np.tril(np.maximum(weights, weights.T), -1)
 
 
 class ImaginaryMode(LowestMode):

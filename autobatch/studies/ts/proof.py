@@ -1,5 +1,6 @@
 """The proof of a saddle: a descent on each side, and whether it ends where it was meant to."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 
@@ -13,13 +14,14 @@ from autobatch.chem.units import KCAL
 from autobatch.core import result_keys as key
 from autobatch.core.errors import plural
 from autobatch.core.results import Record, Status
-from autobatch.core.start import Goal, Start
-from autobatch.core.structures import Floats, Structure
+from autobatch.core.start import Goal, Start, StopRule
+from autobatch.core.structures import FixedInternal, Floats, Structure
 from autobatch.core.study import Rounds
 from autobatch.ensemble.barriers import barrier_keys
 from autobatch.ensemble.conformers import Conformer
 from autobatch.studies.ts.placement import End, changed_bonds, is_same_shape
 
+MAX_HELD_EVALUATIONS = 15
 SAME_ENERGY = 0.1 * KCAL
 """Two relaxations to one point differ by less."""
 MAX_STRAIN = 25 * KCAL
@@ -68,6 +70,15 @@ class SaddleStudy(ABC):
             if start.goal is not Goal.DESCENT:
                 self.finding += outcome.keys.get(key.SEARCH_EVALUATIONS, outcome.evaluations)
         return results
+
+    def eased(self, guess: Start) -> Rounds[Start]:
+        """Relax the rest of a guess a little, while its changing bonds keep their lengths."""
+        structure, positions = guess.structure, guess.structure.positions
+        held = [FixedInternal(bond, math.dist(*positions[list(bond)])) for bond in guess.bonds]
+        start = start_at(structure, positions, Goal.MINIMUM)
+        start.structure.fixed_internals += tuple(held)
+        [eased] = yield from self.counted([replace(start, stop=StopRule(MAX_HELD_EVALUATIONS))])
+        return replace(guess, structure=replace(structure, positions=eased.positions))
 
     def proven(self, found: Record) -> Rounds[Saddle]:
         """Descend on both sides of a saddle. The lower minimum comes first."""

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from autobatch.core.flags import BONDS_CHANGED
 from autobatch.core.result_keys import CHANGES
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.core.start import Goal, Start, StopRule
-from autobatch.core.structures import Bools, FixedInternal, Floats, Structure
+from autobatch.core.structures import Bools, Floats, Structure
 from autobatch.core.study import Rounds
 from autobatch.ensemble.barriers import SIDES
 from autobatch.studies.ts.paths import geodesic
@@ -22,7 +23,7 @@ SAME_LENGTH, MAX_DETOUR = 1.01, 2.0
 HANDICAP = 1.15
 """Ends are taken as they were given, unless rearranging them shortens the path by this ratio."""
 MAX_FURTHER_PATHS = 3
-MAX_END_EVALUATIONS, MAX_HELD_EVALUATIONS, MAX_SADDLE_EVALUATIONS = 60, 15, 200
+MAX_END_EVALUATIONS, MAX_SADDLE_EVALUATIONS = 60, 200
 OTHER_ENDS = (
     "it joins other minima than the stated ends, and no other try joined those; the reaction may "
     "have several steps on this model: give each its own two ends, or start from a guess"
@@ -41,6 +42,15 @@ class FromEnds(SaddleStudy):
     """The saddles so far, each with the number of stated ends that it joins."""
 
     def saddle(self) -> Rounds[Saddle]:
+        """The order of like atoms may lead a substitution by its front side, which is higher."""
+        first = yield from self._first()
+        top, ends = first.record, first.minima
+        if not top.outcome.status.is_success or (guess := _from_behind(top, ends)) is None:
+            return first
+        other = yield from self._joining((yield from self.eased(_climb(guess, ends))), ends)
+        return min(first, other or first, key=lambda each: each.record.outcome.energy or 0.0)
+
+    def _first(self) -> Rounds[Saddle]:
         [reactant] = yield from self.counted([Start(self.molecule, Goal.SINGLE_POINT)])
         if reactant.outcome.energy is None:
             return Saddle(reactant)
@@ -79,15 +89,11 @@ class FromEnds(SaddleStudy):
 
     def _along(self, images: Floats, ends: list[Record]) -> Rounds[Saddle | None]:
         """Climb from the top of a path as it is, and then once the rest of it has relaxed."""
-        structure = ends[0].structure
-        top = yield from self._top(structure, images)
-        start = start_at(structure, images[top], Goal.SADDLE)
-        start.bonds = tuple(map(tuple, changed_bonds(*map(End.of, ends)).T.tolist()))
-        start.direction = images[top + 1] - images[top - 1]
-        start.stop = StopRule(MAX_SADDLE_EVALUATIONS)
+        top = yield from self._top(ends[0].structure, images)
+        start = replace(_climb(images[top], ends), direction=images[top + 1] - images[top - 1])
         saddle = yield from self._joining(start, ends)
         if saddle is None and start.bonds:
-            saddle = yield from self._joining((yield from self._eased(start)), ends)
+            saddle = yield from self._joining((yield from self.eased(start)), ends)
         return saddle
 
     def _joining(self, start: Start, ends: list[Record]) -> Rounds[Saddle | None]:
@@ -114,14 +120,29 @@ class FromEnds(SaddleStudy):
             top = max(energies, key=energies.__getitem__)
         return top
 
-    def _eased(self, guess: Start) -> Rounds[Start]:
-        """Relax the rest of a guess a little, while its changing bonds keep their lengths."""
-        structure, positions = guess.structure, guess.structure.positions
-        held = [FixedInternal(bond, math.dist(*positions[list(bond)])) for bond in guess.bonds]
-        start = start_at(structure, positions, Goal.MINIMUM)
-        start.structure.fixed_internals += tuple(held)
-        [eased] = yield from self.counted([replace(start, stop=StopRule(MAX_HELD_EVALUATIONS))])
-        return replace(guess, structure=replace(structure, positions=eased.positions))
+
+def _climb(positions: Floats, ends: list[Record]) -> Start:
+    start = start_at(ends[0].structure, positions, Goal.SADDLE)
+    bonds = tuple(map(tuple, changed_bonds(*map(End.of, ends)).T.tolist()))
+    return replace(start, bonds=bonds, stop=StopRule(MAX_SADDLE_EVALUATIONS))
+
+
+def _from_behind(saddle: Record, ends: list[Record]) -> Floats | None:
+    """If two groups change places on one side of a tetrahedral atom, put them on opposite sides."""
+    one, other = map(End.of, ends)
+    atoms, counts = np.unique(changed_bonds(one, other), return_counts=True)
+    if sorted(counts) != [1, 1, 2] or saddle.structure.fixed is not None:
+        return None
+    centre, tips, positions = atoms[counts.argmax()], atoms[counts == 1], saddle.positions.copy()
+    arms = positions - positions[centre]
+    for tip, side in zip(tips, (1, -1), strict=True):
+        graph = one.graph if tip in one.graph.neighbours[centre] else other.graph
+        group = graph.branch(centre, tip)
+        if graph.degree[centre] != 4 or group[atoms].sum() > 1 or np.dot(*arms[tips]) < 0:
+            return None
+        turn, _ = Rotation.align_vectors(side * arms[tips].sum(axis=0), arms[tip])
+        positions[group] = positions[centre] + turn.apply(arms[group])
+    return positions
 
 
 def _frozen_atoms(structure: Structure) -> Bools:
