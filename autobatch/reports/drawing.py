@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from rdkit import Chem, rdBase
-from rdkit.Chem import rdDepictor
+from rdkit.Chem import rdCoordGen, rdDepictor
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from autobatch.chem.elements import mass_numbers
@@ -36,6 +36,8 @@ def drawing(smiles: str) -> str | None:
         molecule.UpdatePropertyCache(strict=False)
         Chem.SanitizeMol(molecule, Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES, catchErrors=True)
         Chem.AssignStereochemistry(molecule, cleanIt=True)
+        if "." in smiles:  # the default layout puts molecules so near that they look bonded
+            rdCoordGen.AddCoords(molecule)
         return _drawn(molecule, [])
 
 

@@ -1,6 +1,7 @@
 """`relax report`, as a browser shows it."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from autobatch.core.results import Outcome, Record, Status
 from autobatch.io.atoms import from_atoms
 from autobatch.reports import molecule_cards
+from autobatch.reports.drawing import BOND_LENGTH, drawing
 
 MARKUP = """</td><script>alert(1)</script><img src=x onerror=alert(2)>"' {{ 7*7 }}"""
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -294,3 +296,9 @@ def test_mistakes_are_refused(relax, arguments, complaint):
     done = relax("report", *arguments.split())
     assert done.returncode == 2 and complaint in done.stderr
     assert not Path("report.html").exists() and Path("taken.html").read_text() == "[]"
+
+
+def test_two_molecules_are_drawn_further_apart_than_a_bond():
+    labels = re.findall(r"<text x='([\d.]+)' y='([\d.]+)'", drawing("FF.[Cl]"))
+    *fluorines, chlorine = np.array(labels[:3], float)
+    assert np.linalg.norm(fluorines - chlorine, axis=1).min() > 1.3 * BOND_LENGTH

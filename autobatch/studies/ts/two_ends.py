@@ -60,10 +60,8 @@ class FromEnds(SaddleStudy):
             return self._refused("its frozen atoms lie elsewhere in its product; freeze others")
         if structure.fixed is not None:
             product = np.where(structure.fixed, structure.positions, product)
-        ends = [
-            reactant,
-            *(yield from self.counted([start_at(structure, product, Goal.SINGLE_POINT)])),
-        ]
+        ends = [reactant]
+        ends += yield from self.counted([start_at(structure, product, Goal.SINGLE_POINT)])
 
         # Where bonds change, they say what is wanted, and the ends seldom need to be relaxed.
         reacts = bool(changed_bonds(*map(End.of, ends)).size)
