@@ -33,9 +33,12 @@ class FromGuess(SaddleStudy):
         if self.coordinates or not (bonds := self._abandoned_bonds(saddle)):
             return saddle
         start = start_at(saddle.record.structure, self.molecule.positions, Goal.SADDLE)
-        saddle = yield from self._lowest([(yield from self.eased(replace(start, bonds=bonds)))])
-        if self._abandoned_bonds(saddle):
-            saddle.doubt(OTHER_MOTION.format(coordinate_name(bonds[0])))
+        start.bonds = bonds
+        for retry in ((yield from self.eased(start)), start):
+            other = yield from self._lowest([retry])
+            if other.minima and not self._abandoned_bonds(other):
+                return other
+        saddle.doubt(OTHER_MOTION.format(coordinate_name(bonds[0])))
         return saddle
 
     def _abandoned_bonds(self, saddle: Saddle) -> tuple[tuple[int, int], ...]:
@@ -68,12 +71,11 @@ class FromGuess(SaddleStudy):
     def _starts(self) -> list[Start]:
         """The top of a scan lies between its two highest points, which may be in two valleys
         that each have a saddle of their own."""
-        molecule = self.molecule
+        molecule, starts = self.molecule, []
         bonds = tuple((a[0], a[1]) for a in self.coordinates if len(a) == 2)
         if not molecule.partners:
             return [Start(molecule, Goal.SADDLE, bonds=bonds)]
         behind, opposite, beyond = (point.positions for point in molecule.partners)
-        starts = []
         for top, foot in ((molecule.positions, behind), (opposite, beyond)):
             uphill = top - (foot if molecule.periodic else laid_on(foot, top))
             structure = replace(molecule, positions=top)

@@ -167,10 +167,8 @@ def _unfit(ends: list[Record]) -> str | None:
 def _paths(ends: list[Record]) -> list[Floats]:
     """List the images of different paths, the shortest first."""
     structure = ends[0].structure
-    paths = []
-    for handicap, pair in zip(
-        (1, HANDICAP), arrangements(structure, *map(End.of, ends)), strict=False
-    ):
+    paths, pairs = [], arrangements(structure, *map(End.of, ends))
+    for handicap, pair in zip((1, HANDICAP), pairs, strict=False):
         for share in SHARES:
             path = geodesic(structure.numbers, *pair, share, structure.fixed)
             paths.append(path._replace(length=handicap * path.length))
