@@ -50,7 +50,7 @@ class Stop(StrEnum):
 
 
 @dataclass
-class Trial:
+class ProbeBatch:
     structures: int
     scaler: float
     fits: bool = False
@@ -68,7 +68,7 @@ class Probe:
     index: int
     """The place of the structure in its input."""
     cost: float
-    rungs: list[Trial] = field(default_factory=list)
+    rungs: list[ProbeBatch] = field(default_factory=list)
     stopped_by: Stop = Stop.ERROR
     ceiling: float | None = None
     """The largest batch that memory allows, in the scaler's unit; None if no trial fitted."""
@@ -114,7 +114,7 @@ def _run_trials(
 ) -> Stop:
     baseline, copies = meter.memory.used(), 1
     while True:
-        trial = Trial(copies, copies * probe.cost)
+        trial = ProbeBatch(copies, copies * probe.cost)
         probe.rungs.append(trial)
         start = time.perf_counter()
         try:
@@ -133,7 +133,7 @@ def _run_trials(
             return stop
 
 
-def _host_stop(trials: list[Trial], copies: int, bounds: Bounds) -> Stop | None:
+def _host_stop(trials: list[ProbeBatch], copies: int, bounds: Bounds) -> Stop | None:
     """The host must not run out of memory, and gains nothing from a batch beyond its caches."""
     last = trials[-1]
     growth = copies / last.structures
@@ -167,7 +167,7 @@ def budget_from(probes: list[Probe]) -> float | None:
     return min(*ceilings, enough) if ceilings else None
 
 
-FORMAT = [*Probe.__annotations__, *Trial.__annotations__, *Stop]
+FORMAT = [*Probe.__annotations__, *ProbeBatch.__annotations__, *Stop]
 """It is part of the key, so that an entry of another shape is never read."""
 
 
@@ -298,7 +298,10 @@ class LimitSearch:
     def _stored(self) -> list[StoredProbe]:
         stored = []
         for fields, room, job in recall("budgets", [FORMAT, self.key()]) or []:
-            trials, stop = [Trial(**each) for each in fields["rungs"]], Stop(fields["stopped_by"])
+            trials, stop = (
+                [ProbeBatch(**each) for each in fields["rungs"]],
+                Stop(fields["stopped_by"]),
+            )
             probe = replace(Probe(**fields), rungs=trials, stopped_by=stop)
             stored.append(StoredProbe(probe, room, job))
         return stored

@@ -29,7 +29,7 @@ class Download(NamedTuple):
     """A download that differs from this digest of the maker's is refused."""
 
 
-class Answer(NamedTuple):
+class KnownAnswer(NamedTuple):
     """What the maker's own code gives for one of `relax doctor`'s specimens, without D3."""
 
     specimen: str
@@ -112,7 +112,7 @@ class Model(ModelScope):
     """`(model)` to that model with the cutoff and elements that its checkpoint states."""
     sha256: str | None = None
     """The published checkpoint's digest. ORB's come from third parties, so only the doctor asks."""
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[KnownAnswer, ...] = ()
 
     weights: Path | None = None
     module: Path | None = None

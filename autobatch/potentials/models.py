@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autobatch.core.errors import SettingsError
 from autobatch.core.settings import Precision, Settings, suggestion
-from autobatch.potentials.entry import PBE, Answer, Damping, Download, Model, OrbModel
+from autobatch.potentials.entry import PBE, Damping, Download, KnownAnswer, Model, OrbModel
 
 FLOAT32_FMAX = 1e-4
 """eV/Å. Below this, the rounding in a float32 network's forces could pass for convergence."""
@@ -26,12 +26,12 @@ _ORB_DIGESTS = {
 # and theirs for orbmol-v2 differ between revisions that do not name their checkpoint.
 _ORB_ANSWERS = {
     "orb-v3-conservative-inf-omat": (
-        Answer("copper", -14.9525, stress=-0.025326),
-        Answer("rattled copper", -10.517223),
+        KnownAnswer("copper", -14.9525, stress=-0.025326),
+        KnownAnswer("rattled copper", -10.517223),
     ),
     "orb-v3-direct-inf-omat": (
-        Answer("copper", -14.9910, stress=-0.025220),
-        Answer("rattled copper", -10.578044),
+        KnownAnswer("copper", -14.9910, stress=-0.025220),
+        KnownAnswer("rattled copper", -10.578044),
     ),
 }
 
@@ -162,8 +162,8 @@ _ENTRIES = [
         fine_tuning="autobatch.potentials.sevennet:as_trained",
         sha256="7052cb42b7b3be42b40b97fa0d21077a48c54b5548948fc4dcf346629f813c36",
         answers=(
-            Answer("ethanol", -46.680645, (-0.260220, -0.258355, -0.001246)),
-            Answer("rattled copper", -12.156544, (6.92785, -3.77513, -9.08684), -0.351393),
+            KnownAnswer("ethanol", -46.680645, (-0.260220, -0.258355, -0.001246)),
+            KnownAnswer("rattled copper", -12.156544, (6.92785, -3.77513, -9.08684), -0.351393),
         ),
     ),
     Model(
@@ -179,7 +179,7 @@ _ENTRIES = [
         spin_polarised=False,
         f_in_core=True,
         has_solvents=True,
-        answers=(Answer("ethanol", -309.976454, (0.458327, -0.186235, 0.0)),),
+        answers=(KnownAnswer("ethanol", -309.976454, (0.458327, -0.186235, 0.0)),),
     ),
 ]
 MODELS = {model.name: model for model in _ENTRIES}

@@ -16,7 +16,7 @@ from autobatch.device.batch import Batch, Prediction
 from autobatch.potentials.entry import Model
 from autobatch.potentials.xtb import ACCURACY, valence_spin
 
-type Answer = tuple[float, Floats]
+type KnownAnswer = tuple[float, Floats]
 
 
 def load(model: Model, device: torch.device) -> "Solvation":
@@ -39,7 +39,7 @@ class SolventShift:
         self._results: list = [None, None]
         self._positions: Floats | None = None
 
-    def at(self, positions: Floats) -> Answer:
+    def at(self, positions: Floats) -> KnownAnswer:
         if self._positions is None or not np.array_equal(positions, self._positions):
             # A calculation that fails leaves nothing to go on from.
             earlier, self._results, self._positions = self._results, [None, None], None
@@ -85,7 +85,7 @@ class Solvation:
         return kept[ticket]
 
 
-def _or_nan(shift: SolventShift, positions: Floats) -> Answer:
+def _or_nan(shift: SolventShift, positions: Floats) -> KnownAnswer:
     """The evaluator tries a structure with NaN again alone, and repeats no other."""
     with suppress(Exception):
         return shift.at(positions)

@@ -18,12 +18,12 @@ from autobatch.core.events import drained
 from autobatch.core.settings import Precision, Settings
 from autobatch.engine import local
 from autobatch.potentials import weights
-from autobatch.potentials.entry import Answer
+from autobatch.potentials.entry import KnownAnswer
 from autobatch.potentials.loading import Loaded
 from autobatch.potentials.models import ALIASES, MODELS, choose_model
 from autobatch.workflows.doctor import checks, examination
 from autobatch.workflows.doctor.checks import Subject, specimen
-from autobatch.workflows.doctor.rows import Row
+from autobatch.workflows.doctor.rows import CheckRow
 
 ORB = ALIASES["orb-v3"]
 SMALL_DIGEST = hashlib.sha256(SMALL_ORB.read_bytes()).hexdigest()
@@ -153,7 +153,7 @@ def test_versions_can_fail(monkeypatch):
     )
     monkeypatch.setattr(checks, "CHECKS", [])
     *_, done = examination.examine(Settings.of({"model": "gfn2-xtb"}))
-    row = Row(**done.report["checks"][0])
+    row = CheckRow(**done.report["checks"][0])
     assert_fails(row, "torch 2.16.0", "pip install 'torch<2.15")
 
 
@@ -203,7 +203,7 @@ def test_a_checkpoint_by_its_digest_and_energies(
     source, digest_holds, energies_hold, expected, examine, monkeypatch
 ):
     energy = float(subject_of().engine.loaded.potential(batch_of([specimen("ethanol")])).energies)
-    known = (Answer("ethanol", energy + (0 if energies_hold else 0.002)),)
+    known = (KnownAnswer("ethanol", energy + (0 if energies_hold else 0.002)),)
     record = {"sha256": SMALL_DIGEST if digest_holds else "0" * 64, "answers": known}
     monkeypatch.setitem(MODELS, ORB, replace(MODELS[ORB], **record))
     monkeypatch.setattr(weights, "weights_at_hand", lambda _: SMALL_ORB)

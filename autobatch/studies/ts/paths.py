@@ -30,7 +30,7 @@ NUDGE = 0.1
 MAX_ITERATIONS = 150
 
 
-class Path(NamedTuple):
+class Geodesic(NamedTuple):
     length: float
     images: Floats
     """(·, N, 3) with both ends."""
@@ -38,7 +38,7 @@ class Path(NamedTuple):
 
 def geodesic(
     numbers: Ints, start: Floats, end: Floats, share: float, fixed: Bools | None = None
-) -> Path:
+) -> Geodesic:
     """Grow a path from a middle that begins at this share of the straight line to the end.
 
     Each share may give another path, such as one that passes an atom on its other side.
@@ -50,7 +50,7 @@ def geodesic(
     for _ in range(HALVINGS - 1):
         images = _halved(metric.shortened(images, free))
     images = metric.shortened(images, free)
-    return Path(metric.action(_halved(images))[0] ** 0.5, images)
+    return Geodesic(metric.action(_halved(images))[0] ** 0.5, images)
 
 
 def _halved(images: Floats) -> Floats:

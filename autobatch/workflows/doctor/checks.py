@@ -28,7 +28,7 @@ from autobatch.potentials.entry import Download, Model
 from autobatch.potentials.loading import Sum
 from autobatch.potentials.models import MODELS
 from autobatch.potentials.weights import locate
-from autobatch.workflows.doctor.rows import Failed, Row, Skipped, row_of
+from autobatch.workflows.doctor.rows import CheckRow, Failed, Skipped, row_of
 from autobatch.workflows.job.checks import input_starts
 
 MAX_ROUNDING = 0.05
@@ -245,11 +245,11 @@ CHECKS = (
 """Each has a name, a method, the checks whose failure skips it, and its usual remedy."""
 
 
-def run_checks(subject: Subject) -> Stage[list[Row]]:
-    rows: list[Row] = []
+def run_checks(subject: Subject) -> Stage[list[CheckRow]]:
+    rows: list[CheckRow] = []
     for name, check, needs, remedy in CHECKS:
         if failed := [row.check for row in rows if row.check in needs and row.verdict == "failed"]:
-            rows.append(Row(name, "skipped", f"needs {failed[0]}, which failed"))
+            rows.append(CheckRow(name, "skipped", f"needs {failed[0]}, which failed"))
         else:
             yield Waiting(f"Checking {name}")
             rows.append(row_of(name, partial(check, subject), remedy))

@@ -15,7 +15,7 @@ from autobatch.io.files.atomic import check_destination
 from autobatch.potentials.models import choose_model
 from autobatch.potentials.weights import calculator_source
 from autobatch.reports import json_report
-from autobatch.workflows.doctor.rows import Failed, Row, row_of
+from autobatch.workflows.doctor.rows import CheckRow, Failed, row_of
 
 _CHECKS = "autobatch.workflows.doctor.checks"
 _OF_THE_MODEL = ("model", "weights", "calculator", "d3", "solvent", "precision", "fmax")
@@ -36,7 +36,7 @@ def examine(
     yield Waiting("Starting torch")
     started = row_of("torch", lambda: importlib.import_module(_CHECKS).__name__, "reinstall torch")
     if started.verdict == "failed":
-        rows += [started, Row("all others", "skipped", "torch failed")]
+        rows += [started, CheckRow("all others", "skipped", "torch failed")]
     else:
         from autobatch.workflows.doctor.checks import Subject, run_checks
 

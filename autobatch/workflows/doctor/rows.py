@@ -9,7 +9,7 @@ from autobatch.core.errors import RelaxError, one_line
 
 
 @dataclass
-class Row:
+class CheckRow:
     check: str
     verdict: str
     finding: str
@@ -26,17 +26,17 @@ class Skipped(Exception):
     """The check means nothing here, for the reason given."""
 
 
-def row_of(name: str, check: Callable[[], str], remedy: str) -> Row:
+def row_of(name: str, check: Callable[[], str], remedy: str) -> CheckRow:
     """Run a check, so that whatever goes wrong becomes its row."""
     start = time.perf_counter()
     try:
-        row = Row(name, "passed", check())
+        row = CheckRow(name, "passed", check())
     except Skipped as reason:
-        row = Row(name, "skipped", str(reason))
+        row = CheckRow(name, "skipped", str(reason))
     except (Failed, RelaxError) as failure:
         finding, *own_remedy = failure.args
-        row = Row(name, "failed", finding, own_remedy[0] if own_remedy else remedy)
+        row = CheckRow(name, "failed", finding, own_remedy[0] if own_remedy else remedy)
     except (Exception, SystemExit) as error:
-        row = Row(name, "failed", one_line(error), remedy, traceback=traceback.format_exc())
+        row = CheckRow(name, "failed", one_line(error), remedy, traceback=traceback.format_exc())
     row.seconds = round(time.perf_counter() - start, 2)
     return row
