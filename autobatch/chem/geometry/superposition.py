@@ -196,3 +196,10 @@ def _largest_group(orders: Ints) -> int:
         if all(a[b].tobytes() in known for a in orders[:count] for b in orders[:count]):
             return count
     return 1
+
+
+def laid_on(positions: Floats, target: Floats, weights: Floats | None = None) -> Floats:
+    weights = np.ones(len(target)) if weights is None else weights
+    centred = positions - np.average(positions, 0, weights)
+    turned = centred @ kabsch(centred.T * weights @ target)
+    return np.asarray(turned + np.average(target, 0, weights))

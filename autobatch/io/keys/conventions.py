@@ -156,6 +156,13 @@ def results_as_keys(record: Record, forces_as: str | None = None) -> dict[str, A
     return {name: value for name, value in keys.items() if value is not None}
 
 
+def take_formal_charge(structure: Structure, formal: int, conflict: str) -> None:
+    """Reject it if it states another charge, with a reason that begins with `conflict`."""
+    if structure.charge not in (None, formal):
+        structure.rejection = f"{conflict} add up to {formal}; correct one of them"
+    structure.charge = formal if structure.rejection is None else None
+
+
 def portable_data(structure: Structure) -> dict[str, Any]:
     """Return the `data` that a format without bonds takes along, as keys."""
     others = {name: value for name, value in structure.data.items() if name != MOLBLOCK}

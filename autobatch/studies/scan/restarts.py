@@ -17,7 +17,7 @@ from autobatch.chem.constraints.internal_coordinates import (
     turned_about,
 )
 from autobatch.chem.geometry.dihedrals import dihedrals
-from autobatch.chem.geometry.superposition import kabsch
+from autobatch.chem.geometry.superposition import laid_on
 from autobatch.chem.units import KCAL
 from autobatch.core.structures import FixedInternal, Floats
 from autobatch.studies.held_twists import inverted, pyramidal_ends
@@ -123,7 +123,7 @@ class Restarts:
             point = self.envelope.at(place)
             if point and point.mirrored and Restart.of(place, point) not in self.ends:
                 pose = turned(coordinate, coordinate.subject.positions, value)
-                found[Restart.of(place, point)] = superposed(point.positions, pose)
+                found[Restart.of(place, point)] = laid_on(point.positions, pose)
         return found
 
     def _from_input(self, place: int) -> tuple[Restart, Floats]:
@@ -243,7 +243,7 @@ def extrapolated(coordinate: ScannedCoordinate, trail: Sequence[ScanPoint], valu
     if len(points) == 1 or not is_clear or np.abs(np.diff(gaps)).min() < abs(gaps[0]) / 2:
         return shapes[0]
     if coordinate.free.all() and not coordinate.subject.periodic:
-        shapes = [superposed(shape, shapes[0]) for shape in shapes]
+        shapes = [laid_on(shape, shapes[0]) for shape in shapes]
     weights = np.linalg.inv(np.vander(gaps))[-1]
     change = np.tensordot(weights, shapes, 1) - shapes[0]
     return turned(coordinate, shapes[0] + coordinate.free * change, value)
@@ -260,8 +260,3 @@ def with_hydrogens_turned(coordinate: ScannedCoordinate, positions: Floats) -> I
             on_flat_atom = [180] if len(hydrogens) == 1 else []
             for degrees in (120, -120) if bonds.degree[base] > 3 else on_flat_atom:
                 yield turned_about(positions, side, base, atom, math.radians(degrees))
-
-
-def superposed(positions: Floats, onto: Floats) -> Floats:
-    centred, centre = positions - positions.mean(axis=0), onto.mean(axis=0)
-    return np.asarray(centred @ kabsch(centred.T @ (onto - centre)) + centre)

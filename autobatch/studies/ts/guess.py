@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from autobatch.chem.constraints.internal_coordinates import InternalCoordinate, coordinate_name
 from autobatch.chem.elements import IONIC
+from autobatch.chem.geometry.superposition import laid_on
 from autobatch.chem.graph.bonds import pairs_in, partial_bonds, stretches
 from autobatch.core.results import Record
 from autobatch.core.start import Goal, Start
 from autobatch.core.structures import FixedInternal
 from autobatch.core.study import Rounds
 from autobatch.core.validators import AtomList
-from autobatch.studies.ts.placement import End, changed_bonds, laid_on
+from autobatch.studies.ts.placement import End, changed_bonds
 from autobatch.studies.ts.proof import Saddle, SaddleStudy, start_at
 
 LEAST_CHANGE = 0.1

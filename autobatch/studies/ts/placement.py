@@ -15,7 +15,7 @@ from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
 from autobatch.chem.geometry.dihedrals import dihedrals, rotated
-from autobatch.chem.geometry.superposition import kabsch
+from autobatch.chem.geometry.superposition import laid_on
 from autobatch.chem.graph.bond_graph import BondGraph
 from autobatch.chem.graph.bonds import find_bonds, fragments, pairs_in, stretches
 from autobatch.core.results import Record
@@ -78,13 +78,6 @@ def arrangements(
         return
     start, end = pair[::-1] if is_reversed else pair
     yield start, laid_on(end, start)
-
-
-def laid_on(positions: Floats, target: Floats, weights: Floats | None = None) -> Floats:
-    weights = np.ones(len(target)) if weights is None else weights
-    centred = positions - np.average(positions, 0, weights)
-    turned = centred @ kabsch(centred.T * weights @ target)
-    return np.asarray(turned + np.average(target, 0, weights))
 
 
 def is_same_shape(structure: Structure, one: End, other: End) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from autobatch.chem.geometry.superposition import laid_on
 from autobatch.core.flags import BONDS_CHANGED
 from autobatch.core.result_keys import CHANGES
 from autobatch.core.results import Outcome, Record, Status
@@ -14,7 +15,7 @@ from autobatch.core.structures import Bools, Floats, Structure
 from autobatch.core.study import Rounds
 from autobatch.ensemble.barriers import SIDES
 from autobatch.studies.ts.paths import geodesic
-from autobatch.studies.ts.placement import SAME_PLACE, End, arrangements, changed_bonds, laid_on
+from autobatch.studies.ts.placement import SAME_PLACE, End, arrangements, changed_bonds
 from autobatch.studies.ts.proof import Saddle, SaddleStudy, ends_reached, has_same_energy, start_at
 
 SHARES = 0.5, 0.1, 0.9

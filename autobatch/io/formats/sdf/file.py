@@ -27,7 +27,7 @@ from autobatch.io.formats.sdf.records import (
     parse_tags,
 )
 from autobatch.io.formats.structure_file import Damaged, Keys, StructureFile, each_read
-from autobatch.io.keys.conventions import DRAWING, TAG_CONFLICT, interpret
+from autobatch.io.keys.conventions import DRAWING, TAG_CONFLICT, interpret, take_formal_charge
 from autobatch.io.keys.values import unescape
 
 _END = re.compile(r"^M  END.*\n?", re.MULTILINE)
@@ -119,13 +119,8 @@ def _read_layout(structure: Structure) -> None:
 
 
 def _read_chemistry(structure: Structure, molecule: Chem.Mol, block: str) -> None:
-    formal = Chem.GetFormalCharge(molecule)
-    if structure.charge not in (None, formal):
-        structure.rejection = (
-            f"{TAG_CONFLICT} charge {structure.charge}, but its atoms' formal charges add up to "
-            f"{formal}; correct one of them"
-        )
-    structure.charge = formal if structure.rejection is None else None
+    conflict = f"{TAG_CONFLICT} charge {structure.charge}, but its atoms' formal charges"
+    take_formal_charge(structure, Chem.GetFormalCharge(molecule), conflict)
     marks = radical_marks(block)
     if structure.spin is None and marks:
         structure.spin = _marked_spin(block, sum(marks), len(structure))

@@ -22,7 +22,7 @@ from autobatch.io.formats.registry import SMILES_TABLE, by_name
 from autobatch.io.formats.smiles import headings
 from autobatch.io.formats.smiles.spelling import looks_like_smiles
 from autobatch.io.formats.structure_file import Keys, StructureFile
-from autobatch.io.keys.conventions import interpret
+from autobatch.io.keys.conventions import interpret, take_formal_charge
 from autobatch.io.keys.values import number_or_text
 
 NO_GEOMETRY = "it is a SMILES, which has no geometry; give it to `relax search`"
@@ -113,13 +113,9 @@ def _structure(index: int, row: SmilesRow, place: str) -> Structure:
 
 def _read_state(structure: Structure, molecule: Chem.Mol, place: str) -> None:
     """How several unpaired electrons couple is left open, as a SMILES cannot say it."""
-    formal = Chem.GetFormalCharge(molecule)
-    if structure.charge not in (None, formal):
-        structure.rejection = (
-            f"the column of charges says {structure.charge} {place}, but the formal charges of "
-            f"the SMILES add up to {formal}; correct one of them"
-        )
-    structure.charge = formal if structure.rejection is None else None
+    stated = f"the column of charges says {structure.charge} {place}"
+    conflict = f"{stated}, but the formal charges of the SMILES"
+    take_formal_charge(structure, Chem.GetFormalCharge(molecule), conflict)
     if structure.spin is None and unpaired_electrons(molecule) == 1:
         structure.spin = 2
 
